@@ -1,0 +1,1 @@
+"""A site: its policies, its learner, its rewards and its link to the server."""

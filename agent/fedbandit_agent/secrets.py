@@ -1,0 +1,21 @@
+"""Secrets from the environment, given as they are or as the name of a file."""
+
+import os
+from pathlib import Path
+
+from fedbandit_protocol.errors import InputError
+
+
+def secret(variable: str) -> str | None:
+    """The value of `variable`, or else the text of the file that `variable`_FILE names."""
+    if value := os.environ.get(variable, "").strip():
+        return value
+    if not (path := os.environ.get(f"{variable}_FILE")):
+        return None
+    try:
+        value = Path(path).read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{variable}_FILE: cannot read {path}: {error}") from None
+    if not value:
+        raise InputError(f"{variable}_FILE: {path} is empty")
+    return value

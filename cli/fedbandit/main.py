@@ -1,0 +1,46 @@
+"""The `fedbandit` command. Each module of `commands` adds its own commands through `register(app)`."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fedbandit_protocol.errors import FedbanditError
+
+from . import commands
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fedbandit {version('fedbandit')}")
+        raise typer.Exit
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(name="fedbandit", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def _root(
+        _: Annotated[
+            bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+        ] = False,
+    ) -> None:
+        """Federated multi-armed bandits: sites decide locally and share only counts and means."""
+
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    return app
+
+
+def main() -> None:
+    # The arrays are small, and a pool of BLAS threads in each of many agents only costs memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        build_app()(prog_name="fedbandit")
+    except (FedbanditError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_SERVER = "http://127.0.0.1:8000"
+DEFAULT_DB = "sqlite:///fedbandit.db"
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file.", show_default=False)]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results and plots here.")]
+Trace = Annotated[bool, typer.Option("--trace", help="With --out: write every decision to decisions.csv.")]
+Server = Annotated[str, typer.Option(envvar="FEDBANDIT_SERVER", metavar="URL", help="The server's address.")]
+Token = Annotated[
+    str | None,
+    typer.Option(
+        envvar="FEDBANDIT_TOKEN", help="The token to show the server; or name a file in FEDBANDIT_TOKEN_FILE."
+    ),
+]
+Ca = Annotated[
+    Path | None,
+    typer.Option(envvar="FEDBANDIT_CA", metavar="FILE", help="Trust this CA certificate for the server's TLS."),
+]
+Db = Annotated[
+    str | None,
+    typer.Option(
+        envvar="FEDBANDIT_DB",
+        metavar="URL",
+        help="sqlite:///path or postgresql://...; or name a file in FEDBANDIT_DB_FILE.",
+        show_default=DEFAULT_DB,
+    ),
+]
+LogJson = Annotated[bool, typer.Option("--log-json", envvar="FEDBANDIT_LOG_JSON", help="Log one JSON object a line.")]
+Insecure = Annotated[
+    bool, typer.Option("--insecure", envvar="FEDBANDIT_INSECURE", help="Listen beyond loopback without a token.")
+]

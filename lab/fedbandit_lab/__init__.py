@@ -1,0 +1,1 @@
+"""The lab: the simulator, the local launcher, the papers' studies and their plots."""

@@ -1,0 +1,1 @@
+"""What agents and the server agree on: the spec, reports, views, their aggregation and encodings. No I/O."""

@@ -1,0 +1,18 @@
+"""The stated limits. Input past one is refused before any work is spent on it."""
+
+MAX_ARMS = 10_000
+MAX_AGENTS = 200_000
+MAX_CELLS = 50_000_000
+"""Reporting agents times arms, in one experiment."""
+MAX_NAME = 200
+"""Characters in the name of an experiment, arm or agent."""
+MAX_EXTRAS = 8
+MAX_HORIZON = 10**12
+MAX_SEQ = 2**53
+"""Beyond this, JSON readers round whole numbers."""
+MAX_VALUE = 1e15
+"""The size of a reward, a mean or a count."""
+MAX_SPEC_BYTES = 32 * 2**20
+"""An experiment file, or the body that creates or revises an experiment."""
+MAX_BODY_BYTES = 4 * 2**20
+"""Any other request body."""

@@ -1,0 +1,1 @@
+"""The server: it stores each agent's newest report and answers with views."""
