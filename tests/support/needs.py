@@ -1,0 +1,26 @@
+"""What some tests need from the machine."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def program(name, *folders):
+    """The path of a program. Its absence skips the test, or fails it under CI."""
+    search = [str(ROOT / ".tools" / "bin"), os.environ["PATH"], "/usr/sbin", *map(str, folders)]
+    path = shutil.which(name, path=os.pathsep.join(search))
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def shared_data(name):
+    """A real data set, kept beside the checkout because it is not ours to distribute."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the data set {name} is not beside the checkout")
+    return path
