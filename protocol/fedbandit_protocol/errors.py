@@ -38,7 +38,11 @@ class FedbanditError(Exception):
 
 
 class InputError(FedbanditError, ValueError):
-    """A file, argument or request that is not valid."""
+    """A file, argument or request that is not valid. `key` is the key at fault, by which a file's line is found."""
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
 
 
 class Problem(FedbanditError):

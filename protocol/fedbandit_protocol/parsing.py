@@ -84,7 +84,8 @@ def _checked(model: type[M], validate: Callable[[], M], where: str) -> M:
         raise Problem("malformed-body", errors[0]["msg"])
     # A misspelt key also shows as a missing one; the misspelling is the cause.
     causes = [error for error in errors if error["type"] == "extra_forbidden"] or errors
-    raise InputError("; ".join(_describe(model, error, where) for error in causes[:3]))
+    key = next((part for part in reversed(causes[0]["loc"]) if isinstance(part, str)), None)
+    raise InputError("; ".join(_describe(model, error, where) for error in causes[:3]), key)
 
 
 def _describe(model: type[BaseModel], error: ErrorDetails, where: str) -> str:

@@ -1,0 +1,47 @@
+"""A reward as an application or a feed hands it in."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from fedbandit_protocol.errors import InputError, shown
+from fedbandit_protocol.parsing import Model, Text
+
+MAX_KEY = 1024
+"""Characters in a key or a decision's id."""
+
+Status = Literal["accepted", "duplicate", "expired", "unknown", "ignored", "invalid"]
+Key = Annotated[Text, Field(min_length=1, max_length=MAX_KEY)]
+
+
+def _instant(value: object) -> object:
+    """An RFC 3339 time as seconds since 1970."""
+    if value is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(value.upper() if isinstance(value, str) else "")
+    except ValueError:
+        raise InputError(f"a time is written like 2030-01-31T12:00:00Z (RFC 3339), not {shown(value)}") from None
+    if moment.tzinfo is None:
+        raise InputError(f"the time {shown(value)} has no zone; end it with Z or an offset such as +01:00")
+    return moment.timestamp()
+
+
+def _truth_as_number(value: object) -> object:
+    return int(value) if isinstance(value, bool) else value
+
+
+class RewardEvent(Model):
+    """The reward of one decision, named by its `id` or by the `key` that it was made for."""
+
+    id: Key | None = None
+    key: Key | None = None
+    value: Annotated[float, BeforeValidator(_truth_as_number, json_schema_input_type=float | bool)]
+    time: Annotated[float | None, BeforeValidator(_instant, json_schema_input_type=str | None)] = None
+
+    @model_validator(mode="after")
+    def _names_a_decision(self) -> Self:
+        if self.id is None and self.key is None:
+            raise InputError("a reward needs its decision's `id` or `key`")
+        return self

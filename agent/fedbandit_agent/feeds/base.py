@@ -1,0 +1,55 @@
+"""What a feed is: a `[[feeds]]` table's settings, and a loop that carries messages to an agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Event
+
+from pydantic import JsonValue
+
+from fedbandit_protocol.parsing import Model
+
+from ..events import RewardEvent, Status
+
+
+class Inbox(ABC):
+    """The agent, as one feed sees it."""
+
+    identity: str
+    """Letters, digits and dashes that differ for every experiment, agent and feed, and stay across restarts."""
+    aside: Path | None
+    """The file for this feed's bad messages; None for an agent that keeps nothing on disk."""
+
+    @abstractmethod
+    def position(self) -> JsonValue:
+        """What the last `take` saved, in this process or an earlier one; None at first."""
+
+    @abstractmethod
+    def take(self, events: Sequence[RewardEvent | None], position: JsonValue = None) -> list[Status]:
+        """Count the rewards and save them with the position, all or nothing. It returns once they are on disk, so
+        acknowledge after it. None stands for a message that could not be read, and is counted as `invalid`; so is a
+        value that `[reward]` refuses. On a `FedbanditError`, such as a full disk, give the same events again later.
+        """
+
+    @abstractmethod
+    def caught_up(self) -> None:
+        """Say that the backlog from before the start has been taken. Until then, no decision's window closes."""
+
+    @abstractmethod
+    def trouble(self, message: str | None) -> None:
+        """Say why the feed is not running, for logs and status, or None when it is again."""
+
+
+class Feed(Model):
+    kind: str
+
+    def prepare(self, folder: Path) -> None:
+        """Raise `InputError` if the feed could never run. Paths are relative to `folder`, the experiment file's."""
+
+    @abstractmethod
+    def address(self) -> str:
+        """What it reads, without any secret: its name in status and logs, and under which its position is saved."""
+
+    @abstractmethod
+    def follow(self, inbox: Inbox, stop: Event) -> None:
+        """Carry messages to the inbox, in a thread of its own and through any outage, until `stop` is set."""

@@ -1,0 +1,92 @@
+"""What a policy is: settings, and NumPy over the last axis. One agent calls it on a row, the simulator on thousands."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fedbandit_protocol.parsing import Model
+from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.tally import Array, Tally
+from fedbandit_protocol.view import PLAIN_FIELDS, View
+
+
+@dataclass(slots=True)
+class Situation:
+    """All that a policy may know. Arrays broadcast to (trials, agents, arms), and rows must not affect each other.
+
+    Larger is always better here: under `goal = "min"`, means and views have had their sign changed.
+    """
+
+    spec: Spec
+    t: int
+    """The round in lockstep; live, the agent's own decisions plus one."""
+    tally: Tally
+    """The agent's own counts, means and variances."""
+    sent: Tally
+    """Its tally as it stood in the report that `view` answered."""
+    view: View
+    pending: Array
+    """Pulls whose rewards are still awaited."""
+    decisions: Array
+    """The agent's decisions so far, shaped (trials, agents)."""
+    observes: Array
+    allowed: Array
+    """The arms that may be chosen; every row has at least one."""
+    state: dict[str, Array]
+    """The policy's own memory, if it needs one: arrays that it may set and change. They are saved with the agent."""
+
+    @property
+    def agents(self) -> int:
+        """N: the agents in the last view."""
+        return max(self.view.agents, 1)
+
+    def pooled(self) -> tuple[Array, Array]:
+        """All agents' count and mean of each arm: the last view plus own rewards since. The mean is 0 at count 0."""
+        news = self.tally.counts - self.sent.counts
+        counts = self.view["counts"] + news
+        known = np.where(self.view["counts"] > 0, self.view["pooled_means"], 0.0)
+        surplus = self.tally.counts * self.tally.means - self.sent.counts * self.sent.means - news * known
+        return counts, known + surplus / np.maximum(counts, 1e-300)
+
+
+class Policy(Model):
+    """Subclass this, declare the `[policy]` settings as fields, and write `probabilities`."""
+
+    name: ClassVar[str] = ""
+    view_fields: ClassVar[tuple[str, ...]] = PLAIN_FIELDS
+    """The fields of the view that it reads; no others are sent to it."""
+    opening: ClassVar[bool] = False
+    """Whether a lockstep agent pulls each of its arms once in round 0."""
+    needs_variances: ClassVar[bool] = False
+    """Whether reports carry the variances of real rewards even where `[reward] sigma` is stated."""
+
+    @abstractmethod
+    def probabilities(self, s: Situation) -> Array:
+        """Each arm's chance of being chosen, up to a factor per row; a boolean mask means "one of these at random"."""
+
+    def valid_until(self, t: int, arms: int) -> int:
+        """The first time at which probabilities worked out at time t are stale. A new view ends them sooner."""
+        return t + 1
+
+    def extras(self, s: Situation) -> dict[str, Array]:
+        """Further per-arm arrays for a report, which the server combines as `[sync] extras` says."""
+        return {}
+
+    def check(self, spec: Spec) -> list[str]:
+        """Warnings about running this policy in that experiment. Raise `InputError` if it cannot run at all."""
+        return []
+
+
+def best(scores: Array, among: Array) -> Array:
+    """A mask of the arms with the highest score among those marked, so that ties break at random."""
+    scores = np.where(among, scores, -np.inf)
+    top: Array = among & (scores == scores.max(-1, keepdims=True))
+    return top
+
+
+def first_of(preferred: Array, otherwise: Array) -> Array:
+    """Row by row: the first mask if it marks any arm, else the second."""
+    chosen: Array = preferred | (otherwise & ~preferred.any(-1, keepdims=True))
+    return chosen

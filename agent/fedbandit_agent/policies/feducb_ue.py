@@ -1,0 +1,72 @@
+"""FedUCB-UE, from "Federated Multi-Armed Bandit via Uncoordinated Exploration" (Yan, Xiao, Chen and Tajer)."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.tally import Array
+
+from .base import Policy, Situation, best, first_of
+
+
+class FedUcbUe(Policy):
+    """Algorithm 1. Sites differ, each observes every arm, and the aim is the best mean of the sites' means.
+
+    With n and x the agent's count and mean, x0 the mean that it last sent, and G and m the view's `means` and
+    `max_counts`: if any arm has n·E < m, pull one of those (equation 2). Otherwise maximise (equations 3 and 4)
+
+        G + (x - x0)/N + scale·σ·sqrt(8 ln t / (N·max(m - 2, 1)))
+
+    Correction: equation 4 divides by m - 2, which starts below zero; the `max` is what its `min` means.
+
+    Beyond the paper: pending pulls add to n and m. Under `[sync] growth`, E is the current distance between syncs.
+    A live agent has no round 0, so it first tries each arm, and uses x for an arm that the view lacks. An arm that the
+    agent does not observe is never forced.
+    """
+
+    name: ClassVar[str] = "feducb-ue"
+    view_fields: ClassVar[tuple[str, ...]] = ("means", "max_counts")
+    opening: ClassVar[bool] = True
+
+    scale: float = Field(1.0, ge=0, le=1e6)
+
+    def probabilities(self, s: Situation) -> Array:
+        sync, counts, top = s.spec.sync, s.tally.counts, s.view["max_counts"]
+        between = sync.every or max(1, math.ceil(((sync.growth or 1) - 1) * s.t))
+        estimate = s.view["means"] + (s.tally.means - s.sent.means) / s.agents
+        lagging = (counts + s.pending) * between < np.maximum(top, 1e-9)
+        depth = np.maximum(top - 2, 1)
+        if s.pending.any():
+            depth = depth + s.pending
+        if not s.sent.counts.all():
+            estimate = self._without_a_full_sync(s, estimate)
+            depth = np.where(top > 0, depth, np.maximum(counts - 2, 1) + s.pending)
+        radius = self.scale * s.spec.reward.scale * np.sqrt(8 * math.log(s.t) / (s.agents * depth))
+        return first_of(lagging & s.observes & s.allowed, best(estimate + radius, s.allowed))
+
+    @staticmethod
+    def _without_a_full_sync(s: Situation, estimate: Array) -> Array:
+        """The estimates where some x0 does not exist; an arm of which nothing is known is as good as the best."""
+        shared, own = s.view["means"], np.where(s.tally.counts > 0, s.tally.means, np.nan)
+        joined = np.where(np.isnan(own), shared, shared + (own - shared) / s.agents)
+        estimate = np.where(np.isnan(shared), own, np.where(s.sent.counts > 0, estimate, joined))
+        highest = np.nan_to_num(np.fmax.reduce(estimate, axis=-1, keepdims=True))
+        return np.where(np.isnan(estimate), highest, estimate)
+
+    def check(self, spec: Spec) -> list[str]:
+        warnings = []
+        if spec.sync.every is not None and spec.sync.every < len(spec.arms):
+            warnings.append(
+                f"feducb-ue's regret bound needs [sync] every ({spec.sync.every}) to be at least the number of arms "
+                f"({len(spec.arms)})"
+            )
+        if any(
+            a.observes is not None and not set(a.allowed or spec.arms) <= set(a.observes) for a in spec.agents or []
+        ):
+            warnings.append(
+                "feducb-ue's paper has every agent observe every arm; aae-lcb and thompson do not need that"
+            )
+        return warnings

@@ -1,0 +1,58 @@
+"""Random numbers that depend only on seed, trial, agent, purpose and pull, so batching or a restart changes nothing.
+
+Each row has a key, and its n-th number is SplitMix64's output for the state key + n·γ.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedbandit_protocol.tally import Array
+
+_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_BLOCK_CELLS = 16_384
+
+
+def _mixed(z: Array) -> Array:
+    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+    mixed: Array = z ^ (z >> 31)
+    return mixed
+
+
+class Stream:
+    """One sequence of random numbers for each of trials x agents rows."""
+
+    def __init__(self, seed: int, trials: Sequence[int], agents: Sequence[str], purpose: str) -> None:
+        digests = (hashlib.blake2b(f"{seed}\0{purpose}\0{name}".encode(), digest_size=8).digest() for name in agents)
+        names = np.frombuffer(b"".join(digests), dtype="<u8")
+        self._keys = _mixed(names[:, None] + _mixed(np.array(trials, dtype=np.uint64) * _GAMMA))
+        self._length = max(1, min(256, _BLOCK_CELLS // self._keys.size))
+        self._first = 0
+        self._block = np.empty((0, 0, 0))
+
+    def uniforms(self, pulls: Array) -> Array:
+        """Numbers in [0, 1), shaped (trials, agents, pulls)."""
+        states = self._keys + pulls.astype(np.int64).view(np.uint64)[:, None, None] * _GAMMA
+        return ((_mixed(states) >> 11).view(np.int64) * 2.0**-53).T
+
+    def normals(self, pulls: Array) -> Array:
+        """Standard normal numbers, shaped (trials, agents, pulls), by the Box-Muller transform."""
+        radius: Array = np.sqrt(-2 * np.log(1 - self.uniforms(2 * pulls)))
+        radius *= np.cos(2 * np.pi * self.uniforms(2 * pulls + 1))
+        return radius
+
+    def draw(self, pulls: Array) -> Array:
+        return self.uniforms(pulls)
+
+    def at(self, pull: int) -> Array:
+        """Each row's number for one pull. They are made in blocks, as pulls mostly come in order."""
+        if not 0 <= pull - self._first < self._block.shape[-1]:
+            self._first, self._block = pull, self.draw(np.arange(pull, pull + self._length))
+        return self._block[..., pull - self._first]
+
+
+class NormalStream(Stream):
+    def draw(self, pulls: Array) -> Array:
+        return self.normals(pulls)

@@ -1,0 +1,8 @@
+"""Sources, from which an agent pulls its rewards, by `kind`."""
+
+from .base import Outline, Rewards, Source
+from .synthetic import Bernoulli, Gaussian
+
+__all__ = ["SOURCES", "Outline", "Rewards", "Source"]
+
+SOURCES: dict[str, type[Source]] = {"gaussian": Gaussian, "bernoulli": Bernoulli}

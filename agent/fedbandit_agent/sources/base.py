@@ -1,0 +1,63 @@
+"""What a source is: the `[source]` section's settings, and the rewards that an agent pulls from it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from fedbandit_protocol.parsing import Model
+from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.tally import Array
+
+from ..rows import Rows
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What a source can tell about its experiment, for the keys that the file leaves out."""
+
+    arms: list[str] | None = None
+    observes: dict[str, list[str]] | None = None
+    """Each site, in natural order, with the arms that it has rewards for."""
+    supply: dict[str, int] | None = None
+    """How many rewards each site has, if they run out."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should hear, such as how many rows were skipped."""
+
+
+class Rewards(ABC):
+    """A source opened for some rows. It can be pickled before its first pull."""
+
+    means: Array | None = None
+    """The true means, broadcasting to (trials, agents, arms), NaN for a pair without one; None if unknown."""
+    supply: Array | None = None
+    """How many rewards each (1, agents, arms) pair has, if they run out."""
+
+    @abstractmethod
+    def pull(self, arms: Array, step: int, counts: Array) -> Array:
+        """Each row's reward for its arm, as `[reward]` admits it, or NaN for none; both are (trials, agents).
+
+        `step` numbers the pull for seeded random numbers. `counts` holds the rewards that each pair has had so far,
+        in the rows' layout. A source keeps no position of its own, so a restarted agent carries on exactly.
+        """
+
+    def close(self) -> None:  # noqa: B027 (most sources hold nothing)
+        """Release what pulling has opened."""
+
+
+class Source(Model):
+    acts: ClassVar[bool] = False
+    """Whether a pull does something in the world. Such a source cannot be simulated, and is opened for one row."""
+
+    kind: str
+
+    def prepare(self, folder: Path, site: str | None = None) -> Outline:
+        """Read what the settings point to, relative to the experiment file's folder. Called once, before `open`.
+
+        With `site`, only that agent will pull.
+        """
+        return Outline()
+
+    @abstractmethod
+    def open(self, spec: Spec, rows: Rows) -> Rewards:
+        """The rewards of these rows; an `InputError` if the source does not fit the experiment."""
