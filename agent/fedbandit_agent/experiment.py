@@ -28,7 +28,7 @@ class SiteSettings(Model):
 
     name: ExperimentName
     min_batch: int = Field(1, ge=1, le=10**9)
-    max_pending: int = Field(250_000, ge=1, le=10**8)
+    max_open: int = Field(250_000, ge=1, le=10**8)
     token_env: str = Field("FEDBANDIT_TOKEN", pattern="^[A-Za-z_][A-Za-z0-9_]*$")
     decision_log: str | None = Field(None, pattern="^[^\x00]+$")
 

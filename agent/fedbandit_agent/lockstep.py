@@ -1,0 +1,61 @@
+"""A lockstep agent: play the rounds up to a meeting, attend it, and go on with its view."""
+
+from collections.abc import Callable
+from itertools import islice
+from threading import Event
+
+from fedbandit_protocol.schedule import meetings
+from fedbandit_protocol.tally import Tally
+from fedbandit_protocol.view import View
+
+from .client import Stopped, patiently
+from .player import Player, Pulls
+from .reporter import Reporter
+from .site import Superseded
+
+Watch = Callable[[int, Pulls | None], None]
+"""Told of each pull with its round, and with None when the agent is through a round and any sync after it."""
+
+
+def play_lockstep(reporter: Reporter, player: Player, stop: Event, watch: Watch, supply: float | None = None) -> None:
+    """Play to the horizon, or until the view counts `supply` rewards. The reporter must have joined.
+
+    An agent resumes by repeating its last report, and what follows is the same as if it had never stopped.
+    """
+    site = reporter.site
+    spec, gap = site.spec, site.spec.agents[0].gap if site.spec.agents else 1
+    resumed = max(site.lineage.seq, 0)
+    t = None
+    for seq, meeting in islice(enumerate(meetings(spec.sync, spec.horizon)), resumed, None):
+        if t is None and site.report is not None:
+            sent = site.tally_of(site.report)
+            site.sending(reporter.writer, seq)
+        else:
+            if t is None:
+                for pulls in player.opening():
+                    watch(0, pulls)
+            for played in range((t or 0) + 1, meeting + 1):
+                if stop.is_set():
+                    raise Stopped
+                if played % gap == 0:
+                    watch(played, player.play(played))
+                if played < meeting:
+                    watch(played, None)
+            sent = site.make_report(reporter.writer, seq)
+        view = _attend(reporter, sent, stop, () if supply is None else ("counts",))
+        watch(t := meeting, None)
+        if supply is not None and view["counts"].sum() >= supply:
+            break
+    site.save()
+
+
+def _attend(reporter: Reporter, sent: Tally, stop: Event, more_fields: tuple[str, ...]) -> View:
+    site = reporter.site
+    seq = site.lineage.seq
+    while (view := patiently(lambda: reporter.exchange(sent, more_fields), stop)) is None:
+        if not reporter.ready:
+            made = site.report
+            patiently(reporter.join, stop)
+            if site.report is not made:
+                raise Superseded(f"another process has reported as {site.setup.name!r} at meeting {seq} or later")
+    return view
