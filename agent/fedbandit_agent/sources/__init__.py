@@ -2,7 +2,8 @@
 
 from .base import Outline, Rewards, Source
 from .synthetic import Bernoulli, Gaussian
+from .table import Table
 
 __all__ = ["SOURCES", "Outline", "Rewards", "Source"]
 
-SOURCES: dict[str, type[Source]] = {"gaussian": Gaussian, "bernoulli": Bernoulli}
+SOURCES: dict[str, type[Source]] = {"gaussian": Gaussian, "bernoulli": Bernoulli, "table": Table}

@@ -1,0 +1,39 @@
+"""What every format of table is read as: batches of text cells, with the line that each row stands on."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fedbandit_protocol.errors import InputError, shown, suggestion
+from fedbandit_protocol.tally import Array
+
+BATCH_ROWS = 4096
+
+
+class Batch(NamedTuple):
+    columns: Sequence[Sequence[str]]
+    """The wanted columns, in the order in which they were asked for. The reward's is last."""
+    lines: Array
+
+
+class RowError(InputError):
+    """A fault at one line of a table."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def folded(heading: str) -> str:
+    """A heading without the differences that people do not mean: case, padding, and spaces for underscores."""
+    return " ".join(heading.replace("\ufeff", "").replace("_", " ").casefold().split())
+
+
+def place(name: str, headings: Sequence[str]) -> int:
+    """Which of the headings is the column `name`."""
+    found = [i for i, heading in enumerate(headings) if heading.strip() == name.strip()]
+    found = found or [i for i, heading in enumerate(headings) if folded(heading) == folded(name)]
+    if not found:
+        raise InputError(f"there is no column {shown(name)}{suggestion(name, filter(None, map(str.strip, headings)))}")
+    if len(found) > 1:
+        raise InputError(f"columns {found[0] + 1} and {found[1] + 1} are both called {shown(name)}; rename one")
+    return found[0]

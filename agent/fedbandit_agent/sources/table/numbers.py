@@ -1,0 +1,99 @@
+"""Rewards as people and spreadsheets write them: 0.5, 0,5, 1 234,5, 50%, $1.50, TRUE, NA."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from fedbandit_protocol.errors import shown
+from fedbandit_protocol.tally import Array
+
+from .cells import Batch, RowError
+
+_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(
+    ("", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "-", "–", "—"), math.nan
+)
+_AS_TEXT = {spelt: str(value) for word, value in _WORDS.items() for spelt in (word, word.upper(), word.title())}
+_PLAIN = {mark: re.compile(rf"[-+0-9eE {mark}]*") for mark in ".,"}
+_GROUPING = {".": ",", ",": "."}
+_NUMBER = {
+    mark: re.compile(
+        rf"(?P<sign>[-+]?)(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?P<gap>[{other}\s'’])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}})*)"
+        rf"(?:[{mark}](?P<fraction>[0-9]*))?(?:e(?P<power>[-+]?[0-9]{{1,4}}))?\s?(?P<percent>%?)"
+    )
+    for mark, other in _GROUPING.items()
+}
+_CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹]\s?|\s?[$€£¥₹]$")
+
+
+class Numbers:
+    """Reads one column. Unless `mark` is given, the decimal mark is the one that the column's first telling cell has.
+
+    `column` reads the column again from its start. `usual` is the mark to assume if no cell tells.
+    """
+
+    def __init__(self, mark: str | None, usual: str, column: Callable[[], Iterable[Batch]]) -> None:
+        self._given, self._usual, self._column = mark, usual, column
+
+    def read(self, cells: Sequence[str], lines: Array) -> Array:
+        """The cells' values, NaN where there is none."""
+        text = "".join(set(cells).difference(_AS_TEXT))
+        mark = self._mark[0] if "." in text or "," in text else "."
+        if _PLAIN[mark].fullmatch(text):
+            plain = list(map(_AS_TEXT.get, cells, cells))
+            with suppress(ValueError):
+                values = np.fromiter(map(float, plain if mark == "." else [c.replace(",", ".") for c in plain]), float)
+                if not np.isinf(values).any():
+                    return values
+        known = {cell: _number(cell, mark) for cell in set(cells)}
+        if None in known.values():
+            row = next(i for i, cell in enumerate(cells) if known[cell] is None)
+            raise RowError(int(lines[row]), self._refusal(cells[row], mark))
+        return np.array([known[cell] for cell in cells])
+
+    def _refusal(self, cell: str, mark: str) -> str:
+        if _number(cell, _GROUPING[mark]) is not None:
+            return f"the reward {shown(cell)} does not fit the decimal mark {mark!r}, {self._mark[1]}"
+        return f"the reward {shown(cell)} is not a finite number; where there is no reward, leave it empty or write NA"
+
+    @cached_property
+    def _mark(self) -> tuple[str, str]:
+        """The decimal mark, and how it is known."""
+        if self._given:
+            return self._given, "which this table has; see [source] decimal"
+        doubt = None
+        for batch in self._column():
+            for cell, line in zip(batch.columns[-1], batch.lines.tolist(), strict=True):
+                if "." in cell or "," in cell:
+                    marks = [mark for mark in ".," if _number(cell, mark) is not None]
+                    if len(marks) == 1:
+                        return marks[0], f"which {shown(cell)} on line {line} has"
+                    if marks and self._usual not in cell:
+                        doubt = doubt or (line, cell)
+        if doubt:
+            point, comma = (_number(doubt[1], mark) for mark in ".,")
+            raise RowError(
+                doubt[0],
+                f'the reward {shown(doubt[1])} is ambiguous: under [source], set decimal = "." to read it as '
+                f'{point:g}, or decimal = "," to read it as {comma:g}',
+            )
+        return self._usual, "which is usual in such a file; see [source] decimal"
+
+
+def _number(cell: str, mark: str) -> float | None:
+    """The cell's value with this decimal mark: NaN for no value, None if it cannot be read."""
+    text = cell.strip().lower().replace("−", "-")
+    if text in _WORDS:
+        return _WORDS[text]
+    text = _CURRENCY.sub(r"\1", text, count=1)
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    match = _NUMBER[mark].fullmatch(text)
+    if not match or not (match["whole"] or match["fraction"]):
+        return None
+    power = int(match["power"] or 0) - 2 * len(match["percent"])
+    value = float(f"{match['sign']}{match['whole'].replace(match['gap'] or ' ', '')}.{match['fraction'] or 0}e{power}")
+    return value if math.isfinite(value) else None

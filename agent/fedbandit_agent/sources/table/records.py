@@ -1,0 +1,82 @@
+"""JSON Lines and Parquet, whose typed values are handed on as the text that a clean CSV file would hold."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from fedbandit_protocol.errors import InputError, shown
+
+from ...documents import ABSENT, dig
+from ...extras import need_extra
+from .cells import BATCH_ROWS, Batch, RowError, folded, place
+
+
+def json_batches(file: TextIO, wanted: Sequence[str]) -> Iterator[Batch]:
+    """A key that some records lack is an empty cell there. One that all lack is a wrong column."""
+    numbered = ((line, text) for line, text in enumerate(file, 1) if text.strip())
+    unseen, first = set(wanted), None
+    while part := list(islice(numbered, BATCH_ROWS)):
+        records = [_record(line, text) for line, text in part]
+        first = first or list(records[0])
+        columns = [[_value(record, name) for record in records] for name in wanted]
+        unseen -= {name for name, values in zip(wanted, columns, strict=True) if values.count(ABSENT) < len(values)}
+        if wanted[-1] not in unseen:
+            _refuse_absent(unseen, first)
+        lines = [line for line, _ in part]
+        yield Batch([list(map(_text, values, lines)) for values in columns], np.array(lines))
+    if first is not None:
+        _refuse_absent(unseen, first)
+
+
+def _refuse_absent(names: set[str], keys: list[str]) -> None:
+    for name in sorted(names):
+        place(name, keys)
+
+
+def _record(line: int, text: str) -> dict[str, Any]:
+    try:
+        record = json.loads(text.lstrip("\ufeff"))
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise RowError(line, f"JSON Lines holds one whole JSON object on each line, not {shown(text.strip())}")
+    return record
+
+
+def _value(record: dict[str, Any], name: str) -> object:
+    if (value := dig(record, name)) is not ABSENT:
+        return value
+    return next((value for key, value in record.items() if folded(key) == folded(name)), ABSENT)
+
+
+def _text(value: object, line: int) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or value is ABSENT:
+        return ""
+    if isinstance(value, dict | list):
+        raise RowError(line, f"a cell holds one value, not {shown(value)}")
+    return str(value).lower().removesuffix(".0")
+
+
+def parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[Batch]:
+    """Rows are numbered from 1."""
+    need_extra("pyarrow", "parquet", "reading Parquet")
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as data, pyarrow.parquet.ParquetFile(data) as file:
+            headings = file.schema_arrow.names
+            names = [headings[place(name, headings)] for name in wanted]
+            first = 1
+            for batch in file.iter_batches(16 * BATCH_ROWS, columns=list(dict.fromkeys(names)), use_threads=False):
+                columns = [batch[name].cast(pyarrow.string()).fill_null("").to_pylist() for name in names]
+                yield Batch(columns, np.arange(first, first + len(batch)))
+                first += len(batch)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"cannot read it as Parquet: {error}") from None
