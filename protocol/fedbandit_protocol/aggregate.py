@@ -33,7 +33,7 @@ class Totals:
         if old is None:
             return Totals(self.agents + new.agents, {key: v + new.sums[key] for key, v in self.sums.items()}, highs)
         sums = {key: (total - old.sums[key]) + new.sums[key] for key, total in self.sums.items()}
-        if any((np.abs(old.sums[key]) > 1e4 * np.abs(total)).any() for key, total in sums.items()):
+        if any((np.abs(old.sums[key]) > 1e4 * np.abs(sums[key])).any() for key in sums.keys() - estimate.CENTRED):
             return None
         if any(((old.highs[key] >= high) & (new.highs[key] < high)).any() for key, high in self.highs.items()):
             return None
@@ -72,7 +72,7 @@ def add_up(spec: Spec, reports: Reports, basis: estimate.Basis | None, fields: C
 
 def finish(spec: Spec, totals: Totals, basis: estimate.Basis | None, fields: Collection[str] = FIELDS) -> View:
     sums = totals.sums
-    found = {} if basis is None else estimate.finish(spec, sums, basis)
+    found = {} if basis is None else estimate.finish(spec, sums)
     if "means" in fields:
         found["means"] = ratio(sums["means"], sums["observers"], np.nan)
     if "max_counts" in fields:

@@ -1,31 +1,156 @@
-"""Each arm's value under the experiment's objective, in the three steps that `aggregate` describes."""
+"""Each arm's value under the experiment's objective, and its precision, in the three steps that `aggregate` describes.
+
+The value is a weighted mean of the sites' means. Under `pooled` the weights are the counts. Otherwise each site has
+one weight, and a site with no rewards for an arm stands in with the arm's effect plus its own level (see `levels`).
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from .levels import arm_effects, site_levels
+from .noise import noise_variances, over_arms
 from .reports import Reports
 from .spec import Spec
-from .tally import Array, ratio
+from .tally import Array, ratio, widened
+
+CENTRED = frozenset({"residuals", "levels", "all levels"})
+"""The sums that lie near zero by design. Other sums hold the same values uncancelled."""
+_NEWCOMER = 0.01
+"""Under `sites`, a site has its full weight once it has made this part of the median site's decisions."""
+_BEYOND_CHANCE = 10.0
+"""How many times its own noise a disagreement between sites must be to count as certain."""
 
 
 @dataclass(frozen=True, slots=True)
 class Basis:
+    """Reference figures. Stale ones cost some precision, and only while a site lacks rewards for an arm."""
+
     now: float
+    effects: Array
+    """Each arm's effect, (..., 1, arms); NaN for one without rewards."""
+    median: Array
+    """The median decisions of the sites that have made any, (..., 1, 1)."""
 
 
 def survey(spec: Spec, reports: Reports, now: float) -> Basis:
-    return Basis(now)
+    counts, means, _ = reports.tally
+    totals = counts.sum(-2, keepdims=True)
+    effects = ratio((counts * means).sum(-2, keepdims=True), totals)
+    if spec.objective != "pooled":
+        effects = arm_effects(counts, means, effects)
+    ranked = np.sort(_decisions(reports), axis=-2)
+    agents, idle = ranked.shape[-2], (ranked == 0).sum(-2, keepdims=True)
+    median = np.take_along_axis(ranked, np.minimum((agents + idle) // 2, agents - 1), axis=-2)
+    return Basis(now, np.where(totals > 0, effects, np.nan), median)
 
 
 def add_up(spec: Spec, reports: Reports, basis: Basis) -> dict[str, Array]:
-    counts, means, _ = reports.tally
+    """Sums over the agents: (..., arms), or (..., 1) for those whose names begin with "all"."""
+    counts, means, variances = reports.tally
+    seen, inverse = counts > 0, ratio(np.ones(1), np.maximum(counts, 1e-30) * (counts > 0))
+    effects = widened(basis.effects, counts.shape[-1], np.nan)
+    residuals = means - np.nan_to_num(effects)
+    terms = {"squares": counts * variances, "freedom": np.maximum(counts - 1, 0.0)}
     if spec.objective == "pooled":
-        weights = counts
+        free = counts
     else:
-        weights = (counts > 0) * (reports.decisions[..., None] if spec.objective == "traffic" else 1.0)
-    return {"weights": weights.sum(-2), "weighted": (weights * means).sum(-2)}
+        levels = site_levels(counts, means, effects)
+        residuals = residuals - levels
+        free = counts * (1 - ratio(counts, over_arms(counts)))
+        weight = _site_weights(spec, reports, basis) * seen.any(-1, keepdims=True)
+        weights = weight * seen
+        # A level is no surer than the site's least known arm, which may be its only link to other sites.
+        doubt = weight**2 * np.delete(inverse, spec.known_arms(spec.retired, "retired"), -1).max(-1, keepdims=True)
+        terms |= {
+            "weights": weights,
+            "weighted": weights * means,
+            "unit variance": weights**2 * inverse,
+            "own variance": weights**2 * variances / np.maximum(counts - 1, 1.0),
+            "levels": weights * levels,
+            "squared weights": weights**2,
+            "doubt": doubt * seen,
+            "all weights": weight,
+            "all levels": weight * levels,
+            "all squared weights": weight**2,
+            "all doubt": doubt,
+            "all sites": (weight > 0) * 1.0,
+        }
+    squared = residuals**2
+    terms |= {
+        "residuals": counts * residuals,
+        "misfit": counts * squared,
+        "chance": (variances + squared * np.minimum(inverse, 1.0)) ** 2,
+        "free": free,
+        "free counts": free * counts,
+    }
+    return {name: values.sum(-2) for name, values in terms.items()}
 
 
-def finish(spec: Spec, sums: dict[str, Array], basis: Basis) -> dict[str, Array]:
-    return {"estimates": ratio(sums["weighted"], sums["weights"], np.nan)}
+def finish(spec: Spec, sums: dict[str, Array]) -> dict[str, Array]:
+    counts = sums["counts"]
+    seen, pooled = counts > 0, ratio(sums["rewards"], counts)
+    noise = noise_variances(spec.reward, counts, pooled, sums["squares"], sums["freedom"])
+    spreads = _between_sites(spec, sums, noise)
+    estimates, effective = (pooled, counts) if spec.objective == "pooled" else _over_sites(spec, sums, noise, spreads)
+    return {
+        "estimates": np.where(seen, estimates, np.nan),
+        "effective_counts": effective * seen,
+        "noise": np.sqrt(noise) * seen,
+        "spreads": np.sqrt(spreads) * seen,
+    }
+
+
+def _decisions(reports: Reports) -> Array:
+    """Each agent's decisions, (..., agents, 1): never fewer than its rewards."""
+    return np.ascontiguousarray(np.maximum(reports.decisions[..., None], over_arms(reports.tally.counts)))
+
+
+def _site_weights(spec: Spec, reports: Reports, basis: Basis) -> Array:
+    decisions = _decisions(reports)
+    if spec.objective != "traffic":
+        return np.minimum(ratio(decisions, _NEWCOMER * basis.median, 1.0), 1.0)
+    # Live reports differ in age, so each is carried to the time of the survey at its agent's own rate, but by no more
+    # than one sync's worth: an agent that had got any further would have reported again.
+    growth, every = spec.sync.growth or 1.0, spec.sync.every or 0
+    carried = decisions + (reports.rates * (basis.now - reports.at))[..., None]
+    least = np.maximum(decisions / growth - every, decisions / 2)
+    return np.ascontiguousarray(np.clip(carried, least, decisions * growth + every + 1))
+
+
+def _over_sites(spec: Spec, sums: dict[str, Array], noise: Array, spreads: Array) -> tuple[Array, Array]:
+    """The weighted mean over all sites, and its effective count."""
+    weights, whole = sums["weights"], sums["all weights"]
+    partial = sums["observers"] < sums["all sites"]
+    shift = ratio(sums["all levels"], whole) - ratio(sums["levels"], weights)
+    estimates = ratio(sums["weighted"], weights) + np.where(partial, shift, 0.0)
+    if spec.reward.kind == "binary":
+        estimates = estimates.clip(0.0, 1.0)
+        noise = np.maximum(noise, estimates * (1 - estimates))
+    variance = ratio(np.maximum(noise * sums["unit variance"], sums["own variance"]), weights**2)
+    # A stand-in errs by how far sites differ on this arm and on those that set its level, and by that level's noise.
+    present = 2 * spreads * sums["squared weights"] + noise * sums["doubt"]
+    absent = np.maximum(2 * spreads * sums["all squared weights"] + noise * sums["all doubt"] - present, 0.0)
+    variance += np.where(partial, ratio(absent + present * ratio(whole - weights, weights) ** 2, whole**2), 0.0)
+    if spec.objective == "traffic":  # the shares are themselves a sample
+        variance += ratio(spreads, whole)
+    return estimates, ratio(noise, variance)
+
+
+def _between_sites(spec: Spec, sums: dict[str, Array], noise: Array) -> Array:
+    """τ² of each arm: the misfit that noise does not explain, by the method of moments.
+
+    It is the figure for all arms together, or the arm's own where that is larger beyond chance. Under `pooled`, where
+    it raises a warning and levels are not taken out, only what is beyond chance counts.
+    """
+    counts = sums["counts"]
+    misfit = sums["misfit"] - ratio(sums["residuals"] ** 2, counts)
+    freedom = np.maximum(sums["observers"] - 1, 0.0)
+    if spec.objective != "pooled":  # each level but one uses up a degree of freedom
+        freedom = freedom * np.maximum(1 - ratio(sums["all sites"] - 1, over_arms(freedom)), 0.0)
+    excess, chance = misfit - noise * freedom, np.maximum(sums["chance"], noise**2 * freedom)
+    leverage = np.where(freedom > 0, sums["free"] - ratio(sums["free counts"], counts), 0.0)
+    margin = _BEYOND_CHANCE * np.sqrt(over_arms(chance)) if spec.objective == "pooled" else 0.0
+    common = ratio(over_arms(excess) - margin, over_arms(leverage))
+    spreads: Array = np.maximum(ratio(excess - _BEYOND_CHANCE * np.sqrt(chance), leverage), np.maximum(common, 0.0))
+    return spreads

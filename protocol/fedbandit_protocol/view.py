@@ -25,6 +25,9 @@ FIELDS = {
     "counts": ViewField(False, 0.0, "The sum of the agents' counts"),
     "pooled_means": ViewField(True, math.nan, "The mean of all rewards"),
     "estimates": ViewField(True, math.nan, "The arm's value under the experiment's objective"),
+    "effective_counts": ViewField(False, 0.0, "How many rewards from one site would give an estimate as precise"),
+    "noise": ViewField(False, 0.0, "The standard deviation of one reward within a site"),
+    "spreads": ViewField(False, 0.0, "The standard deviation of the arm's true mean between sites"),
 }
 PLAIN_FIELDS = ("means", "max_counts", "counts", "pooled_means")
 """What a report that asks for nothing in particular is answered with."""

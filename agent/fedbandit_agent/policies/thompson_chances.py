@@ -1,0 +1,63 @@
+"""The chance that each of several independent normal variables is the largest, by quadrature."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from fedbandit_protocol.tally import Array
+
+_POINTS = 24
+_BELOW, _ABOVE = 3.5, 4.5
+"""The grid spans the largest variable's range, to this many deviations either way."""
+_LOWEST, _HIGHEST, _PER_UNIT = -4, 8, 256
+"""The table of ln Φ: its range in deviations, and its entries per deviation."""
+_BLOCK = 2048
+"""Rows times arms that are worked on at once, so as to stay in the processor's cache."""
+
+
+@cache
+def _log_cdf() -> Array:
+    middles = (np.arange((_HIGHEST - _LOWEST) * _PER_UNIT) + 0.5) / _PER_UNIT + _LOWEST
+    return np.array([*(math.log1p(-math.erfc(z / math.sqrt(2)) / 2) for z in middles), 0.0])
+
+
+def chances(centres: Array, deviations: Array, among: Array) -> Array:
+    """Each marked arm's chance of being the largest of those marked in its row; all 0 in a row with none.
+
+    The arrays have one shape, and deviations are positive. The cost is linear in the number of arms.
+    """
+    arms = among.shape[-1]
+    flat = [np.ascontiguousarray(values).reshape(-1, arms) for values in (centres, deviations, among)]
+    found = np.empty(flat[0].shape)
+    rows = max(1, _BLOCK // arms)
+    for start in range(0, len(found), rows):
+        found[start : start + rows] = _block(*(values[start : start + rows] for values in flat))
+    return found.reshape(among.shape)
+
+
+def _block(centres: Array, deviations: Array, among: Array) -> Array:
+    """With F an arm's distribution function and H the product of them all, the largest falls into a cell of the grid
+    with chance ΔH, which the arms share in proportion to Δ ln F."""
+    marked = among | ~among.any(-1, keepdims=True)
+    low = np.where(marked, centres - _BELOW * deviations, -np.inf).max(-1, keepdims=True)
+    centres = centres - low
+    reach = np.where(marked, centres + _ABOVE * deviations, -np.inf)
+    span = reach.max(-1, keepdims=True)
+    # An arm that matters lies within a few of its own deviations of the low end, so a grid whose cells widen from
+    # there resolves narrow and wide arms alike.
+    finest = np.maximum(6 * np.where(reach > 0, deviations, np.inf).min(-1, keepdims=True), 1e-9 * span)
+    grid = finest * np.expm1(np.log1p(span / finest) * (np.arange(_POINTS) / (_POINTS - 1)))
+    scale = _PER_UNIT / deviations
+    places = grid[:, None, :] * scale[..., None]
+    places += np.where(marked, -_LOWEST * _PER_UNIT - centres * scale, np.inf)[..., None]
+    table = _log_cdf()
+    logs = table.take(places.clip(0, len(table) - 1, out=places).astype(np.intp))
+    logs[..., -1] = 0.0
+    joint = logs.sum(1)
+    worth = np.diff(np.exp(joint)) / np.maximum(np.diff(joint), 1e-300)
+    shares = np.diff(logs)
+    shares *= worth[:, None, :]
+    found = shares.sum(-1) * among
+    normalised: Array = found / np.maximum(found.sum(-1, keepdims=True), 1e-300)
+    return normalised
