@@ -36,7 +36,9 @@ class Thompson(Policy):
         belief = beliefs(s)
         counts = np.where(belief.known, np.maximum(belief.counts, 1e-6), 1.0)
         if s.spec.reward.kind == "binary":
-            rates = (belief.means.clip(0.0, 1.0) * counts + _PRIOR) / (counts + 2 * _PRIOR)
+            rates = ((belief.means + (s.spec.reward.goal == "min")).clip(0.0, 1.0) * counts + _PRIOR) / (
+                counts + 2 * _PRIOR
+            )
             centres = np.arcsin(np.sqrt(np.ascontiguousarray(rates)))
             deviations = _BWIDTH * self.scale * 0.5 / np.sqrt(counts + 2 * _PRIOR)
         else:
