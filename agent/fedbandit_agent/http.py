@@ -16,7 +16,9 @@ import httpx
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
 
 log = logging.getLogger("fedbandit")
+MAX_FETCHED = 2**20
 _CONNECT_SECONDS = 5.0
+_NEW_STREAM = ("connect_tcp.complete", "start_tls.complete")
 
 
 class Unreachable(FedbanditError):
@@ -100,7 +102,7 @@ class Connection:
 
     def _watch(self, event: str, info: dict[str, Any]) -> None:
         """httpx's trace hook, which hands over each new stream."""
-        if not event.endswith(("connect_tcp.complete", "start_tls.complete")):
+        if not event.endswith(_NEW_STREAM):
             return
         stream = info["return_value"]
         read, write = stream.read, stream.write
@@ -126,15 +128,21 @@ class Connection:
         self._transport.close()
 
 
-def _server_url(server: str) -> httpx.URL:
+def _web_url(text: str) -> httpx.URL:
+    """The URL, or an empty one if it is not one that HTTP could reach."""
     try:
-        url = httpx.URL(server.strip())
+        url = httpx.URL(text)
         url.host.encode("idna")
     except (httpx.InvalidURL, UnicodeError):
-        url = httpx.URL()
+        return httpx.URL()
+    return url if url.scheme in ("http", "https") and 0 < (url.port or 80) < 2**16 else httpx.URL()
+
+
+def _server_url(server: str) -> httpx.URL:
+    url = _web_url(server.strip())
     if url.userinfo:
         raise InputError("the server's address cannot hold a login; give a token")
-    if url.scheme not in ("http", "https") or not url.host or url.query or not 0 < (url.port or 80) < 2**16:
+    if not url.host or url.query:
         raise InputError(f"the server's address must be like http://127.0.0.1:8000, not {shown(server)}")
     return url.copy_with(fragment=None)
 
@@ -153,19 +161,54 @@ class Fetched:
     seconds: float
 
 
-class Fetcher:
-    """Timed GET requests to a site's own URLs."""
+def check_url(text: str) -> str:
+    if not _web_url(text).host:
+        raise InputError(f"a URL is written like https://example.com/ping, not {shown(text)}")
+    return text
 
-    def __init__(self, timeout: float) -> None:
-        self._client = httpx.Client(timeout=timeout)
+
+class Fetcher:
+    """Timed GET requests to a site's own URLs. It follows no redirect, and keeps a body's first `MAX_FETCHED` bytes.
+
+    Each has a new connection: a kept one would make the URL that was asked last look faster than the others.
+    """
+
+    def __init__(self, timeout: float, headers: dict[str, str], ca: Path | None = None) -> None:
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable() and value == value.strip()):
+                raise InputError(f"the header {name} must be printable ASCII, without spaces around it")
+        self._timeout = timeout
+        self._headers = httpx.Headers({"User-Agent": "fedbandit", "Accept-Encoding": "identity"})
+        self._headers.update(headers)
+        direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+        self._client = httpx.Client(
+            verify=_authorities(ca), timeout=timeout, limits=httpx.Limits(max_keepalive_connections=0), mounts=direct
+        )
 
     def get(self, url: str) -> Fetched:
-        start = time.perf_counter()
+        """The timeout is for the whole exchange, however slowly the reply drips."""
+        start, body = time.perf_counter(), b""
+
+        def left() -> float:
+            if (seconds := start + self._timeout - time.perf_counter()) <= 0:
+                raise httpx.ReadTimeout("")
+            return seconds
+
+        def hurry(event: str, info: dict[str, Any]) -> None:
+            if event.endswith(_NEW_STREAM):
+                read = info["return_value"].read
+                info["return_value"].read = lambda max_bytes, timeout=None: read(max_bytes, left())
+
+        self._client.cookies.clear()
         try:
-            response = self._client.get(url)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            with self._client.stream("GET", url, headers=self._headers, extensions={"trace": hurry}) as response:
+                for part in response.iter_raw():
+                    body += part[: MAX_FETCHED - len(body)]
+            return Fetched(response.status_code, body, self._timeout - left())
+        except httpx.TimeoutException:
+            raise Unreachable(f"no whole reply within {self._timeout:g} s") from None
+        except httpx.HTTPError as error:
             raise Unreachable(str(error) or type(error).__name__) from None
-        return Fetched(response.status_code, response.content, time.perf_counter() - start)
 
     def close(self) -> None:
         self._client.close()

@@ -41,6 +41,10 @@ class Rewards(ABC):
         in the rows' layout. A source keeps no position of its own, so a restarted agent carries on exactly.
         """
 
+    def delay(self) -> float:
+        """Seconds until the next pull is due. `pull` sleeps through them, unless its caller has."""
+        return 0.0
+
     def close(self) -> None:  # noqa: B027 (most sources hold nothing)
         """Release what pulling has opened."""
 
