@@ -15,7 +15,7 @@ Status = Literal["accepted", "duplicate", "expired", "unknown", "ignored", "inva
 Key = Annotated[Text, Field(min_length=1, max_length=MAX_KEY)]
 
 
-def _instant(value: object) -> object:
+def instant(value: object) -> float | None:
     """An RFC 3339 time as seconds since 1970."""
     if value is None:
         return None
@@ -38,7 +38,7 @@ class RewardEvent(Model):
     id: Key | None = None
     key: Key | None = None
     value: Annotated[float, BeforeValidator(_truth_as_number, json_schema_input_type=float | bool)]
-    time: Annotated[float | None, BeforeValidator(_instant, json_schema_input_type=str | None)] = None
+    time: Annotated[float | None, BeforeValidator(instant, json_schema_input_type=str | None)] = None
 
     @model_validator(mode="after")
     def _names_a_decision(self) -> Self:

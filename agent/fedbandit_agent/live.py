@@ -12,12 +12,11 @@ from .learner import NO_ARM, Learner
 from .lockstep import Watch
 from .player import Player
 from .reporter import Reporter
-from .syncer import Syncer
+from .syncer import LAST_SYNC_SECONDS, Syncer
 
 _VIEW_SECONDS = 0.25
 """A source can give rewards far faster than a view returns, so a due sync gets this long to finish."""
 _SAVE_SECONDS = 1.0
-LAST_SYNC_SECONDS = 5.0
 
 
 class _Turns:
@@ -43,7 +42,7 @@ def play_live(reporter: Reporter, seat: Callable[[Learner], Player], stop: Event
     site.lock = _Turns()
     syncer.start()
     try:
-        syncer.wait(seconds=LAST_SYNC_SECONDS, patient=False)
+        syncer.greet(LAST_SYNC_SECONDS)
         syncer.due = next_sync(site.spec.sync, site.decided)
         _play(reporter, syncer, seat, stop, watch)
         site.save()
@@ -78,7 +77,6 @@ def _play(reporter: Reporter, syncer: Syncer, seat: Callable[[Learner], Player],
         if t >= syncer.due and (spec.horizon is None or (t + 1) * gap <= spec.horizon):
             answered = syncer.wait(syncer.ask(t), _VIEW_SECONDS if site.syncs > stalled_at else 0, patient=False)
             stalled_at = stalled_at if answered else site.syncs
-        watch(t * gap, None)
         if time.monotonic() > saved + _SAVE_SECONDS:
             site.save()
             saved = time.monotonic()

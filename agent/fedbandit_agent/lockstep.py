@@ -13,18 +13,18 @@ from .player import Player, Pulls
 from .reporter import Reporter
 from .site import Superseded
 
-Watch = Callable[[int, Pulls | None], None]
-"""Told of each pull with its round, and with None when the agent is through a round and any sync after it."""
+Watch = Callable[[int, Pulls], None]
+"""Told of each pull, with its round."""
 
 
-def play_lockstep(reporter: Reporter, player: Player, stop: Event, watch: Watch, supply: float | None = None) -> None:
-    """Play to the horizon, or until the view counts `supply` rewards. The reporter must have joined.
+def play_lockstep(reporter: Reporter, player: Player, stop: Event, watch: Watch, supply: float | None = None) -> int:
+    """Play to the horizon, or until the view counts `supply` rewards, and give the last round.
 
     An agent resumes by repeating its last report, and what follows is the same as if it had never stopped.
     """
     site = reporter.site
     spec, gap = site.spec, site.spec.agents[0].gap if site.spec.agents else 1
-    resumed = max(site.lineage.seq, 0)
+    resumed = 0 if site.report is None else site.report.seq
     t = None
     for seq, meeting in islice(enumerate(meetings(spec.sync, spec.horizon)), resumed, None):
         if t is None and site.report is not None:
@@ -39,23 +39,21 @@ def play_lockstep(reporter: Reporter, player: Player, stop: Event, watch: Watch,
                     raise Stopped
                 if played % gap == 0:
                     watch(played, player.play(played))
-                if played < meeting:
-                    watch(played, None)
             sent = site.make_report(reporter.writer, seq)
         view = _attend(reporter, sent, stop, () if supply is None else ("counts",))
-        watch(t := meeting, None)
+        t = meeting
         if supply is not None and view["counts"].sum() >= supply:
             break
     site.save()
+    return t or 0
 
 
 def _attend(reporter: Reporter, sent: Tally, stop: Event, more_fields: tuple[str, ...]) -> View:
     site = reporter.site
-    seq = site.lineage.seq
     while (view := patiently(lambda: reporter.exchange(sent, more_fields), stop)) is None:
         if not reporter.ready:
             made = site.report
             patiently(reporter.join, stop)
             if site.report is not made:
-                raise Superseded(f"another process has reported as {site.setup.name!r} at meeting {seq} or later")
+                raise Superseded(f"another process now reports as {site.setup.name!r}; each needs a name of its own")
     return view

@@ -42,6 +42,11 @@ class Setup:
     check: Callable[[Briefing], None] = field(default=lambda briefing: None)
     """Raises if the site cannot take part in an experiment so described."""
 
+    def close(self) -> None:
+        self.link.close()
+        if self.state is not None:
+            self.state.close()
+
 
 class Site:
     """Hold `lock` for every call but `save`, which takes it for a moment and waits for the disk without it."""
@@ -58,6 +63,8 @@ class Site:
         self.syncs = 0
         self.save_error: StateError | None = None
         self._bytes_before = (0, 0)
+        self.base = Tally.empty((0,))
+        """The part of the tally that is not this run's own news."""
         self._base_is_kept = True
         self._saving = threading.Lock()
         self._saves = self._saved = 0
@@ -78,7 +85,7 @@ class Site:
         core, arms = facts["core"], len(self.spec.arms)
         self.learner.tally = _tally(core["tally"])
         self.base = _tally(core["base"] or core["tally"])
-        self.decided = core["decisions"]
+        self.set_decided(core["decisions"])
         self.learner.situation.state.update({name: _array(*kept) for name, kept in core["policy"].items()})
         self.lineage, self.last_sync = Lineage(*core["lineage"]), core["last_sync"]
         self.syncs, up, down = core["traffic"]
@@ -96,7 +103,7 @@ class Site:
             raise self.other_experiment()
         if self.joined and briefing.spec.revision <= self.spec.revision:
             return
-        self.setup.check(briefing)
+        self._check(briefing)
         spec, arms = briefing.spec, len(briefing.spec.arms)
         rows = Rows.briefed(briefing, self.setup.name)
         learner = Learner(spec, make_policy(spec, self.setup.own_policy), rows, self._salt(briefing))
@@ -108,13 +115,15 @@ class Site:
             learner.situation.decisions = old.decisions
             per_arm = {name for name, values in old.state.items() if values.shape[-1:] == (len(self.spec.arms),)}
             learner.situation.state = {k: widened(v, arms) if k in per_arm else v for k, v in old.state.items()}
-        self.base: Tally = self.base.widened(arms) if self.joined else Tally.empty((arms,))
-        """The part of the tally that is not this run's own news."""
+        self.base = self.base.widened(arms)
         self.briefing: Briefing = briefing
         self.spec: Spec = spec
         self.learner: Learner = learner
         self.joined = True
         self._news["briefing"] = document
+
+    def _check(self, briefing: Briefing) -> None:
+        self.setup.check(briefing)
 
     def _salt(self, briefing: Briefing) -> str:
         return ""
@@ -126,8 +135,7 @@ class Site:
     def decided(self) -> int:
         return int(self.learner.situation.decisions[0, 0])
 
-    @decided.setter
-    def decided(self, decisions: float) -> None:
+    def set_decided(self, decisions: float) -> None:
         self.learner.situation.decisions[0, 0] = decisions
 
     @property
@@ -158,7 +166,7 @@ class Site:
         """Go on from a stored report that has news: the tally becomes that report plus this run's own news."""
         theirs, own = self.tally_of(stored), self.tally.minus(self.base)
         self.learner.tally = theirs.plus(own) if own.counts.any() else theirs
-        self.decided = max(self.decided, stored.decided + own.counts.sum())
+        self.set_decided(max(self.decided, stored.decided + own.counts.sum()))
         self.base, self.report = theirs, stored
         self._news["report"] = stored
         self.lineage.adopted(stored)

@@ -53,6 +53,8 @@ class State:
         self.facts: dict[str, Any] = {}
         """The facts as they were found."""
         self._db: sqlite3.Connection | None = None
+        self._names: list[str] = []
+        self._entries = self._kept_from = 0
         with self._reading():
             self._lock_folder()
         try:
@@ -150,9 +152,8 @@ class State:
         if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise ValueError("its pages do not fit together")
         self.facts = {name: _unsealed(value) for name, value in db.execute("SELECT name, value FROM facts")}
-        self._names, self._entries = self.facts.pop(_CONTENTS, (None, 0))
-        self._kept_from = 0
-        if self._names is None or set(self._names) != self.facts.keys():
+        self._names, self._entries = self.facts.pop(_CONTENTS, ([_CONTENTS], 0))
+        if set(self._names) != self.facts.keys():
             raise ValueError("a part is missing")
 
     @contextmanager

@@ -13,6 +13,7 @@ from .reporter import Reporter
 from .site import Superseded
 
 log = logging.getLogger("fedbandit")
+LAST_SYNC_SECONDS = 5.0
 
 
 class Syncer:
@@ -24,6 +25,8 @@ class Syncer:
         """The number of decisions at which the next sync falls due."""
         self.error: FedbanditError | None = None
         """Why the last attempt failed, if it did."""
+        self.greeted = False
+        """Until then, a refusal is raised to the owner rather than logged."""
         self._changed = threading.Condition()
         self._asked, self._begun, self._done = 1, 0, 0
         """Requests are numbered; a sync answers all that were made before it began."""
@@ -32,6 +35,11 @@ class Syncer:
 
     def start(self) -> None:
         self._thread.start()
+
+    def greet(self, seconds: float, patient: bool = False) -> None:
+        """Give the first sync so long, to raise whatever the server has against this agent."""
+        self.wait(1, seconds, patient)
+        self.greeted = True
 
     def ask(self, decisions: int) -> int:
         """Have a sync made soon, as `decisions` have been made. Gives the number to `wait` for."""
@@ -43,7 +51,7 @@ class Syncer:
                 self._changed.notify_all()
             return self._asked
 
-    def wait(self, request: int = 1, seconds: float | None = None, patient: bool = True) -> bool:
+    def wait(self, request: int, seconds: float, patient: bool = True) -> bool:
         """Whether a sync has answered the request in time. It raises if the server refuses; it gives up at the first
         failure to reach the server unless `patient`."""
 
@@ -59,7 +67,7 @@ class Syncer:
 
     def finish(self, seconds: float) -> bool:
         """Try a last sync for at most so long, and stop. It goes on trying only if the server names a time."""
-        deadline, request = time.monotonic() + seconds, None
+        request = None
         with self._changed:
             if not isinstance(self.error, Superseded) and self._thread.is_alive() and self._site.joined:
                 if not getattr(self.error, "retry_after", 0):
@@ -68,7 +76,7 @@ class Syncer:
                 self._changed.notify_all()
                 self._changed.wait_for(
                     lambda: self._done >= request or not getattr(self.error, "retry_after", self.error is None),
-                    deadline - time.monotonic(),
+                    seconds,
                 )
         self.stop()
         return request is not None and self._done >= request
@@ -99,7 +107,7 @@ class Syncer:
                 if backoff.failures and not getattr(self.error, "retry_after", 0):
                     log.info("%s answers again", self._site.setup.link.address)
                 backoff, pause = Backoff(), self._site.spec.sync.interval - (time.monotonic() - began)
-            elif isinstance(error, Unreachable) or (self._done and not isinstance(error, Superseded)):
+            elif isinstance(error, Unreachable) or (self.greeted and not isinstance(error, Superseded)):
                 pause = backoff.after(error)
             else:
                 pause = 5.0  # whoever waits for the first sync, or next hands in a reward, is told

@@ -1,0 +1,48 @@
+"""Federated multi-armed bandits. These names are the whole of the public Python API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fedbandit_agent.agent import Agent
+    from fedbandit_agent.http import Unreachable
+    from fedbandit_agent.ledger import Decision
+    from fedbandit_agent.policies import Policy, Situation
+    from fedbandit_agent.site import Superseded
+    from fedbandit_agent.state import StateError
+    from fedbandit_protocol.errors import FedbanditError, InputError
+
+__all__ = [
+    "Agent",
+    "Decision",
+    "FedbanditError",
+    "InputError",
+    "Policy",
+    "Situation",
+    "StateError",
+    "Superseded",
+    "Unreachable",
+]
+
+# Each is imported when first used, so that the command starts quickly.
+_HOMES = {
+    "Agent": "fedbandit_agent.agent",
+    "Decision": "fedbandit_agent.ledger",
+    "FedbanditError": "fedbandit_protocol.errors",
+    "InputError": "fedbandit_protocol.errors",
+    "Policy": "fedbandit_agent.policies",
+    "Situation": "fedbandit_agent.policies",
+    "StateError": "fedbandit_agent.state",
+    "Superseded": "fedbandit_agent.site",
+    "Unreachable": "fedbandit_agent.http",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fedbandit' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__():
+        return [*globals(), *__all__]

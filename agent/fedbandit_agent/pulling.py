@@ -1,0 +1,55 @@
+"""An agent that pulls its rewards from a source, in lockstep or live."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from threading import Event
+
+from .client import patiently
+from .learner import Learner
+from .live import play_live
+from .lockstep import Watch, play_lockstep
+from .player import Player
+from .reporter import Reporter
+from .site import Setup, Site
+from .sources import Rewards
+
+
+class Puller:
+    """Call `join`, then `play`; both raise `Stopped` once `stop` is called from another thread."""
+
+    def __init__(self, setup: Setup, plain: bool = False) -> None:
+        self.site = Site(setup)
+        self.site.restore()
+        self._reporter, self._stop = Reporter(self.site, plain), Event()
+        self._must_finish = False
+
+    def join(self) -> None:
+        """Wait for the server, unless this is a live agent that can start from its saved state."""
+        if not self.site.joined or self.site.spec.sync.mode == "lockstep":
+            patiently(self._reporter.join, self._stop)
+
+    def play(
+        self,
+        open_rewards: Callable[[Learner], Rewards],
+        one_pass: bool = False,
+        watch: Watch = lambda t, pulls: None,
+        supply: float | None = None,
+    ) -> int | None:
+        """Play to the end, and in lockstep give the last round. `supply` is the number of all sites' rewards."""
+        with ExitStack() as opened:
+
+            def seat(learner: Learner) -> Player:
+                opened.close()
+                return Player(learner, opened.enter_context(closing(open_rewards(learner))), one_pass)
+
+            if self.site.spec.sync.mode == "lockstep":
+                return play_lockstep(self._reporter, seat(self.site.learner), self._stop, watch, supply)
+            self._must_finish = True
+            play_live(self._reporter, seat, self._stop, watch)
+            return None
+
+    def stop(self) -> None:
+        """Call it again until the agent has stopped: it may just then have been starting a request."""
+        self._stop.set()
+        if not self._must_finish:  # a live agent's last sync
+            self.site.setup.link.interrupt()

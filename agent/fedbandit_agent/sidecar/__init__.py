@@ -1,0 +1,1 @@
+"""The sidecar: live agents behind HTTP, for applications in any language."""

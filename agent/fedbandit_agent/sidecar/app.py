@@ -1,0 +1,86 @@
+"""The sidecar's application: its routes, its one token, and its errors as problem documents."""
+
+import hmac
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, FedbanditError, InputError, Problem, shown
+
+from ..hosted import HostedAgent
+from ..site import Superseded
+from .metrics import AgentMetrics
+from .ofrep import add_ofrep
+from .routes import add_routes
+from .serving import Roster, reply
+
+OPEN_PATHS = ("/livez", "/readyz")
+"""Where there is a token, every other path needs it."""
+
+
+def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastAPI:
+    app = FastAPI(title="fedbandit sidecar", version=version("fedbandit"), docs_url=None, redoc_url=None)
+    roster, registry = Roster(agents), CollectorRegistry()
+    registry.register(AgentMetrics(agents))
+    add_routes(app, roster)
+    add_ofrep(app, roster)
+
+    @app.get("/livez")
+    async def livez() -> Response:
+        return reply({"status": "ok"})
+
+    @app.get("/readyz")
+    async def readyz() -> Response:
+        """Whether every agent can decide and take rewards. A server that is away does not make it fail."""
+        try:
+            for agent in agents:
+                agent.check_ready()
+        except FedbanditError as error:
+            raise Problem("unavailable", "an agent is not ready; see the log" if token else str(error)) from None
+        return reply({"status": "ok"})
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    for kind in (FedbanditError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, _answer_error)
+    if token:
+        app.add_middleware(_Guard, token=token)
+    return app
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        kind = "method-not-allowed" if error.status_code == 405 else "not-found"
+        response = _refusal(Problem(kind, f"there is no route {request.method} {shown(request.scope['path'])}"))
+        response.headers.update(error.headers or {})
+        return response
+    if isinstance(error, Problem):
+        return _refusal(error)
+    causes = {InputError: "invalid-input", Superseded: "other-writer", ClientDisconnect: "malformed-body"}
+    return _refusal(Problem(next((v for k, v in causes.items() if isinstance(error, k)), "unavailable"), str(error)))
+
+
+def _refusal(problem: Problem) -> Response:
+    response = reply(problem.document(), problem.status, PROBLEM_MEDIA_TYPE)
+    response.headers.update({401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(problem.status, {}))
+    return response
+
+
+class _Guard:
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
+            scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._token):
+                answer = _refusal(Problem("unauthenticated", "send the sidecar's token as Authorization: Bearer"))
+        await answer(scope, receive, send)

@@ -1,0 +1,42 @@
+"""OpenFeature's remote evaluation protocol: an experiment is a flag whose value is the arm.
+
+There is no bulk evaluation, which would count a decision for every flag, whether or not anyone sees it.
+"""
+
+from fastapi import FastAPI, Request, Response
+
+from fedbandit_protocol.errors import FedbanditError, InputError, Problem
+
+from .serving import Roster, described, read_json, reply
+
+_CONTEXT = {"type": "object", "properties": {"targetingKey": {"type": "string"}}, "required": ["targetingKey"]}
+_SCHEMA = {"type": "object", "properties": {"context": _CONTEXT}, "required": ["context"]}
+_CODES = {"unknown-experiment": (404, "FLAG_NOT_FOUND"), "unavailable": (503, "GENERAL")}
+
+
+def add_ofrep(app: FastAPI, roster: Roster) -> None:
+    @app.post("/ofrep/v1/evaluate/flags/{experiment}", openapi_extra=described(_SCHEMA, experiment=False))
+    async def evaluate(experiment: str, request: Request) -> Response:
+        """Decide for `context.targetingKey`. The decision's id is in `metadata`."""
+
+        def failure(status: int, code: str, details: object) -> Response:
+            return reply({"key": experiment, "errorCode": code, "errorDetails": str(details)}, status)
+
+        try:
+            served, body = roster.find(experiment), await read_json(request)
+            context = body.get("context") or {} if isinstance(body, dict) else None
+            if not isinstance(context, dict):
+                return failure(400, "PARSE_ERROR", 'the body must be like {"context": {"targetingKey": "user-7"}}')
+            if context.get("targetingKey") in (None, ""):
+                return failure(400, "TARGETING_KEY_MISSING", "context.targetingKey says whom the decision is for")
+            decision = served.agent.decide(context["targetingKey"])
+            await served.saved()
+        except Problem as problem:
+            return failure(*_CODES.get(problem.kind, (400, "PARSE_ERROR")), problem)
+        except InputError as error:
+            return failure(400, "INVALID_CONTEXT", error)
+        except FedbanditError as error:
+            return failure(503, "GENERAL", error)
+        metadata = {"decision_id": decision.id, "probability": decision.probability}
+        arm = {"value": decision.arm, "variant": decision.arm}
+        return reply({"key": experiment, **arm, "reason": "SPLIT", "metadata": metadata})

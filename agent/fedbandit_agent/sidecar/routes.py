@@ -1,0 +1,63 @@
+"""The sidecar's own routes: decisions, rewards and status."""
+
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Request, Response
+from pydantic import Field
+
+from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.limits import MAX_ARMS
+from fedbandit_protocol.parsing import Model, Text, parse
+
+from ..events import Key, RewardEvent
+from .serving import Roster, described, read_json, reply
+
+MAX_REWARDS = 10_000
+"""In one request."""
+
+
+class DecisionRequest(Model):
+    key: Key | None = Field(None, description="Whom it is for; within its window, a key gets the same decision")
+    arms: Annotated[list[Text], Field(max_length=MAX_ARMS, fail_fast=True)] | None = Field(
+        None, description="The only arms that may be chosen"
+    )
+
+
+def add_routes(app: FastAPI, roster: Roster) -> None:
+    one = RewardEvent.model_json_schema()
+
+    @app.post("/v1/decisions", openapi_extra=described(DecisionRequest.model_json_schema()))
+    async def decide(request: Request) -> Response:
+        """Choose an arm: `{"id", "arm", "probability"}`. With state, the decision is on disk before the reply."""
+        served, asked = roster.of(request), parse(DecisionRequest, await read_json(request))
+        decision = served.agent.decide(asked.key, asked.arms)
+        await served.saved()
+        return reply({"id": decision.id, "arm": decision.arm, "probability": decision.probability})
+
+    @app.post("/v1/rewards", openapi_extra=described({"anyOf": [one, {"type": "array", "items": one}]}))
+    async def reward(request: Request) -> Response:
+        """Hand in a reward, or a list of them: `{"status"}` for each. With state, they are on disk before the reply."""
+        served, body = roster.of(request), await read_json(request)
+        items = body if isinstance(body, list) else [body]
+        if len(items) > MAX_REWARDS:
+            raise InputError(f"a request takes at most {MAX_REWARDS:,} rewards, not {len(items):,}")
+        events: list[RewardEvent | None] = []
+        faults: dict[int, dict[str, Any]] = {}
+        for i, item in enumerate(items):
+            try:
+                event = parse(RewardEvent, item)
+                served.agent.spec.reward.admit(event.value)
+                events.append(event)
+            except InputError as error:
+                events.append(None)
+                faults[i] = {"detail": str(error)}
+        results = [{"status": status} | faults.get(i, {}) for i, status in enumerate(served.agent.take(events))]
+        if items is not body and faults:
+            raise InputError(faults[0]["detail"])
+        await served.saved()
+        return reply(results if items is body else results[0])
+
+    @app.get("/v1/status", openapi_extra=described({}))
+    async def status(request: Request) -> Response:
+        """The agent's own tally, open decisions, syncs, feeds and any trouble."""
+        return reply(roster.of(request).agent.status())
