@@ -66,7 +66,7 @@ class Agent:
         experiment = check_experiment_name(str(whole_number_as_text(experiment)))
         name = check_agent_name(str(whole_number_as_text(name)))
         parse(SiteSettings, {"name": experiment, "min_batch": min_batch, "max_open": max_open})
-        link = Connection(server, token or secret("FEDBANDIT_TOKEN"), ca and Path(ca))
+        link = Connection(server, token or secret("FEDBANDIT_TOKEN"), Path(ca) if ca else None)
         kept = None if state is None else State(Path(state), experiment)
         self._start(Setup(experiment, name, link, kept, policy, min_batch), max_open, decision_log)
         try:

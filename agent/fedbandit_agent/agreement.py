@@ -10,7 +10,7 @@ from fedbandit_protocol.spec import AgentSpec, RewardSpec, Spec, SyncSpec
 
 from .experiment import SiteFile, blaming
 
-_SECTIONS = {"sync": SyncSpec, "reward": RewardSpec}
+_SECTIONS = {"sync": SyncSpec.model_fields, "reward": RewardSpec.model_fields}
 
 
 def check_agreement(file: SiteFile, briefing: Briefing) -> None:
@@ -21,7 +21,7 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
         ours = {key: keys[key] for key in ("horizon", "seed", "objective", "policy", *_SECTIONS) if key in keys}
         for section in ("policy", *_SECTIONS):
             if isinstance(table := ours.get(section), dict):
-                known = _SECTIONS[section].model_fields if section in _SECTIONS else table
+                known = _SECTIONS.get(section, table)
                 if unknown := [key for key in table if key not in known]:
                     raise InputError(
                         f"{section}: unknown key {shown(unknown[0])}{suggestion(unknown[0], known)}", unknown[0]

@@ -91,7 +91,7 @@ class _Inbox(Inbox):
     def __init__(self, agent: HostedAgent, feed: Feed, name: str) -> None:
         self._agent, self._desk, self._feed, self.name = agent, agent._desk, feed, name
         state = self._desk.setup.state
-        self.aside = state and state.folder / f"{file_stem(f'{agent.experiment} {name}')}.aside.jsonl"
+        self.aside = state.folder / f"{file_stem(f'{agent.experiment} {name}')}.aside.jsonl" if state else None
         self.thread = threading.Thread(target=self._follow, name="fedbandit-feed", daemon=True)
         self._unsaved: tuple[list[RewardEvent | None], list[Status]] | None = None
         self._messages = self._invalid = 0

@@ -229,4 +229,4 @@ class Ledger:
                     self._values[number - self.first] = value
         self.closed, self._run_start, self._journalled = closed, end, end
         self.observe(self.observes)
-        return self.next == end
+        return bool(self.next == end)

@@ -1,10 +1,12 @@
 """An agent that pulls its rewards from a source, in lockstep or live."""
 
+import logging
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from threading import Event
 
-from .client import patiently
+from .client import Stopped, patiently
+from .experiment import SiteFile, blaming
 from .learner import Learner
 from .live import play_live
 from .lockstep import Watch, play_lockstep
@@ -13,15 +15,33 @@ from .reporter import Reporter
 from .site import Setup, Site
 from .sources import Rewards
 
+log = logging.getLogger("fedbandit")
+
 
 class Puller:
-    """Call `join`, then `play`; both raise `Stopped` once `stop` is called from another thread."""
+    """Call `pull`; or `join` and then `play`, which may raise `Stopped`. Another thread may call `stop`."""
 
-    def __init__(self, setup: Setup, plain: bool = False) -> None:
+    def __init__(self, setup: Setup) -> None:
         self.site = Site(setup)
         self.site.restore()
-        self._reporter, self._stop = Reporter(self.site, plain), Event()
+        self._reporter, self._stop = Reporter(self.site), Event()
         self._must_finish = False
+
+    def pull(self, file: SiteFile) -> None:
+        """Play the file's source until the end or a stop, and release the state."""
+        source, setup = file.source, self.site.setup
+        assert source is not None
+
+        def open_rewards(learner: Learner) -> Rewards:
+            with blaming(file.path, file.text):
+                return source.open(learner.spec, learner.rows)
+
+        with closing(setup), suppress(Stopped):
+            outline = source.prepare(file.path.parent, setup.name)
+            for note in outline.notes:
+                log.warning("%s", note)
+            self.join()
+            self.play(open_rewards, outline.supply is not None and "horizon" not in file.keys)
 
     def join(self) -> None:
         """Wait for the server, unless this is a live agent that can start from its saved state."""

@@ -28,10 +28,8 @@ _TAKEOVER_TRIES = 4
 
 
 class Reporter:
-    """With `plain`, it speaks JSON rather than the compact form."""
-
-    def __init__(self, site: Site, plain: bool = False) -> None:
-        self.site, self._plain = site, plain
+    def __init__(self, site: Site) -> None:
+        self.site, self._plain = site, site.setup.plain
         self._link, self._experiment, self._name = site.setup.link, site.setup.experiment, site.setup.name
         self._sync_path = route(self._experiment, "agents", self._name, "sync")
         self.writer = secrets.token_hex(5)

@@ -39,6 +39,8 @@ class Setup:
     state: State | None = None
     own_policy: type[Policy] | None = None
     min_batch: int = 1
+    plain: bool = False
+    """Whether to sync in JSON rather than the compact form."""
     check: Callable[[Briefing], None] = field(default=lambda briefing: None)
     """Raises if the site cannot take part in an experiment so described."""
 

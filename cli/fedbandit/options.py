@@ -31,6 +31,10 @@ Db = Annotated[
         show_default=DEFAULT_DB,
     ),
 ]
+Plain = Annotated[
+    bool, typer.Option("--plain", envvar="FEDBANDIT_PLAIN", help="Sync in plain JSON, not in the compact form.")
+]
+ExperimentName = Annotated[str, typer.Argument(metavar="NAME", help="The experiment.", show_default=False)]
 LogJson = Annotated[bool, typer.Option("--log-json", envvar="FEDBANDIT_LOG_JSON", help="Log one JSON object a line.")]
 Insecure = Annotated[
     bool, typer.Option("--insecure", envvar="FEDBANDIT_INSECURE", help="Listen beyond loopback without a token.")

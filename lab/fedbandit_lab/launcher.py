@@ -65,7 +65,7 @@ class Run:
         return np.concatenate([np.broadcast_to(getattr(rewards, name), shape) for rewards in self._rewards], axis=1)
 
     def play(self, venue: Venue, trace: bool = False, progress: Callable[[float], None] = lambda t: None) -> Outcome:
-        """`progress` is told the round that the agents have reached, on average."""
+        """`progress` is told the agents' average round, at least twice a second; it may raise to end the run."""
         path = route(self._spec.name)
         with contextlib.closing(Connection(venue.server, venue.token, venue.ca)) as link:
             call(link, "PUT", path, self._spec.document())
@@ -108,7 +108,11 @@ class Run:
         results: dict[int, Result] = {}
         joined, reached = 0, [0] * len(workers)
         while len(results) < len(workers):
-            i, message = messages.get()
+            progress(sum(reached) / len(reached))
+            try:
+                i, message = messages.get(timeout=0.5)
+            except queue.Empty:
+                continue
             if isinstance(message, str):
                 raise FedbanditError(f"the agent {self._names[i]!r} stopped: {message}")
             if isinstance(message, Result):
@@ -118,7 +122,6 @@ class Run:
             elif (joined := joined + 1) == len(workers):
                 for worker in workers:
                     _send(worker, b"!")
-            progress(sum(reached) / len(reached))
         return [results[i] for i in range(len(workers))]
 
     def _outcome(self, results: list[Result], status: dict[str, Any], trace: bool) -> Outcome:

@@ -58,7 +58,7 @@ def _tell(out: BinaryIO, message: Any) -> None:
 
 def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> Result:
     link = Connection(job.server, job.token, job.ca)
-    puller = Puller(Setup(job.experiment, job.name, link, None, job.own_policy, job.min_batch), job.plain)
+    puller = Puller(Setup(job.experiment, job.name, link, None, job.own_policy, job.min_batch, job.plain))
     begin = threading.Event()
     threading.Thread(target=_obey, args=(orders, begin), daemon=True).start()
     puller.join()

@@ -1,0 +1,162 @@
+"""`agent`: one site, which pulls its sources or serves decisions."""
+
+import signal
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedbandit_protocol.errors import InputError, shown
+
+from .. import options
+
+if TYPE_CHECKING:
+    import socket
+
+    from fedbandit_agent.experiment import SiteFile
+    from fedbandit_agent.site import Setup
+
+_LISTEN_TOKEN = "FEDBANDIT_LISTEN_TOKEN"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(agent)
+
+
+def agent(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One file for each experiment.")],
+    name: Annotated[str, typer.Option(envvar="FEDBANDIT_NAME", help="This agent's name.", show_default=False)],
+    server: options.Server = options.DEFAULT_SERVER,
+    state: Annotated[
+        Path | None, typer.Option(envvar="FEDBANDIT_STATE", metavar="DIR", help="Keep state here, and resume from it.")
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(envvar="FEDBANDIT_LISTEN", metavar="HOST:PORT", help="Serve decisions here, as a sidecar."),
+    ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(envvar="FEDBANDIT_POLICY", metavar="MODULE:CLASS", help="Load your own policy class."),
+    ] = None,
+    token: options.Token = None,
+    ca: options.Ca = None,
+    plain: options.Plain = False,
+    insecure: options.Insecure = False,
+    log_json: options.LogJson = False,
+) -> None:
+    """Run one site: pull each file's source or, with --listen, serve decisions and take rewards."""
+    from fedbandit_agent.agreement import check_agreement
+    from fedbandit_agent.experiment import read_site_file
+    from fedbandit_agent.http import Connection
+    from fedbandit_agent.policies import load_policy_class
+    from fedbandit_agent.secrets import secret
+    from fedbandit_agent.site import Setup
+    from fedbandit_agent.state import State
+    from fedbandit_protocol.parsing import check_agent_name
+
+    from .. import logs
+
+    logs.configure(log_json)
+    check_agent_name(name)
+    sites = [read_site_file(path) for path in files]
+    experiment, times = Counter(file.site.name for file in sites).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"{times} files name the experiment {experiment!r}")
+
+    def setup(file: "SiteFile") -> "Setup":
+        own = load_policy_class(policy, file.path.parent) if policy else file.own_policy()
+        link = Connection(server, token or secret(file.site.token_env), ca)
+        kept = None if state is None else State(state, file.site.name)
+        return Setup(file.site.name, name, link, kept, own, file.site.min_batch, plain, partial(check_agreement, file))
+
+    if listen is None:
+        for file in sites:
+            if file.source is None:
+                raise InputError(f"{file.path} has no [source] to pull; to serve decisions, add --listen HOST:PORT")
+            if file.feeds:
+                raise InputError(f"{file.path}: [[feeds]] reward the decisions of a sidecar; add --listen HOST:PORT")
+        _pull([(file, setup(file)) for file in sites])
+    else:
+        listen_token = secret(_LISTEN_TOKEN)
+        with _bound(listen, listen_token is not None, insecure) as listener:
+            _serve([(file, setup(file)) for file in sites], listener, listen_token)
+
+
+def _pull(sites: list[tuple["SiteFile", "Setup"]]) -> None:
+    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+    from fedbandit_agent.pulling import Puller
+
+    pullers = [Puller(setup) for _, setup in sites]
+    signals: list[int] = []
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda number, frame: signals.append(number))
+    with ThreadPoolExecutor(len(sites)) as threads:
+        futures = [threads.submit(puller.pull, file) for puller, (file, _) in zip(pullers, sites, strict=True)]
+        while (found := wait(futures, 0.1, FIRST_EXCEPTION)).not_done:
+            if signals or any(future.exception() for future in found.done):
+                for puller in pullers:
+                    puller.stop()
+                wait(futures, 0.1)
+    for future, puller in zip(futures, pullers, strict=True):
+        future.result()
+        site, traffic = puller.site, puller.site.traffic()
+        if site.joined:
+            typer.echo(
+                f"{site.setup.experiment}: {site.decided:,} decisions, {traffic['syncs']:,} syncs, "
+                f"{traffic['bytes_up']:,} bytes up, {traffic['bytes_down']:,} bytes down"
+            )
+
+
+def _bound(listen: str, guarded: bool, insecure: bool) -> "socket.socket":
+    from ..listening import bind
+
+    host, _, port = listen.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 2**16):
+        raise InputError(f"--listen takes HOST:PORT, such as 127.0.0.1:8100, not {shown(listen)}")
+    host = host.strip("[]") or "127.0.0.1"
+    return bind(host, int(port), guarded=guarded, insecure=insecure, token_variable=_LISTEN_TOKEN)
+
+
+def _serve(sites: list[tuple["SiteFile", "Setup"]], listener: "socket.socket", token: str | None) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    import uvicorn
+
+    from fedbandit_agent.hosted import HostedAgent
+    from fedbandit_agent.sidecar.app import create_app
+
+    def close_all() -> None:
+        with ThreadPoolExecutor(len(sites)) as threads:  # together, as each may wait for its last sync
+            list(threads.map(HostedAgent.close, agents))
+
+    def stop(number: int, frame: object) -> None:
+        stopped.append(number)
+
+    agents: list[HostedAgent] = []
+    stopped: list[int] = []
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, stop)  # uvicorn takes them over while it serves, and raises them again afterwards
+    with ExitStack() as held:
+        held.callback(close_all)
+        for file, setup in sites:
+            agents.append(HostedAgent(file, setup))
+        config = uvicorn.Config(
+            create_app(agents, token),
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            lifespan="off",
+            ws="none",
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=2,
+        )
+        host, port = listener.getsockname()[:2]
+        typer.echo(f"Serving decisions on http://{f'[{host}]' if ':' in host else host}:{port}")
+        if not stopped:
+            uvicorn.Server(config).run([listener])
