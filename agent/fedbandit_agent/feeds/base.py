@@ -4,12 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from threading import Event
+from typing import Annotated, Self
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue, model_validator
 
-from fedbandit_protocol.parsing import Model
+from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.parsing import Model, Value
 
 from ..events import RewardEvent, Status
+
+FilePath = Annotated[str, Field(pattern="^[^\x00]+$")]
+_Place = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Inbox(ABC):
@@ -40,8 +45,28 @@ class Inbox(ABC):
         """Say why the feed is not running, for logs and status, or None when it is again."""
 
 
+class Fields(Model):
+    """Where a reward's parts are in a message, as paths such as `user.id`."""
+
+    id: _Place | None = None
+    key: _Place | None = None
+    value: _Place | None = None
+    time: _Place | None = None
+
+
 class Feed(Model):
     kind: str
+    fields: Fields | None = None
+    value: Value | None = None
+    """The reward, where none is read."""
+
+    @model_validator(mode="after")
+    def _gives_rewards(self) -> Self:
+        if self.fields and not (self.fields.id or self.fields.key):
+            raise InputError("`fields` must say where the decision's `id` or `key` is")
+        if self.fields and not self.fields.value and self.value is None:
+            raise InputError("`fields` must say where the `value` is, unless the feed has a `value` of its own")
+        return self
 
     def prepare(self, folder: Path) -> None:
         """Raise `InputError` if the feed could never run. Paths are relative to `folder`, the experiment file's."""
