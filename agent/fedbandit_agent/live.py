@@ -57,9 +57,10 @@ def play_live(reporter: Reporter, seat: Callable[[Learner], Player], stop: Event
 
 
 def _play(reporter: Reporter, syncer: Syncer, seat: Callable[[Learner], Player], stop: Event, watch: Watch) -> None:
-    site, player, saved = reporter.site, None, time.monotonic()
+    site, saved = reporter.site, time.monotonic()
+    player: Player | None = None
     stalled_at = -1  # the count of syncs when one last failed to finish in time: no more waiting until it rises
-    while not stop.is_set():
+    while not stop.wait(player.rewards.delay() if player else 0):
         with site.lock:
             spec, t = site.spec, site.decided + 1
             if player is None or player.learner is not site.learner:

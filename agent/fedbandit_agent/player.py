@@ -44,6 +44,8 @@ class Player:
     def _pull(self, arms: Array, step: int) -> Pulls:
         rows = self.learner.rows
         active, pulled = arms != NO_ARM, np.maximum(arms, 0)
+        if not active.any():  # a source that acts must not be asked for the stand-in arm
+            return arms, np.full(arms.shape, np.nan)
         cells = rows.cells(pulled)
         seen = active if self._observes is None else active & self._observes[cells]
         rewards = self.rewards.pull(pulled, step, self.learner.situation.tally.counts)
