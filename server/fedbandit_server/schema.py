@@ -1,0 +1,86 @@
+"""The database's tables. A change here needs a migration; a test checks that the two agree."""
+
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+
+
+def _experiment(*, primary_key: bool = True) -> Column[int]:
+    owner = ForeignKey("experiments.key", ondelete="CASCADE")
+    return Column("experiment", BigInteger, owner, primary_key=primary_key, autoincrement=False)
+
+
+# Every transaction on an experiment locks its row here. `version` rises with each one that writes, which tells a
+# replica that its cache is behind. `key` is new for each row, even where an import keeps the `id`.
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("key", BigInteger, primary_key=True, autoincrement=False),
+    Column("name", Text, nullable=False, unique=True),
+    Column("id", Text, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("revision", Integer, nullable=False),
+)
+
+# The current spec. It may be large, so it stays out of the row that is rewritten all the time.
+specs = Table("specs", metadata, _experiment(), Column("spec", LargeBinary, nullable=False))
+
+revisions = Table(
+    "revisions",
+    metadata,
+    _experiment(),
+    Column("revision", Integer, primary_key=True, autoincrement=False),
+    Column("time", Double, nullable=False),
+    Column("arms", Integer, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("change", LargeBinary),
+)
+
+# The columns after `version` are those of `member.Member`.
+agents = Table(
+    "agents",
+    metadata,
+    _experiment(),
+    Column("name", Text, primary_key=True),
+    Column("version", BigInteger, nullable=False),
+    Column("report", LargeBinary),
+    Column("at", Double, nullable=False),
+    Column("earlier_at", Double, nullable=False),
+    Column("earlier_decisions", Double, nullable=False),
+    Column("last_sync", Double, nullable=False),
+    Column("syncs", BigInteger, nullable=False),
+    Column("bytes_up", BigInteger, nullable=False),
+    Column("bytes_down", BigInteger, nullable=False),
+    Index("agents_by_version", "experiment", "version"),
+)
+
+meetings = Table(
+    "meetings",
+    metadata,
+    _experiment(),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("view", LargeBinary, nullable=False),
+)
+
+history = Table(
+    "history",
+    metadata,
+    _experiment(),
+    Column("time", Double, primary_key=True),
+    Column("point", LargeBinary, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    _experiment(primary_key=False),
+    Column("role", Text, nullable=False),
+    Column("agent", Text),
+    Column("created", Double, nullable=False),
+    Index("tokens_by_agent", "experiment", "agent"),
+)
+
+# One row, whose count tells every replica when to forget the tokens that it has checked.
+revocations = Table("revocations", metadata, Column("count", BigInteger, primary_key=True, autoincrement=False))

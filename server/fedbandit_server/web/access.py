@@ -1,0 +1,87 @@
+"""Who may use a route."""
+
+import enum
+import hmac
+from collections.abc import Mapping
+
+from fedbandit_protocol.errors import Problem
+
+from .. import tokens
+from ..service import NO_EXPERIMENT
+from ..tokens import Grant
+from ..worker import Worker
+
+ADMIN = Grant("admin")
+
+
+class Access(enum.Enum):
+    """Which tokens open a route, besides the admin's."""
+
+    PUBLIC = "public"
+    """None is needed."""
+    ADMIN = "admin"
+    ANY_READER = "any-reader"
+    """Any read token; the route shows only the experiments that it opens."""
+    READER = "reader"
+    """A read token for the route's experiment, or for all."""
+    AGENT = "agent"
+    """The token of the agent that the route names."""
+    AGENT_OR_READER = "agent-or-reader"
+    ENROLLER = "enroller"
+    """An enrolment token for the route's experiment."""
+
+
+def allows(access: Access, grant: Grant, experiment: str | None, agent: str | None) -> bool:
+    if grant.role == "read":
+        own = grant.experiment in (None, experiment)
+        return access is Access.ANY_READER or (own and access in (Access.READER, Access.AGENT_OR_READER))
+    if grant.role == "agent":
+        own = (grant.experiment, grant.agent) == (experiment, agent)
+        return own and access in (Access.AGENT, Access.AGENT_OR_READER)
+    if grant.role == "enrol":
+        return access is Access.ENROLLER and grant.experiment == experiment
+    return grant is ADMIN
+
+
+class Gate:
+    """Finds out what a request's token opens. It remembers good tokens until any token is revoked."""
+
+    def __init__(self, worker: Worker, admin_token: str | None) -> None:
+        self._worker = worker
+        self._admin = None if admin_token is None else tokens.digest_of(admin_token.encode())
+        self._grants: dict[str, Grant] = {}
+        self._revocations: int | None = None
+
+    async def identify(self, headers: Mapping[bytes, bytes]) -> Grant:
+        if self._admin is None:
+            # With no token to lack, any web page could have its visitor's browser post to a server on loopback.
+            if headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and b"origin" in headers:
+                raise Problem("forbidden", "another site's pages may not use this server")
+            return ADMIN
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Problem("unauthenticated", "this server needs a token, sent as `Authorization: Bearer TOKEN`")
+        digest = tokens.digest_of(token.strip())
+        if hmac.compare_digest(digest, self._admin):
+            return ADMIN
+        if (grant := self._grants.get(digest)) is None:
+            grants = self._grants  # If they are forgotten in the meantime, so is this one.
+            if (grant := await self._worker.call(NO_EXPERIMENT, tokens.find, digest)) is None:
+                raise Problem("unauthenticated", "the token is not known here; it may have been revoked")
+            grants[digest] = grant
+        return grant
+
+    def forget(self) -> None:
+        self._grants = {}
+
+    async def refresh(self) -> None:
+        """Learn of revocations at other replicas."""
+        if not self._grants:
+            return
+        try:
+            count = await self._worker.call(NO_EXPERIMENT, tokens.count_revocations)
+        except Problem:
+            count = None
+        if count is None or count != self._revocations:
+            self.forget()
+        self._revocations = count
