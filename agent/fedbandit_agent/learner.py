@@ -13,7 +13,7 @@ from fedbandit_protocol.view import View
 from .policies import Policy, Situation
 from .randomness import Stream
 from .rows import Rows
-from .sampler import cumulative, sample
+from .sampler import cumulative, draw, sample
 
 NO_ARM = -1
 """The choice of a row that has no arm to choose."""
@@ -59,11 +59,13 @@ class Learner:
         if among is not None:
             among = among & self.situation.allowed
             idle: Any = ~among.any(-1, keepdims=True)
-            table = cumulative(self.weights(t, among | (idle & self.situation.allowed)))
-            return np.where(idle[..., 0], NO_ARM, sample(table, self.stream.at(t)))
+            weights = self.weights(t, among | (idle & self.situation.allowed))
+            return np.where(idle[..., 0], NO_ARM, draw(weights, self.stream.at(t)))
         if t >= self._stale_at:
-            self._table = cumulative(self.weights(t))
-            self._stale_at = self.policy.valid_until(t, len(self.spec.arms))
+            weights, stale_at = self.weights(t), self.policy.valid_until(t, len(self.spec.arms))
+            if stale_at <= t + 1:
+                return draw(weights, self.stream.at(t))
+            self._table, self._stale_at = cumulative(weights), stale_at
         return sample(self._table, self.stream.at(t))
 
     def record(self, arms: Array, rewards: Array) -> None:

@@ -15,10 +15,13 @@ _BLOCK_CELLS = 16_384
 
 
 def _mixed(z: Array) -> Array:
-    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
-    mixed: Array = z ^ (z >> 31)
-    return mixed
+    """Scrambles the array in place."""
+    z ^= z >> 30
+    z *= np.uint64(0xBF58476D1CE4E5B9)
+    z ^= z >> 27
+    z *= np.uint64(0x94D049BB133111EB)
+    z ^= z >> 31
+    return z
 
 
 class Stream:
@@ -40,7 +43,8 @@ class Stream:
     def normals(self, pulls: Array) -> Array:
         """Standard normal numbers, shaped (trials, agents, pulls), by the Box-Muller transform."""
         radius: Array = np.sqrt(-2 * np.log(1 - self.uniforms(2 * pulls)))
-        radius *= np.cos(2 * np.pi * self.uniforms(2 * pulls + 1))
+        # The angle is in single precision, whose cosine NumPy takes ten times as fast.
+        radius *= np.cos((2 * np.pi * self.uniforms(2 * pulls + 1)).astype(np.float32))
         return radius
 
     def draw(self, pulls: Array) -> Array:

@@ -5,6 +5,21 @@ import numpy as np
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.tally import Array
 
+_NO_CHOICE = "the policy gave no allowed arm any probability"
+
+
+def draw(weights: Array, uniform: Array) -> Array:
+    """`sample` of `cumulative`, for weights that are used once: a mask along memory needs no running totals."""
+    if weights.dtype != bool or not weights.flags.c_contiguous:
+        return sample(cumulative(weights), uniform)
+    marked, arms = np.flatnonzero(weights), weights.shape[-1]
+    edges = marked.searchsorted(np.arange(0, weights.size + 1, arms))
+    sizes = edges[1:] - edges[:-1]
+    if not sizes.all():
+        raise FedbanditError(_NO_CHOICE)
+    chosen: Array = marked[edges[:-1] + (uniform.ravel() * sizes).astype(np.intp)] % arms
+    return chosen.reshape(uniform.shape)
+
 
 def cumulative(weights: Array) -> Array:
     """The running totals of the weights along the arms."""
@@ -20,7 +35,7 @@ def cumulative(weights: Array) -> Array:
         for arm in range(1, table.shape[-1]):
             table[..., arm] += table[..., arm - 1]
     if not table[..., -1].all():
-        raise FedbanditError("the policy gave no allowed arm any probability")
+        raise FedbanditError(_NO_CHOICE)
     return table
 
 

@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fedbandit_agent.learner import NO_ARM, Learner
-from fedbandit_agent.player import Player, Pulls
+from fedbandit_agent.learner import Learner
+from fedbandit_agent.player import Player
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.reporting import sends_variances
 from fedbandit_agent.rows import Rows
@@ -20,11 +21,13 @@ from fedbandit_protocol.reports import Reports, decision_rate
 from fedbandit_protocol.schedule import next_sync
 from fedbandit_protocol.spec import Spec
 from fedbandit_protocol.tally import Array, Tally
-from fedbandit_protocol.verdict import judge
-from fedbandit_protocol.view import FIELDS, View, numbers
+from fedbandit_protocol.view import FIELDS, PLAIN_FIELDS, View
 
-from .outcome import TRACE, Outcome, checkpoints
+from .meter import SAMPLES, Meter, for_all_trials
+from .outcome import Outcome
+from .scoring import Score, verdict_of
 from .truth import regret_per_pull, true_best
+from .wire import Exchange
 
 _WAVES = 20
 """Live agents that fall due in one round reach the server one by one, or in this many groups if they are more."""
@@ -33,17 +36,59 @@ _WAVES = 20
 class Cohort:
     """The agents that have one `gap`. They act in the same rounds and, live, sync in the same rounds."""
 
-    def __init__(self, gap: int, positions: list[int], player: Player) -> None:
+    def __init__(self, gap: int, positions: list[int], player: Player, meters: list[Meter]) -> None:
         self.gap, self.positions, self.player, self.learner = gap, np.array(positions), player, player.learner
+        self.meters = meters
+        """One for each of the first trials."""
         self.due = 0
         """The time of the next sync: a round in lockstep, a number of decisions live."""
-        self.inbox: deque[tuple[int, View, Tally]] = deque()
+        self.seq = 0
+        self.syncs = np.zeros(len(self.learner.rows.trials))
+        """Each agent's syncs so far, by trial."""
+        self.sent = self.learner.tally
+        self.has_news = True
+        self.inbox: deque[tuple[int, list[View], Tally]] = deque()
+        """The round after which each answer arrives, the view of each wave, and the tally that was reported."""
+        self._metered: Exchange | None = None
+
+    def waves(self, count: int) -> list[slice]:
+        edges = [len(self.positions) * i // count for i in range(count + 1)]
+        return [slice(*pair) for pair in pairwise(edges)]
+
+    def read_inbox(self, t: int) -> None:
+        """Give the learner the newest view that has arrived before round t."""
+        newest = None
+        while self.inbox and self.inbox[0][0] < t:
+            newest = self.inbox.popleft()
+        if newest:
+            self.learner.receive(self._for_rows(newest[1]), newest[2])
+
+    def meter(self, views: list[View], extras: dict[str, Array], running: Array) -> None:
+        if any(meter.needs(self.seq) for meter in self.meters):
+            now = Exchange(self.seq, self.sent, self.learner.situation.decisions.copy(), extras, self._for_rows(views))
+            for row, meter in enumerate(self.meters):
+                if running[row]:
+                    meter.measure(row, now, self._metered)
+            self._metered = now
+
+    def _for_rows(self, views: list[View]) -> View:
+        """The waves' views of (trials, arms) as one that broadcasts over the rows."""
+        sizes = [wave.stop - wave.start for wave in self.waves(len(views))]
+
+        def joined(arrays: list[Array]) -> Array:
+            whole = arrays[0][:, None] if len(arrays) == 1 else np.repeat(np.stack(arrays, axis=1), sizes, axis=1)
+            return np.asarray(whole, order=self.learner.rows.order)
+
+        fields = {name: joined([view[name] for view in views]) for name in views[0].fields}
+        extras = {name: joined([view.extras[name] for view in views]) for name in views[0].extras}
+        return View(views[-1].agents, fields, extras, views[-1].revision)
 
 
 class Simulation:
     """Trials of one experiment. A view takes `delay` rounds to reach its agent.
 
     `observes`, shaped (trials, agents, arms), replaces the spec's lists for studies that deal arms anew in each trial.
+    `samples` is how many syncs are encoded in each of the first trials; with none, bytes are not estimated.
     """
 
     def __init__(
@@ -56,6 +101,7 @@ class Simulation:
         delay: int = 0,
         one_pass: bool = False,
         observes: Array | None = None,
+        samples: Sequence[int] = SAMPLES,
     ) -> None:
         assert spec.agents and spec.horizon
         self.spec, self.policy, self.delay, self.horizon = spec, policy, delay, spec.horizon
@@ -69,106 +115,126 @@ class Simulation:
             rows = rows if observes is None else replace(rows, observes=observes[:, positions])
             rewards = source.open(spec, rows)
             self.means[:, positions], self.observes[:, positions] = rewards.means, rows.observes
-            self.cohorts.append(Cohort(gap, positions, Player(Learner(spec, policy, rows), rewards, one_pass)))
+            meters = [Meter(spec, policy, positions, *pair) for pair in zip(trials, samples, strict=False)]
+            self.cohorts.append(Cohort(gap, positions, Player(Learner(spec, policy, rows), rewards, one_pass), meters))
         names = [agent.name for agent in spec.agents]
         self.slots = np.argsort(sorted(range(len(names)), key=lambda i: natural_key(names[i])))
         """Each agent's row in `reports`, which is in name order as on the server."""
         extras = {name: np.zeros(shape) for name in spec.sync.extras}
         decisions, at, rates = np.zeros((3, *shape[:2]))
         self.reports = Reports(Tally.empty(shape), decisions, at, rates, extras)
-        self.reported = np.zeros(shape[1], dtype=bool)
-        self.syncs = np.zeros(shape[0])
         self.t = 0
+        supplies = [cohort.player.supply for cohort in self.cohorts if cohort.player.supply is not None]
+        self._supply = sum(supply.sum((1, 2)) for supply in supplies) if supplies else None
+        # Where rewards run out, agents ask for the counts too, to know when to stop.
+        self._fields = tuple(dict.fromkeys([*policy.view_fields, *(["counts"] if supplies else [])]))
         self._running = np.ones(shape[0], dtype=bool)
-        self._trace: list[Array] | None = None
+        self._verdicts: dict[int, dict[str, Any]] = {}
+
+    @property
+    def syncs(self) -> Array:
+        """All agents' syncs so far, by trial."""
+        total: Array = np.sum([cohort.syncs * len(cohort.positions) for cohort in self.cohorts], axis=0)
+        return total
 
     def run(self, *, trace: bool = False, watch: "Callable[[Simulation, bool], None] | None" = None) -> Outcome:
         """Play to the horizon. `watch` is called after every round, and told whether anyone synced in it."""
-        self._trace = [] if trace else None
-        costs = np.broadcast_to(regret_per_pull(self.spec, self.means, self.observes), self.means.shape)
-        rounds = checkpoints(self.horizon)
-        regrets: list[Array] = []
+        score = Score(self.horizon, regret_per_pull(self.spec, self.means, self.observes), trace)
+        syncs = []
         for t in range(self.horizon + 1):
             self.t = t
-            self._play(t)
+            self._play(t, score)
             synced = self._sync(t)
             if watch:
                 watch(self, synced)
-            if t == rounds[len(regrets)] or not self._running.any():
-                regrets.append((self._gathered(lambda cohort: cohort.player.pulls) * costs).sum(-1))
-                if not self._running.any():
-                    rounds = [*rounds[: len(regrets) - 1], t]
-                    break
-        view = self.view()
+            ended = len(self._verdicts) == len(self._running)
+            if t == score.due or ended:
+                score.mark(t, self._pulls())
+                syncs.append([cohort.syncs.copy() for cohort in self.cohorts])
+            if ended:
+                break
         return Outcome(
             spec=self.spec,
-            rounds=rounds,
-            regrets=np.stack([regret.sum(-1) for regret in regrets], axis=-1),
-            agent_regrets=regrets[-1],
+            rounds=score.rounds,
+            regrets=score.regrets,
+            agent_regrets=score.agent_regrets,
             decisions=self.reports.decisions.sum(-1),
-            observations=view["counts"].sum(-1),
+            observations=self.reports.tally.counts.sum((1, 2)),
             syncs=self.syncs,
-            bytes=None,
+            bytes=self._bytes(np.stack(syncs, axis=-1)),
             measured=False,
-            verdicts=[self._verdict(view, trial) for trial in range(len(self.syncs))],
+            verdicts=[verdict for _, verdict in sorted(self._verdicts.items())],
             true_best=true_best(self.spec, self.means, self.observes),
-            trace=None if self._trace is None else _in_order(self._trace),
+            trace=score.trace,
         )
 
     def view(self, fields: Sequence[str] = tuple(FIELDS)) -> View:
         """What the server would answer now; its arrays are (trials, arms)."""
-        reports = self.reports if self.reported.all() else self.reports.take(self.reported)
-        return aggregate(self.spec, reports, fields, self.t if self.live else 0)
+        if not sends_variances(self.spec, self.policy) and not set(fields) <= set(PLAIN_FIELDS):
+            # The server fills these in as reports come, but the plain fields never read them.
+            counts, means, variances = self.reports.tally
+            variances[...] = filled(counts, means, np.nan, self.spec.reward).variances
+        return aggregate(self.spec, self.reports, fields, self.t if self.live else 0)
 
-    def _play(self, t: int) -> None:
+    def _play(self, t: int, score: Score) -> None:
         for cohort in self.cohorts:
-            while cohort.inbox and cohort.inbox[0][0] < t:
-                cohort.learner.receive(*cohort.inbox.popleft()[1:])
+            acts = t > 0 and t % cohort.gap == 0
+            if acts or self.spec.sync.extras or len(cohort.inbox) > self.delay + 1:
+                cohort.read_inbox(t)
             if t == 0 and not self.live:
                 for pulls in cohort.player.opening():
-                    self._note(cohort, pulls)
-            elif t > 0 and t % cohort.gap == 0:
-                self._note(cohort, cohort.player.play(t // cohort.gap if self.live else t))
+                    score.note(t, cohort.positions, *pulls)
+            elif acts:
+                score.note(t, cohort.positions, *cohort.player.play(t // cohort.gap if self.live else t))
+                cohort.has_news = True
 
     def _sync(self, t: int) -> bool:
         due = [c for c in self.cohorts if t == self.horizon or t == c.due * (c.gap if self.live else 1)]
         if not due:
             return False
-        sent = [cohort.learner.tally for cohort in due]
+        extras = [cohort.learner.extras() for cohort in due]
+        for cohort in due:
+            cohort.sent = cohort.learner.tally if cohort.has_news else cohort.sent
         if self.live and t > 0:
-            views = [self._one_by_one(cohort, tally) for cohort, tally in zip(due, sent, strict=True)]
+            answers = [self._one_by_one(*pair) for pair in zip(due, extras, strict=True)]
         else:
-            for cohort, tally in zip(due, sent, strict=True):
-                self._store(cohort, tally, slice(None))
-            views = [_for_rows([self.view(self.policy.view_fields)], [1], cohort.learner.rows) for cohort in due]
-        for cohort, view, tally in zip(due, views, sent, strict=True):
-            cohort.inbox.append((t + self.delay, view, tally))
-            cohort.due = next_sync(self.spec.sync, cohort.due)
-            self.syncs += len(cohort.positions) * self._running
-        supplies = [cohort.player.supply for cohort in self.cohorts]
-        if supplies[0] is not None:
-            total = sum(supply.sum((1, 2)) for supply in supplies if supply is not None)
-            self._running &= self.reports.tally.counts.sum((1, 2)) < total
+            for cohort, shared in zip(due, extras, strict=True):
+                if cohort.has_news or shared:
+                    self._store(cohort, shared, slice(None))
+            answers = [[self.view(self._fields)]] * len(due)
+        for cohort, shared, views in zip(due, extras, answers, strict=True):
+            cohort.inbox.append((t + self.delay, views, cohort.sent))
+            cohort.meter(views, shared, self._running)
+            cohort.due, cohort.seq, cohort.has_news = next_sync(self.spec.sync, cohort.due), cohort.seq + 1, False
+            cohort.syncs += self._running
+        if t == self.horizon:
+            self._end(self._running)
+        elif self._supply is not None:
+            self._end(self._running & (self.reports.tally.counts.sum((1, 2)) >= self._supply))
         return True
 
-    def _one_by_one(self, cohort: Cohort, tally: Tally) -> View:
-        """Live, an agent's view holds its own report and those that came before it, but not the ones just after."""
-        waves = np.array_split(np.arange(len(cohort.positions)), min(_WAVES, len(cohort.positions)))
-        views = []
-        for wave in waves:
-            self._store(cohort, tally, slice(wave[0], wave[-1] + 1))
-            views.append(self.view(self.policy.view_fields))
-        return _for_rows(views, [len(wave) for wave in waves], cohort.learner.rows)
+    def _end(self, trials: Array) -> None:
+        if trials.any():
+            view = self.view()
+            self._verdicts |= {trial: verdict_of(self.spec, view, trial) for trial in np.flatnonzero(trials).tolist()}
+            self._running = self._running & ~trials
 
-    def _store(self, cohort: Cohort, tally: Tally, members: slice) -> None:
+    def _one_by_one(self, cohort: Cohort, extras: dict[str, Array]) -> list[View]:
+        """Live, an agent's view holds its own report and those that came before it, but not the ones just after."""
+        views = []
+        for wave in cohort.waves(min(_WAVES, len(cohort.positions))):
+            self._store(cohort, extras, wave)
+            views.append(self.view(self._fields))
+        return views
+
+    def _store(self, cohort: Cohort, extras: dict[str, Array], members: slice) -> None:
         """Do what the server does with these agents' reports."""
         reports, slots = self.reports, self.slots[cohort.positions[members]]
-        counts, means, variances = (values[:, members] for values in tally)
-        if not sends_variances(self.spec, self.policy):
-            variances = np.nan
-        for stored, values in zip(reports.tally, filled(counts, means, variances, self.spec.reward), strict=True):
-            stored[:, slots] = values
-        for name, values in cohort.learner.extras().items():
+        reports.tally.counts[:, slots] = cohort.sent.counts[:, members]
+        reports.tally.means[:, slots] = cohort.sent.means[:, members]
+        if sends_variances(self.spec, self.policy):
+            reports.tally.variances[:, slots] = np.maximum(cohort.sent.variances[:, members], 0)
+        for name, values in extras.items():
             reports.extras[name][:, slots] = values[:, members]
         decisions = cohort.learner.situation.decisions[:, members]
         if self.live:
@@ -176,49 +242,17 @@ class Simulation:
             reports.rates[:, slots] = decision_rate(reports.decisions[:, slots], reports.at[:, slots], decisions, now)
             reports.at[:, slots] = now
         reports.decisions[:, slots] = decisions
-        self.reported[slots] = True
 
-    def _gathered(self, values: Callable[[Cohort], Array]) -> Array:
-        whole = np.empty(self.means.shape)
+    def _pulls(self) -> Array:
+        pulls = np.empty(self.means.shape)
         for cohort in self.cohorts:
-            whole[:, cohort.positions] = values(cohort)
-        return whole
+            pulls[:, cohort.positions] = cohort.player.pulls
+        return pulls
 
-    def _note(self, cohort: Cohort, pulls: Pulls) -> None:
-        if self._trace is not None:
-            lines = np.empty(len(cohort.positions), TRACE)
-            lines["t"], lines["agent"], lines["arm"], lines["reward"] = (
-                self.t,
-                cohort.positions,
-                pulls[0][0],
-                pulls[1][0],
-            )
-            self._trace.append(lines[lines["arm"] != NO_ARM])
-
-    def _verdict(self, view: View, trial: int) -> dict[str, Any]:
-        view = replace(view, fields={name: values[trial] for name, values in view.fields.items()}, extras={})
-        verdict = judge(self.spec, view)
-        bounds = zip(numbers(verdict.lower), numbers(verdict.upper), strict=True)
-        return {
-            "leader": verdict.leader,
-            "winner": verdict.winner,
-            "estimates": numbers(view["estimates"]),
-            "intervals": [None if low is None else [low, high] for low, high in bounds],
-            "message": verdict.message,
-            "warnings": verdict.warnings,
-        }
-
-
-def _for_rows(views: list[View], sizes: list[int], rows: Rows) -> View:
-    """Views of (trials, arms) as one that broadcasts over the rows, each repeated for so many agents."""
-
-    def joined(arrays: list[Array]) -> Array:
-        return np.asarray(np.repeat(np.stack(arrays, axis=1), sizes, axis=1), order=rows.order)
-
-    fields = {name: joined([view[name] for view in views]) for name in views[0].fields}
-    return replace(views[-1], fields=fields, extras={k: joined([v.extras[k] for v in views]) for k in views[0].extras})
-
-
-def _in_order(parts: list[Array]) -> Array:
-    lines = np.concatenate([np.empty(0, TRACE), *parts])
-    return lines[np.lexsort((lines["agent"], lines["t"]))]
+    def _bytes(self, syncs: Array) -> Array | None:
+        """From each agent's syncs so far, shaped (cohorts, trials, checkpoints)."""
+        metered = [
+            [meter.bytes_after(made) for meter, made in zip(cohort.meters, counts, strict=False)]
+            for cohort, counts in zip(self.cohorts, syncs, strict=True)
+        ]
+        return for_all_trials(np.sum(metered, axis=0), len(self.means)) if metered[0] else None

@@ -24,10 +24,15 @@ def true_best(spec: Spec, means: Array, observes: Array) -> list[str]:
     return [spec.arms[i] for i in np.nanargmax(true_values(spec, means, observes)[:, 0] * spec.reward.sign, axis=-1)]
 
 
-def regret_per_pull(spec: Spec, means: Array, observes: Array) -> Array:
-    """What one pull costs, (trials, 1 or agents, arms): the true best mean less the pulled arm's."""
+def regret_per_pull(spec: Spec, means: Array, observes: Array, own_share: float | None = None) -> Array:
+    """What one pull costs, (trials, 1 or agents, arms): the true best mean less the pulled arm's.
+
+    `own_share` overrides the objective with `pf-ucb`'s mix of the site's own mean and the mean of all sites' means.
+    """
     values = true_values(spec, means, observes)
-    if spec.objective == "personal":
+    if own_share is not None:
+        values = own_share * means + (1 - own_share) * means.mean(1, keepdims=True)
+    elif spec.objective == "personal":
         values = np.where(np.isfinite(means), means, values)
     values = values * spec.reward.sign
     costs: Array = np.nan_to_num(np.nanmax(values, axis=-1, keepdims=True) - values)

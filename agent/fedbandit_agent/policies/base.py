@@ -1,8 +1,9 @@
 """What a policy is: settings, and NumPy over the last axis. One agent calls it on a row, the simulator on thousands."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from fedbandit_protocol.parsing import Model
 from fedbandit_protocol.spec import Spec
 from fedbandit_protocol.tally import Array, Tally
 from fedbandit_protocol.view import PLAIN_FIELDS, View
+
+_T = TypeVar("_T")
 
 
 @dataclass(slots=True)
@@ -36,17 +39,28 @@ class Situation:
     """The arms that may be chosen; every row has at least one."""
     state: dict[str, Array]
     """The policy's own memory, if it needs one: arrays that it may set and change. They are saved with the agent."""
+    _derived: dict[object, tuple[View, Tally, Any]] = field(default_factory=dict, repr=False)
 
     @property
     def agents(self) -> int:
         """N: the agents in the last view."""
         return max(self.view.agents, 1)
 
+    def per_view(self, derive: "Callable[[Situation], _T]") -> _T:
+        """What a module-level function makes of `view`, `sent` and `spec` alone, worked out once per view."""
+        kept = self._derived.get(derive)
+        if kept is None or kept[0] is not self.view or kept[1] is not self.sent:
+            kept = self._derived[derive] = self.view, self.sent, derive(self)
+        found: _T = kept[2]
+        return found
+
     def pooled(self) -> tuple[Array, Array]:
         """All agents' count and mean of each arm: the last view plus own rewards since. The mean is 0 at count 0."""
+        known = np.where(self.view["counts"] > 0, self.view["pooled_means"], 0.0)
+        if (self.tally.counts == self.sent.counts).all() and (self.tally.means == self.sent.means).all():
+            return self.view["counts"], known
         news = self.tally.counts - self.sent.counts
         counts = self.view["counts"] + news
-        known = np.where(self.view["counts"] > 0, self.view["pooled_means"], 0.0)
         surplus = self.tally.counts * self.tally.means - self.sent.counts * self.sent.means - news * known
         return counts, known + surplus / np.maximum(counts, 1e-300)
 
@@ -81,7 +95,8 @@ class Policy(Model):
 
 def best(scores: Array, among: Array) -> Array:
     """A mask of the arms with the highest score among those marked, so that ties break at random."""
-    scores = np.where(among, scores, -np.inf)
+    if not among.all():
+        scores = np.where(among, scores, -np.inf)
     top: Array = among & (scores == scores.max(-1, keepdims=True))
     return top
 

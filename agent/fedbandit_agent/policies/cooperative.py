@@ -37,6 +37,8 @@ class _Elimination(_Cooperative):
         lower = means - radius
         alive = (means + radius >= lower.max(-1, keepdims=True)) & s.allowed
         local = best(-(counts + s.pending), alive & s.observes)
+        if local.any(-1).all():
+            return local
         return first_of(local, self.second_stage(alive, best(lower, s.allowed)))
 
     @abstractmethod

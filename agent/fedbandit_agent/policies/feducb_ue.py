@@ -1,7 +1,7 @@
 """FedUCB-UE, from "Federated Multi-Armed Bandit via Uncoordinated Exploration" (Yan, Xiao, Chen and Tajer)."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -10,6 +10,24 @@ from fedbandit_protocol.spec import Spec
 from fedbandit_protocol.tally import Array
 
 from .base import Policy, Situation, best, first_of
+
+
+class _Fixed(NamedTuple):
+    """The parts of the rule that change only with the view."""
+
+    top: Array
+    """m, and a shade over 0 for an arm that no agent has tried, so that it lags."""
+    depth: Array
+    narrowing: Array
+    """1/sqrt(depth)"""
+    full: bool
+    """Whether every x0 exists."""
+
+
+def _fixed(s: Situation) -> _Fixed:
+    top = s.view["max_counts"]
+    depth = np.maximum(top - 2, 1)
+    return _Fixed(np.maximum(top, 1e-9), depth, 1 / np.sqrt(depth), bool(s.sent.counts.all()))
 
 
 class FedUcbUe(Policy):
@@ -34,18 +52,19 @@ class FedUcbUe(Policy):
     scale: float = Field(1.0, ge=0, le=1e6)
 
     def probabilities(self, s: Situation) -> Array:
-        sync, counts, top = s.spec.sync, s.tally.counts, s.view["max_counts"]
+        sync, counts, (top, depth, narrowing, full) = s.spec.sync, s.tally.counts, s.per_view(_fixed)
         between = sync.every or max(1, math.ceil(((sync.growth or 1) - 1) * s.t))
-        estimate = s.view["means"] + (s.tally.means - s.sent.means) / s.agents
-        lagging = (counts + s.pending) * between < np.maximum(top, 1e-9)
-        depth = np.maximum(top - 2, 1)
-        if s.pending.any():
-            depth = depth + s.pending
-        if not s.sent.counts.all():
-            estimate = self._without_a_full_sync(s, estimate)
-            depth = np.where(top > 0, depth, np.maximum(counts - 2, 1) + s.pending)
-        radius = self.scale * s.spec.reward.scale * np.sqrt(8 * math.log(s.t) / (s.agents * depth))
-        return first_of(lagging & s.observes & s.allowed, best(estimate + radius, s.allowed))
+        index = s.tally.means - s.sent.means
+        index *= 1 / s.agents
+        index += s.view["means"]
+        if not full:
+            index = self._without_a_full_sync(s, index)
+            depth = np.where(s.view["max_counts"] > 0, depth, np.maximum(counts - 2, 1))
+        if not full or s.pending.any():
+            counts, narrowing = counts + s.pending, 1 / np.sqrt(depth + s.pending)
+        index += self.scale * s.spec.reward.scale * math.sqrt(8 * math.log(s.t) / s.agents) * narrowing
+        highest, lagging = best(index, s.allowed), counts < top / between
+        return first_of(lagging & s.observes & s.allowed, highest) if lagging.any() else highest
 
     @staticmethod
     def _without_a_full_sync(s: Situation, estimate: Array) -> Array:

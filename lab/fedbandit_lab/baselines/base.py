@@ -1,0 +1,120 @@
+"""What the baselines share. Their agents are not independent rows, so each plays its own rounds."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from fedbandit_agent.randomness import Stream
+from fedbandit_agent.rows import Rows
+from fedbandit_agent.sources import Source
+from fedbandit_protocol.aggregate import aggregate
+from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.parsing import Model
+from fedbandit_protocol.reports import Reports
+from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.tally import Array, Tally, ratio
+
+from ..outcome import Outcome
+from ..scoring import Score, verdict_of
+from ..truth import regret_per_pull, true_best
+
+
+class Game:
+    """Trials of one experiment: the same instances and rewards as in a `Simulation`, and every agent's tally.
+
+    In `sums`, larger is better. With `own_share`, regret is taken against means that are that part the site's own.
+    """
+
+    def __init__(self, spec: Spec, source: Source, trials: Sequence[int], own_share: float | None, trace: bool) -> None:
+        assert spec.horizon
+        self.spec, self.horizon, self.tracing = spec, spec.horizon, trace
+        self.rows = rows = Rows.of(spec, trials)
+        self._rewards = source.open(spec, rows)
+        if self._rewards.supply is not None:
+            raise InputError(f'{spec.policy_name} needs rewards that never run out: use order = "resample"')
+        assert self._rewards.means is not None
+        self._means = np.array(np.broadcast_to(self._rewards.means, rows.shape), order="C")
+        self._centres = rows.flat(rows.spread(self._means * spec.reward.sign))
+        self.score = Score(self.horizon, regret_per_pull(spec, self._means, rows.observes, own_share), trace)
+        self.choices = Stream(spec.seed, trials, rows.names, "choice")
+        self.counts, self.sums, self._squares = Tally.empty(rows.shape, rows.order)
+        self.syncs = np.zeros(len(trials))
+        self._reported = Tally.empty(rows.shape)
+
+    def pull(self, arms: Array, steps: range) -> Array:
+        """Each row pulls its arm once in each of these rounds (or openings, which are negative). Gives the cells."""
+        rows, agents = self.rows, np.arange(len(self.rows.names))
+        cells = rows.cells(arms)
+        centres, sums, squares = self._centres[cells], rows.flat(self.sums)[cells], rows.flat(self._squares)[cells]
+        for step in steps:
+            rewards = self._rewards.pull(arms, step, self.counts)
+            self.score.note(max(step, 0), agents, arms, rewards)
+            rewards = rewards * self.spec.reward.sign
+            sums += rewards
+            squares += (rewards - centres) ** 2
+        rows.flat(self.sums)[cells], rows.flat(self._squares)[cells] = sums, squares
+        rows.flat(self.counts)[cells] += len(steps)
+        return cells
+
+    def reached(self, t: int) -> None:
+        """Round t is over. No checkpoint may be passed without this call."""
+        if t == self.score.due:
+            self.score.mark(t, self.counts)
+
+    def report(self, trials: Array | slice) -> None:
+        """Let the closing verdict rest on these trials' tallies as they are now."""
+        counts, centres = self.counts[trials], self._means[trials]
+        means = ratio(self.sums[trials] * self.spec.reward.sign, counts)
+        variances = np.maximum(ratio(self._squares[trials], counts) - (means - centres) ** 2, 0.0)
+        for kept, values in zip(self._reported, (counts, means, variances), strict=True):
+            kept[trials] = values
+
+    def outcome(self) -> Outcome:
+        reported = self._reported.counts.sum(-1)
+        view = aggregate(self.spec, Reports(self._reported, reported, reported * 0, reported * 0))
+        decisions = self.counts.sum((1, 2))
+        return Outcome(
+            spec=self.spec,
+            rounds=self.score.rounds,
+            regrets=self.score.regrets,
+            agent_regrets=self.score.agent_regrets,
+            decisions=decisions,
+            observations=decisions,
+            syncs=self.syncs,
+            bytes=None,
+            measured=False,
+            verdicts=[verdict_of(self.spec, view, trial) for trial in range(len(decisions))],
+            true_best=true_best(self.spec, self._means, self.rows.observes),
+            trace=self.score.trace,
+        )
+
+
+class Baseline(Model):
+    """A policy with its own way to communicate, which has no wire form. It ignores `[sync]`."""
+
+    name: ClassVar[str]
+
+    @property
+    def own_share(self) -> float | None:
+        """The part of its aim that is the site's own mean, if it has an aim other than the objective."""
+        return None
+
+    def check(self, spec: Spec) -> list[str]:
+        agents = spec.agents or []
+        limited = any(
+            len(set(arms)) < len(spec.arms) for a in agents for arms in (a.observes, a.allowed) if arms is not None
+        )
+        if limited or spec.retired or any(agent.gap != 1 for agent in agents):
+            raise InputError(
+                f"{self.name} needs every agent to act in every round and to observe every arm; "
+                "its paper has no `gap`, `observes`, `allowed` or `retired`"
+            )
+        if spec.sync.extras:
+            raise InputError(f"{self.name} shares no extras", "extras")
+        return []
+
+    @abstractmethod
+    def play(self, game: Game) -> None:
+        """Play all rounds."""

@@ -1,0 +1,87 @@
+"""Gossip UCB, from "Federated Bandit: A Gossiping Approach" (Zhu, Zhu, Liu and Liu)."""
+
+import math
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from fedbandit_agent.policies.base import best, first_of
+from fedbandit_agent.randomness import Stream
+from fedbandit_agent.sampler import draw
+from fedbandit_protocol.tally import Array
+
+from .base import Baseline, Game
+
+
+class GossipUcb(Baseline):
+    """There is no server. Per arm, an agent keeps its count n and mean x, an estimate θ of the mean of all sites'
+    means, and a belief `top` about the largest count. After one pull of each arm, θ = x and top = 1. In each round:
+
+    1. If any arm has n < top - N, pull one of those; otherwise maximise θ + scale·sqrt(2 N ln t / n).
+    2. top becomes the largest of the agent's n before this pull and its neighbours' previous top.
+    3. The two agents of one random edge average their θ. Every agent then adds to θ its pull's change to x.
+
+    The paper adds a constant to the index, which changes no choice. One random edge a round is our reading.
+    Step 2 makes every agent talk in every round, which counts as one sync.
+    """
+
+    name: ClassVar[str] = "gossip-ucb"
+
+    scale: float = Field(1.0, ge=0, le=1e6)
+    graph: Literal["complete", "ring"] = "complete"
+
+    def play(self, game: Game) -> None:
+        gossip = Gossip(self, game)
+        game.reached(0)
+        for t in range(1, game.horizon + 1):
+            gossip.play(t)
+            game.reached(t)
+        game.syncs += game.horizon * len(game.rows.names)
+        game.report(slice(None))
+
+
+class Gossip:
+    """The agents' state, after their opening pulls."""
+
+    def __init__(self, settings: GossipUcb, game: Game) -> None:
+        self._settings, self._game, rows = settings, game, game.rows
+        for arm in range(rows.shape[2]):
+            game.pull(np.full(rows.shape[:2], arm), range(-1 - arm, -arm))
+        self.means, self.estimates = rows.spread(game.sums), rows.spread(game.sums)
+        self.top, self._narrowing = rows.spread(np.ones(1)), rows.spread(np.ones(1))
+        self._edges = Stream(game.spec.seed, rows.trials, ["one end", "other end"], "edge")
+
+    def play(self, t: int) -> None:
+        game, rows = self._game, self._game.rows
+        trials, agents, _ = rows.shape
+        index = self._settings.scale * math.sqrt(2 * agents * math.log(t)) * self._narrowing
+        index += self.estimates
+        arms = draw(first_of(game.counts + agents < self.top, best(index, np.ones(1, bool))), game.choices.at(t))
+        self.top = np.maximum(game.counts, self._neighbours_top())
+        cells = game.pull(arms, range(t, t + 1))
+
+        uniforms, each = self._edges.at(t), np.arange(trials)
+        one = (uniforms[:, 0] * agents).astype(np.intp)
+        reach = agents - 1 if self._settings.graph == "complete" else 1
+        other = (one + 1 + (uniforms[:, 1] * reach).astype(np.intp)) % agents
+        theta = self.estimates
+        theta[each, one] = theta[each, other] = (theta[each, one] + theta[each, other]) / 2
+
+        counts = rows.flat(game.counts)[cells]
+        means = rows.flat(game.sums)[cells] / counts
+        rows.flat(theta)[cells] += means - rows.flat(self.means)[cells]
+        rows.flat(self.means)[cells], rows.flat(self._narrowing)[cells] = means, 1 / np.sqrt(counts)
+
+    def _neighbours_top(self) -> Array:
+        top = self.top
+        if self._settings.graph == "ring":
+            nearest: Array = np.maximum(np.roll(top, 1, axis=1), np.roll(top, -1, axis=1))
+            return nearest
+        # Everyone hears of the highest, except an agent that holds it alone.
+        highest = top.max(1, keepdims=True)
+        alone = top == highest
+        alone &= alone.sum(1, keepdims=True, dtype=np.int32) == 1
+        if not alone.any():
+            return np.asarray(highest)
+        return np.where(alone, top.max(1, keepdims=True, where=~alone, initial=0), highest)
