@@ -32,6 +32,6 @@ def local_server(port: int = 0) -> Iterator[LocalServer]:
     """It takes none of the FEDBANDIT_* settings, which are meant for a real server."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("FEDBANDIT_")}
     with tempfile.TemporaryDirectory(prefix="fedbandit-") as folder:
-        options = ["--port", str(port), "--db", f"sqlite:///{folder}/run.db", "--until-stdin-closes"]
-        with child("fedbandit", "serve", *options, env=env) as process:
+        options = ["--port", str(port), "--db", f"sqlite:///{folder}/run.db", "--sync-rate", "0", "--quiet"]
+        with child("fedbandit", "serve", *options, "--until-stdin-closes", env=env) as process:
             yield LocalServer(process)

@@ -16,11 +16,11 @@ class _JsonLines(logging.Formatter):
         return dumps(line | ({"exception": self.formatException(record.exc_info)} if record.exc_info else {}))
 
 
-def configure(json: bool) -> None:
-    """Log our own packages from INFO up, and libraries from WARNING up."""
+def configure(json: bool, quiet: bool = False) -> None:
+    """Log our own packages from INFO up unless `quiet`, and libraries from WARNING up."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines() if json else logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     for package in ("fedbandit", "fedbandit_agent", "fedbandit_server"):
-        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).setLevel(logging.WARNING if quiet else logging.INFO)

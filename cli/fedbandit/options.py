@@ -35,6 +35,7 @@ Plain = Annotated[
     bool, typer.Option("--plain", envvar="FEDBANDIT_PLAIN", help="Sync in plain JSON, not in the compact form.")
 ]
 ExperimentName = Annotated[str, typer.Argument(metavar="NAME", help="The experiment.", show_default=False)]
+Quiet = Annotated[bool, typer.Option("--quiet", envvar="FEDBANDIT_QUIET", help="Log only warnings and errors.")]
 LogJson = Annotated[bool, typer.Option("--log-json", envvar="FEDBANDIT_LOG_JSON", help="Log one JSON object a line.")]
 Insecure = Annotated[
     bool, typer.Option("--insecure", envvar="FEDBANDIT_INSECURE", help="Listen beyond loopback without a token.")

@@ -50,8 +50,7 @@ def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastA
 
     for kind in (FedbanditError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _answer_error)
-    if token:
-        app.add_middleware(_Guard, token=token)
+    app.add_middleware(_Guard, token=token)
     return app
 
 
@@ -74,13 +73,17 @@ def _refusal(problem: Problem) -> Response:
 
 
 class _Guard:
-    def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app, self._token = app, (token or "").encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
         if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
-            scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._token):
+            headers = dict(scope["headers"])
+            scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+            if not self._token:
+                if b"origin" in headers and headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site"):
+                    answer = _refusal(Problem("forbidden", "a web page may not use a sidecar that has no token"))
+            elif scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._token):
                 answer = _refusal(Problem("unauthenticated", "send the sidecar's token as Authorization: Bearer"))
         await answer(scope, receive, send)

@@ -11,7 +11,8 @@ import typer
 
 from fedbandit_protocol.errors import InputError, shown
 
-from .. import options
+from .. import logs, options
+from ..listening import address_of, bind
 
 if TYPE_CHECKING:
     import socket
@@ -46,6 +47,7 @@ def agent(
     plain: options.Plain = False,
     insecure: options.Insecure = False,
     log_json: options.LogJson = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Run one site: pull each file's source or, with --listen, serve decisions and take rewards."""
     from fedbandit_agent.agreement import check_agreement
@@ -57,9 +59,7 @@ def agent(
     from fedbandit_agent.state import State
     from fedbandit_protocol.parsing import check_agent_name
 
-    from .. import logs
-
-    logs.configure(log_json)
+    logs.configure(log_json, quiet)
     check_agent_name(name)
     sites = [read_site_file(path) for path in files]
     experiment, times = Counter(file.site.name for file in sites).most_common(1)[0]
@@ -112,8 +112,6 @@ def _pull(sites: list[tuple["SiteFile", "Setup"]]) -> None:
 
 
 def _bound(listen: str, guarded: bool, insecure: bool) -> "socket.socket":
-    from ..listening import bind
-
     host, _, port = listen.rpartition(":")
     if not (port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 2**16):
         raise InputError(f"--listen takes HOST:PORT, such as 127.0.0.1:8100, not {shown(listen)}")
@@ -156,7 +154,6 @@ def _serve(sites: list[tuple["SiteFile", "Setup"]], listener: "socket.socket", t
             timeout_keep_alive=75,
             timeout_graceful_shutdown=2,
         )
-        host, port = listener.getsockname()[:2]
-        typer.echo(f"Serving decisions on http://{f'[{host}]' if ':' in host else host}:{port}")
+        typer.echo(f"Serving decisions on {address_of(listener)}")
         if not stopped:
             uvicorn.Server(config).run([listener])

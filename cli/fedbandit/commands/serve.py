@@ -14,7 +14,7 @@ from fedbandit_server.settings import Settings
 
 from .. import logs
 from ..listening import address_of, bind
-from ..options import DEFAULT_DB, Db, Insecure, LogJson
+from ..options import DEFAULT_DB, Db, Insecure, LogJson, Quiet
 
 logger = logging.getLogger(__name__)
 _ADMIN_TOKEN = "FEDBANDIT_ADMIN_TOKEN"
@@ -57,6 +57,7 @@ def serve(
     ] = Settings.sync_burst,
     insecure: Insecure = False,
     log_json: LogJson = False,
+    quiet: Quiet = False,
     wait: Annotated[float, typer.Option(hidden=True)] = Settings.wait,
     until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-closes", hidden=True)] = False,
 ) -> None:
@@ -67,7 +68,7 @@ def serve(
         raise InputError("--tls-key needs --tls-cert")
     if not (sync_rate == 0 or 1e-6 <= sync_rate < math.inf):
         raise InputError(f"--sync-rate is a positive number, or 0 for no limit, not {sync_rate}")
-    logs.configure(log_json)
+    logs.configure(log_json, quiet)
     token = secret(_ADMIN_TOKEN)
     settings = Settings(token, sync_rate, sync_burst, wait, f"/{root_path.strip('/')}".rstrip("/"))
     specs = []
