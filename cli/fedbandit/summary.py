@@ -1,6 +1,6 @@
 """The short tables that close a run, a simulation, a comparison or a reproduction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -36,14 +36,20 @@ def show_outcome(outcome: "Outcome") -> None:
 
 
 def show_table(heading: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A table of plain text; with no `header`, one of labels and values."""
-    columns = [Column(Text(name), overflow="fold") for name in header or ("", "")]
+    console = Console()
+    console.print(Text(heading, style="bold"), soft_wrap=True)
+    console.print(plain_table(header, rows))
+
+
+def plain_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Container[str] = ()) -> Table:
+    """A table of plain text; with no `header`, one of labels and values. The columns in `right` hold numbers."""
+    columns = [
+        Column(Text(name), overflow="fold", justify="right" if name in right else "left") for name in header or ("", "")
+    ]
     table = Table(*columns, show_header=bool(header), box=box.SIMPLE_HEAD if header else None, show_edge=False)
     for row in rows:
         table.add_row(*map(Text, row))
-    console = Console()
-    console.print(Text(heading, style="bold"), soft_wrap=True)
-    console.print(table)
+    return table
 
 
 def say(text: str) -> None:
