@@ -87,7 +87,7 @@ class Board:
     def meet(self, now: float) -> None:
         """Close the meetings that everyone has come to, or whose deadline has passed."""
         while self.meetings and (seq := self.meetings.due(now)) is not None:
-            self.meetings.close(seq, self.sheet.exact_view(now), self.members)
+            self.meetings.close(seq, self.sheet.exact_view(), self.members)
 
     def restore(self, member: Member) -> None:
         """Take a member as the database has it."""

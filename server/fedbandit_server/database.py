@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from alembic import command
@@ -23,13 +24,15 @@ _MIGRATION_LOCK = int.from_bytes(b"fedbandt")
 
 
 @contextmanager
-def open_database(url: str) -> Iterator[Engine]:
-    """The database, migrated to this release's schema. `sqlite://` is one in memory."""
+def open_database(url: str, *, create: bool = True) -> Iterator[Engine]:
+    """The database, migrated to this release's schema. `sqlite://` is one in memory; `create` is about its file."""
     try:
         address = make_url(url)
     except (ArgumentError, ValueError):
         address = URL.create("")  # The text is not echoed: it may hold a password.
     if address.drivername == "sqlite":
+        if not (create or Path(address.database or "").is_file()):
+            raise InputError(f"there is no database file {address.database}")
         engine = _sqlite(address)
     elif address.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
         engine = _postgresql(address)

@@ -26,7 +26,7 @@ def record(connection: Connection, board: Board, now: float) -> None:
     times = list(connection.scalars(select(history.c.time).where(own).order_by(history.c.time)))
     step = max(_SHORTEST_STEP, (times[-1] - times[0]) / most if times else 0)
     if not times or now >= times[-1] + step:
-        view = board.sheet.exact_view(now) if board.meetings else board.sheet.running_view(["estimates"], now)
+        view = board.sheet.exact_view() if board.meetings else board.sheet.running_view(["estimates"], now)
         connection.execute(history.insert(), {"experiment": board.key, "time": now, "point": _point(board, view)})
         times.append(now)
     while len(times) > most:
@@ -35,13 +35,13 @@ def record(connection: Connection, board: Board, now: float) -> None:
     board.history_due = times[-1] + step
 
 
-def points(connection: Connection, board: Board, now: float) -> list[dict[str, Any]]:
+def points(connection: Connection, board: Board) -> list[dict[str, Any]]:
     """The recorded points, and then the present one, if there has been a sync since."""
     rows = select(history.c.time, history.c.point).where(history.c.experiment == board.key).order_by(history.c.time)
     found = [{"time": time} | json.loads(point) for time, point in connection.execute(rows)]
     if found and found[-1]["syncs"] != board.traffic.syncs:
         latest = max(found[-1]["time"], *(member.at for member in board.members.values()))
-        found.append({"time": latest} | json.loads(_point(board, board.sheet.exact_view(now))))
+        found.append({"time": latest} | json.loads(_point(board, board.sheet.exact_view())))
     return found
 
 

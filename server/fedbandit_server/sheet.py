@@ -82,19 +82,20 @@ class Sheet:
         agents = len(self)
         return float(self._arrays.decisions[:agents].sum())
 
-    def exact_view(self, now: float) -> View:
-        """The view with all fields, which does not depend on the order in which the reports came."""
+    def exact_view(self) -> View:
+        """The view with all fields, as of the last report. Every replica gets the same, to the bit."""
         if not len(self):
             empty = View.empty(len(self._spec.arms), FIELDS, self._spec.sync.extras)
             return replace(empty, revision=self._spec.revision)
         if self._exact is None:
-            self._exact = aggregate(self._spec, self.reports(self.names()), FIELDS, now if self._live else 0.0)
+            reports = self.reports(self.names())
+            self._exact = aggregate(self._spec, reports, FIELDS, float(reports.at.max()))
         return self._exact
 
     def running_view(self, fields: Collection[str], now: float) -> View:
         """A view with at least these fields, at a cost that does not grow with the number of agents."""
         if not (agents := len(self)):
-            return self.exact_view(now)
+            return self.exact_view()
         plain = all(name in PLAIN_FIELDS for name in fields)
         running = self._running.get(plain)
         if running is None or (not plain and now > running.until):

@@ -47,7 +47,7 @@ def summary(turn: Turn) -> dict[str, Any] | None:
     """An experiment's line in the list; None if it has just been deleted."""
     if (board := turn.found) is None:
         return None
-    spec, verdict = board.spec, judge(board.spec, board.sheet.exact_view(turn.now))
+    spec, verdict = board.spec, judge(board.spec, board.sheet.exact_view())
     members, is_absent = _members(board), _absence(board, turn.now)
     return {
         "name": spec.name,
@@ -72,7 +72,7 @@ def summary(turn: Turn) -> dict[str, Any] | None:
 def status(turn: Turn, agents: int | None = None) -> dict[str, Any]:
     """All about an experiment, with at most `agents` of its agents, absentees first."""
     board = turn.board
-    view = board.sheet.exact_view(turn.now)
+    view = board.sheet.exact_view()
     verdict, is_absent = judge(board.spec, view), _absence(board, turn.now)
     members = _members(board)
     absent = {member.name for member in members if is_absent(member)}
@@ -108,8 +108,8 @@ def status(turn: Turn, agents: int | None = None) -> dict[str, Any]:
 def course(turn: Turn, arms: int) -> dict[str, Any]:
     """The history of the best `arms` arms."""
     board = turn.board
-    chosen = _best_arms(board, turn.now, arms).tolist()
-    points = history.points(turn.connection, board, turn.now)
+    chosen = _best_arms(board, arms).tolist()
+    points = history.points(turn.connection, board)
     for point in points:
         for name, before_added in (("estimates", None), ("counts", 0)):
             point[name] = [point[name][arm] if arm < len(point[name]) else before_added for arm in chosen]
@@ -119,7 +119,7 @@ def course(turn: Turn, arms: int) -> dict[str, Any]:
 def sites(turn: Turn, agents: int, offset: int, arms: int) -> dict[str, Any]:
     """Some agents' own means and counts, for the best `arms` arms."""
     board = turn.board
-    chosen, names = _best_arms(board, turn.now, arms), board.sheet.names()[offset : offset + agents]
+    chosen, names = _best_arms(board, arms), board.sheet.names()[offset : offset + agents]
     counts, means, _ = (values[:, chosen] for values in board.sheet.reports(names).tally)
     return {
         "arms": [board.spec.arms[arm] for arm in chosen],
@@ -130,9 +130,9 @@ def sites(turn: Turn, agents: int, offset: int, arms: int) -> dict[str, Any]:
     }
 
 
-def _best_arms(board: Board, now: float, most: int) -> Array:
+def _best_arms(board: Board, most: int) -> Array:
     """Their positions, in the spec's order."""
-    return np.sort(np.argsort(-board.spec.reward.sign * board.sheet.exact_view(now)["estimates"], stable=True)[:most])
+    return np.sort(np.argsort(-board.spec.reward.sign * board.sheet.exact_view()["estimates"], stable=True)[:most])
 
 
 def _members(board: Board) -> list[Member]:

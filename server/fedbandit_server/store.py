@@ -1,6 +1,7 @@
 """Moving boards between the database and memory, inside a transaction that the caller holds."""
 
 import json
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
@@ -40,9 +41,14 @@ def is_current(connection: Connection, board: Board) -> bool:
     return row is not None and (row.key, row.version) == (board.key, board.version)
 
 
+def lock_row(connection: Connection, name: str) -> Any:
+    """Lock an experiment until the transaction ends, and give its row, or None."""
+    return connection.execute(_LOCK, {"name": name}).first()
+
+
 def lock(connection: Connection, name: str, board: Board | None) -> Board | None:
-    """Lock an experiment until the transaction ends, and give its board: the cached one, if it can catch up."""
-    row = connection.execute(_LOCK, {"name": name}).first()
+    """Lock an experiment, and give its board: the cached one, if it can catch up."""
+    row = lock_row(connection, name)
     if row is None:
         return None
     if board is None or board.key != row.key or board.version > row.version:  # the last: a restored backup
@@ -90,7 +96,10 @@ def bump(connection: Connection, board: Board) -> None:
     connection.execute(_BUMP, {"owner": board.key, "version": board.version, "revision": board.spec.revision})
 
 
+def spec_document(connection: Connection, key: int) -> Any:
+    return json.loads(connection.execute(select(specs.c.spec).where(specs.c.experiment == key)).scalar_one())
+
+
 def _spec(connection: Connection, key: int) -> tuple[Spec, set[int]]:
-    document = connection.execute(select(specs.c.spec).where(specs.c.experiment == key)).scalar_one()
     sizes = connection.scalars(select(revisions.c.arms).where(revisions.c.experiment == key).distinct())
-    return parse_reply(Spec, json.loads(document)), set(sizes)
+    return parse_reply(Spec, spec_document(connection, key)), set(sizes)

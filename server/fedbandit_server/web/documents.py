@@ -101,7 +101,7 @@ class _Standing(Model):
 
 class Status(_Standing):
     spec: Spec
-    view: ViewDocument  # type: ignore[valid-type]
+    view: ViewDocument
     intervals: list[Row]
     warnings: list[str]
     agents: list[AgentStatus]

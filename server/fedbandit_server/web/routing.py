@@ -72,7 +72,8 @@ class Call:
         self.meter.payer = self.backend.bills, self.experiment, agent
 
     async def body(self, limit: int = MAX_BODY_BYTES) -> bytes:
-        chunks, size, more = [], 0, True
+        chunks: list[bytes] = []
+        size, more = 0, True
         declared = int(self.headers.get(b"content-length", 0))
         while max(size, declared) <= limit:
             if not more:
