@@ -54,7 +54,7 @@ class Meter:
         if now.seq in self._picked:
             spec, policy, sizes = self._spec, self._policy, []
             for agent in self._next_agents(self._per_sync):
-                earlier = before and before.of_row(spec, policy, row, agent)
+                earlier = None if before is None else before.of_row(spec, policy, row, agent)
                 sizes.append(sync_bytes(spec, self._names[agent], now.of_row(spec, policy, row, agent), earlier))
             self._sizes.append(np.mean(sizes, axis=0))
 

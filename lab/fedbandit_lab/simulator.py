@@ -31,6 +31,8 @@ from .wire import Exchange
 
 _WAVES = 20
 """Live agents that fall due in one round reach the server one by one, or in this many groups if they are more."""
+_UNREAD = 32
+"""An idle agent reads its views only when it next acts, or when so many have piled up."""
 
 
 class Cohort:
@@ -179,7 +181,7 @@ class Simulation:
     def _play(self, t: int, score: Score) -> None:
         for cohort in self.cohorts:
             acts = t > 0 and t % cohort.gap == 0
-            if acts or self.spec.sync.extras or len(cohort.inbox) > self.delay + 1:
+            if acts or self.spec.sync.extras or len(cohort.inbox) > self.delay + _UNREAD:
                 cohort.read_inbox(t)
             if t == 0 and not self.live:
                 for pulls in cohort.player.opening():

@@ -82,6 +82,5 @@ class Gossip:
         highest = top.max(1, keepdims=True)
         alone = top == highest
         alone &= alone.sum(1, keepdims=True, dtype=np.int32) == 1
-        if not alone.any():
-            return np.asarray(highest)
-        return np.where(alone, top.max(1, keepdims=True, where=~alone, initial=0), highest)
+        heard: Array = highest
+        return np.where(alone, (top * ~alone).max(1, keepdims=True), heard) if alone.any() else heard

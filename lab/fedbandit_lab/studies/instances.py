@@ -44,7 +44,7 @@ def partial_observation(
 
 
 class DrawnRates(Source):
-    """Arms with one rate everywhere, anew in each trial: uniform in (0, 1), or drawn from `pool` without replacement."""
+    """Arms with one rate everywhere, anew in each trial: uniform in (0, 1), or different ones of `pool`."""
 
     seed: int
     pool: list[float] | None
