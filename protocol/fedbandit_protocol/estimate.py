@@ -16,6 +16,8 @@ from .tally import Array, ratio, widened
 
 CENTRED = frozenset({"residuals", "levels", "all levels"})
 """The sums that lie near zero by design. Other sums hold the same values uncancelled."""
+_TINY = 1e-9
+"""Counts may be fractional. Smaller ones than this are raised to it, so that dividing by them cannot overflow."""
 _NEWCOMER = 0.01
 """Under `sites`, a site has its full weight once it has made this part of the median site's decisions."""
 _BEYOND_CHANCE = 10.0
@@ -34,7 +36,7 @@ class Basis:
 
 
 def survey(spec: Spec, reports: Reports, now: float) -> Basis:
-    counts, means, _ = reports.tally
+    counts, means = _counts(reports), reports.tally.means
     totals = counts.sum(-2, keepdims=True)
     effects = ratio((counts * means).sum(-2, keepdims=True), totals)
     if spec.objective != "pooled":
@@ -47,8 +49,9 @@ def survey(spec: Spec, reports: Reports, now: float) -> Basis:
 
 def add_up(spec: Spec, reports: Reports, basis: Basis) -> dict[str, Array]:
     """Sums over the agents: (..., arms), or (..., 1) for those whose names begin with "all"."""
-    counts, means, variances = reports.tally
-    seen, inverse = counts > 0, ratio(np.ones(1), np.maximum(counts, 1e-30) * (counts > 0))
+    counts, means, variances = _counts(reports), reports.tally.means, reports.tally.variances
+    seen = counts > 0
+    inverse = seen / np.maximum(counts, _TINY)
     effects = widened(basis.effects, counts.shape[-1], np.nan)
     residuals = means - np.nan_to_num(effects)
     terms = {"squares": counts * variances, "freedom": np.maximum(counts - 1, 0.0)}
@@ -88,10 +91,10 @@ def add_up(spec: Spec, reports: Reports, basis: Basis) -> dict[str, Array]:
 
 
 def finish(spec: Spec, sums: dict[str, Array]) -> dict[str, Array]:
-    counts = sums["counts"]
-    seen, pooled = counts > 0, ratio(sums["rewards"], counts)
+    counts = np.maximum(sums["counts"], _TINY * sums["observers"])
+    seen, pooled = counts > 0, ratio(sums["rewards"], sums["counts"])
     noise = noise_variances(spec.reward, counts, pooled, sums["squares"], sums["freedom"])
-    spreads = _between_sites(spec, sums, noise)
+    spreads = _between_sites(spec, sums, counts, noise)
     estimates, effective = (pooled, counts) if spec.objective == "pooled" else _over_sites(spec, sums, noise, spreads)
     return {
         "estimates": np.where(seen, estimates, np.nan),
@@ -101,15 +104,21 @@ def finish(spec: Spec, sums: dict[str, Array]) -> dict[str, Array]:
     }
 
 
+def _counts(reports: Reports) -> Array:
+    counts = reports.tally.counts
+    return np.where(counts > 0, np.maximum(counts, _TINY), 0.0)
+
+
 def _decisions(reports: Reports) -> Array:
     """Each agent's decisions, (..., agents, 1): never fewer than its rewards."""
-    return np.ascontiguousarray(np.maximum(reports.decisions[..., None], over_arms(reports.tally.counts)))
+    return np.ascontiguousarray(np.maximum(reports.decisions[..., None], over_arms(_counts(reports))))
 
 
 def _site_weights(spec: Spec, reports: Reports, basis: Basis) -> Array:
     decisions = _decisions(reports)
     if spec.objective != "traffic":
-        return np.minimum(ratio(decisions, _NEWCOMER * basis.median, 1.0), 1.0)
+        enough = _NEWCOMER * basis.median
+        return ratio(np.minimum(decisions, enough), enough, 1.0)
     # Live reports differ in age, so each is carried to the time of the survey at its agent's own rate, but by no more
     # than one sync's worth: an agent that had got any further would have reported again.
     growth, every = spec.sync.growth or 1.0, spec.sync.every or 0
@@ -137,13 +146,12 @@ def _over_sites(spec: Spec, sums: dict[str, Array], noise: Array, spreads: Array
     return estimates, ratio(noise, variance)
 
 
-def _between_sites(spec: Spec, sums: dict[str, Array], noise: Array) -> Array:
+def _between_sites(spec: Spec, sums: dict[str, Array], counts: Array, noise: Array) -> Array:
     """τ² of each arm: the misfit that noise does not explain, by the method of moments.
 
     It is the figure for all arms together, or the arm's own where that is larger beyond chance. Under `pooled`, where
     it raises a warning and levels are not taken out, only what is beyond chance counts.
     """
-    counts = sums["counts"]
     misfit = sums["misfit"] - ratio(sums["residuals"] ** 2, counts)
     freedom = np.maximum(sums["observers"] - 1, 0.0)
     if spec.objective != "pooled":  # each level but one uses up a degree of freedom

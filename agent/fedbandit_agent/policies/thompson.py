@@ -11,70 +11,72 @@ from fedbandit_protocol.spec import Spec
 from fedbandit_protocol.tally import Array, ratio
 
 from .base import Policy, Situation, first_of
-from .thompson_beliefs import beliefs
+from .thompson_beliefs import Beliefs, beliefs
 from .thompson_chances import chances
 
 _WIDTH = 0.85
-_PRIOR = 0.5
-_SWEEP = 4.0
-_EXT = 1.0
-_LIFE = 16
-_BWIDTH = 0.85
+"""Deviations are this much of their statistical size."""
+_SWEEP = 0.02
+"""The part of a fair share that goes to an arm which only other sites have tried."""
 
 
 class Thompson(Policy):
-    """Choose each arm with the chance that it is the best."""
+    """Choose each arm with the chance that it is the best, which is worked out and not sampled.
+
+    `thompson_beliefs` gives each arm a mean and an effective count c. A real reward's value is taken as normal with
+    deviation 0.85·scale·σ/√c. A binary one's is normal on the scale arcsin √p, where the noise does not depend on p.
+
+    An arm that no site has tried gets a fair share, 1/K. Each weight is then divided by 1 + load/(rewards + 1), where
+    the load is half the arm's pending pulls plus a sixteenth of those it is about to get, so that no arm is chosen far
+    ahead of its evidence. Last, `floor` is set aside for every allowed arm, and the rest shared by weight.
+    """
 
     name: ClassVar[str] = "thompson"
     view_fields: ClassVar[tuple[str, ...]] = ("counts", "estimates", "noise", "spreads")
     needs_variances: ClassVar[bool] = True
 
     floor: float = Field(0.0, ge=0, le=1)
-    scale: float = Field(1.0, ge=1e-3, le=1e3)
+    scale: float = Field(1.0, ge=0, le=1e6)
 
     def probabilities(self, s: Situation) -> Array:
         belief = beliefs(s)
-        counts = np.where(belief.known, np.maximum(belief.counts, 1e-6), 1.0)
-        if s.spec.reward.kind == "binary":
-            rates = ((belief.means + (s.spec.reward.goal == "min")).clip(0.0, 1.0) * counts + _PRIOR) / (
-                counts + 2 * _PRIOR
-            )
-            centres = np.arcsin(np.sqrt(np.ascontiguousarray(rates)))
-            deviations = _BWIDTH * self.scale * 0.5 / np.sqrt(counts + 2 * _PRIOR)
-        else:
-            centres, deviations = belief.means, _WIDTH * self.scale * np.sqrt(belief.noise / counts)
-        centres = np.where(s.observes, centres, centres - _EXT * deviations)
-        deviations = np.maximum(np.where(s.observes, deviations, deviations / 8), 1e-14 * np.abs(centres))
-        weights = chances(centres, deviations, s.allowed & belief.known)
-
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
-        untried = (local & ~belief.known) / arms
-        if s.spec.objective != "pooled":
-            sweep = np.minimum(s.decisions[..., None] / (_SWEEP * arms), 1.0) ** 2
-            untried = untried + (local & belief.known & (s.tally.counts == 0)) * sweep / arms
-        weights = weights * np.maximum(1 - over_arms(untried), 0.0) + untried
-        weights = np.where(over_arms(weights) > 0, weights, first_of(local, s.allowed))
+        sweep = 0.0 if s.spec.objective == "pooled" else _SWEEP
+        untried = local * np.where(belief.known, sweep * (s.tally.counts == 0), 1.0) / arms
+        weights = self._chances(s, belief) * np.maximum(1 - over_arms(untried), 0.0) + untried
+        weights = np.where(over_arms(weights) > 0, weights, first_of(local, s.allowed) / arms)
 
-        life = self.valid_until(s.t, weights.shape[-1]) - s.t
-        weights = weights / (1 + (s.pending / 2 + weights * life / 16) / (belief.depth + 1))
+        coming = weights * (self.valid_until(s.t, weights.shape[-1]) - s.t)
+        weights = weights / (1 + (s.pending / 2 + coming / 16) / (belief.depth + 1))
         floor = np.minimum(self.floor, 1 / arms)
-        probabilities: Array = (
-            floor + np.maximum(1 - floor * arms, 0.0) * ratio(weights, over_arms(weights))
-        ) * s.allowed
-        return probabilities
+        found: Array = (floor + np.maximum(1 - floor * arms, 0.0) * ratio(weights, over_arms(weights))) * s.allowed
+        return found
+
+    def _chances(self, s: Situation, belief: Beliefs) -> Array:
+        counts = np.maximum(belief.counts, 1e-6)
+        if s.spec.reward.kind == "binary":
+            rates = belief.means + (s.spec.reward.goal == "min")  # minimised means are negated: count the zeros
+            rates = (rates.clip(0.0, 1.0) * counts + 0.5) / (counts + 1)
+            centres, errors = np.arcsin(np.sqrt(np.ascontiguousarray(rates))), 0.5 / np.sqrt(counts + 1)
+        else:
+            centres, errors = belief.means, np.sqrt(belief.noise / counts)
+        deviations = _WIDTH * max(self.scale, 1e-9) * errors
+        # An arm that the agent does not observe teaches it nothing, and so counts at a cautious, nearly fixed value.
+        centres = np.where(s.observes, centres, centres - deviations / 2)
+        deviations = np.maximum(np.where(s.observes, deviations, deviations / 8), 1e-14 * np.abs(centres))
+        return chances(centres, deviations, s.allowed & belief.known)
 
     def valid_until(self, t: int, arms: int) -> int:
-        return t + max(1 + arms // 32, min(t // _LIFE, max(500, arms)))
+        """A sixteenth more decisions, but at most 500; with many arms, long enough to spread the cost."""
+        return t + max(1 + arms // 32, min(t // 16, max(500, arms)))
 
     def check(self, spec: Spec) -> list[str]:
-        in_play = set(spec.arms) - set(spec.retired)
-        arms = (
-            max(len(in_play.intersection(a.allowed) if a.allowed else in_play) for a in spec.agents)
-            if spec.agents
-            else len(in_play)
-        )
+        playing = set(spec.arms) - set(spec.retired)
+        sizes = [len(playing.intersection(a.allowed) if a.allowed else playing) for a in spec.agents or []]
+        arms = max(sizes, default=len(playing))
         if self.floor * arms > 1 + 1e-9:
             raise InputError(
-                f"policy.floor: {arms} arms cannot each have a probability of {self.floor:g}; the most is 1/{arms}"
+                f"policy.floor: {arms} arms cannot each have a probability of {self.floor:g}; the most is 1/{arms}",
+                "floor",
             )
         return []

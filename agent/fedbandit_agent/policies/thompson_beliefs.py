@@ -9,9 +9,7 @@ from fedbandit_protocol.tally import Array, ratio
 
 from .base import Situation
 
-_OVERDUE = 2.0
-_OWN = 4.0
-_TAU = 1.0
+_TINY = 1e-30
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,55 +27,72 @@ class Beliefs:
 
 def beliefs(s: Situation) -> Beliefs:
     own, sent, viewed = s.tally, s.sent, s.view["counts"]
-    counts = np.maximum(viewed - sent.counts, 0.0) + own.counts
-    known = counts > 0
+    everyone = np.maximum(viewed - sent.counts, 0.0) + own.counts
     shared = np.where(viewed > 0, s.view["estimates"], 0.0)
-    noise = _noise(s, counts)
-    traffic = ratio(over_arms(own.counts) + 1, over_arms(counts) + 1)
-    depth = np.maximum(own.counts, traffic * counts)
+    noise = _noise(s, everyone)
+    traffic = (over_arms(own.counts) + 1) / (over_arms(everyone) + 1)
     if s.spec.objective == "pooled":
         surplus = own.counts * (own.means - shared) - sent.counts * (sent.means - shared)
-        return Beliefs(shared + ratio(surplus, counts), counts, noise, known, depth)
-
-    share = traffic if s.spec.objective == "traffic" else 1 / s.agents
-    compared = own.counts * (viewed > 0)
-    level = ratio(over_arms(compared * (own.means - shared)), over_arms(compared))
-    local = own.means - level
-    # The view holds this site's old mean, or a stand-in for it. Few rewards mean few sites, each with more weight.
-    weight = np.where(counts > own.counts, np.maximum(share, 1 / np.maximum(counts, 1.0)), 1.0) * (own.counts > 0)
-    means = shared + weight * np.where(sent.counts > 0, own.means - sent.means, local - shared)
-    means = np.where(viewed > 0, means, local)
-    alone = _alone(s, share) * (own.counts > 0)
-    means += alone * (local - means)
-    effective = np.minimum(np.maximum(own.counts, 1.0) / (share + alone * (1 - share)), counts)
-    effective = np.where(s.observes, effective, counts)
-    if s.spec.objective == "personal":
-        # A site that stands out on an arm by more than noise has shown that sites differ on it.
-        error = noise / np.maximum(own.counts, 1e-30)
-        spread = np.maximum(_TAU * s.view["spreads"] ** 2, (local - means) ** 2 - _OWN * error)
-        trust = spread / (spread + error)
-        variance = (1 - trust) * spread + (1 - trust) ** 2 * noise / np.maximum(effective, 1e-30)
-        variance = np.maximum(variance, noise / np.maximum(counts, 1e-30))
-        means, effective = level + means + trust * (local - means), noise / variance
-    return Beliefs(means, effective, noise, known, depth)
+        means, counts = shared + surplus / np.maximum(everyone, _TINY), everyone
+    else:
+        compared = own.counts * (viewed > 0)
+        level = ratio(over_arms(compared * (own.means - shared)), over_arms(compared))
+        local = own.means - level
+        share = traffic if s.spec.objective == "traffic" else np.array(1 / s.agents)
+        means, counts = _over_sites(s, shared, local, everyone, share, noise)
+        if s.spec.objective == "personal":
+            means, counts = _at_this_site(s, means, counts, local, noise)
+            means, counts = means + level, np.minimum(counts, everyone)
+    return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone))
 
 
-def _noise(s: Situation, counts: Array) -> Array:
+def _noise(s: Situation, everyone: Array) -> Array:
     """σ² as the view has it, giving way to the agent's own estimate as its unreported rewards outgrow the view."""
     own, viewed = s.tally, s.view["counts"]
     freedom = np.maximum(own.counts - 1, 0.0)
     local = noise_variances(s.spec.reward, own.counts, own.means, own.counts * own.variances, freedom)
     shared = s.view["noise"] ** 2
     shared = np.where(viewed > 0, shared, shared.max(-1, keepdims=True))
-    part = np.minimum(ratio(over_arms(viewed), over_arms(counts)), 1.0)
-    noise: Array = np.maximum(part * shared + (1 - part) * local, 1e-60)
+    total = over_arms(everyone)
+    part = ratio(np.minimum(over_arms(viewed), total), total)
+    noise: Array = np.maximum(part * shared + (1 - part) * local, _TINY**2)
     return noise
 
 
-def _alone(s: Situation, share: Array | float) -> Array:
-    """How far the agent goes by its own rewards: 0 until its sync is long overdue, then rising to 1."""
+def _over_sites(
+    s: Situation, shared: Array, local: Array, everyone: Array, share: Array, noise: Array
+) -> tuple[Array, Array]:
+    """The mean over sites, of which this one has the given share. `local` is its means less its level.
+
+    The effective count is n / share, from the agent's own count n, so an agent that lags on an arm tries it more.
+    """
+    own, sent = s.tally, s.sent
+    tried = own.counts > 0
+    # The view holds this site's old mean, or a stand-in for it. Few rewards mean few sites, each with more weight.
+    weight = np.where(everyone > own.counts, np.maximum(share, 1 / np.maximum(everyone, 1.0)), 1.0) * tried
+    means = shared + weight * np.where(sent.counts > 0, own.means - sent.means, local - shared)
+    means = np.where(s.view["counts"] > 0, means, local)
+    alone = _alone(s, share) * tried
+    counts = np.minimum(np.maximum(own.counts, 1.0) / (share + alone * (1 - share)), everyone)
+    # The more sites differ, the less the others' rewards say about an arm that this site has yet to try.
+    counts = np.where(tried, counts, counts / (1 + 2 * s.view["spreads"] ** 2 / noise))
+    return means + alone * (local - means), np.where(s.observes, counts, everyone)
+
+
+def _alone(s: Situation, share: Array) -> Array:
+    """How far the agent goes by its own rewards: 0 until it has twice those of its next sync, then rising to 1."""
     sync = s.spec.sync
-    due = _OVERDUE * (over_arms(s.sent.counts) * (sync.growth or 1.0) + (sync.every or 1))
-    late = share * np.maximum(over_arms(s.tally.counts) / due - 1, 0.0)
+    due = over_arms(s.sent.counts) * (sync.growth or 1.0) + (sync.every or 1)
+    late = share * np.maximum(over_arms(s.tally.counts) / (2 * due) - 1, 0.0)
     alone: Array = late / (late + 1)
     return alone
+
+
+def _at_this_site(s: Situation, means: Array, counts: Array, local: Array, noise: Array) -> tuple[Array, Array]:
+    """The site's own means, shrunk toward those over all sites by the factor σ²/n over τ² + σ²/n."""
+    error = noise / np.maximum(s.tally.counts, _TINY)
+    # A site that stands out on an arm by more than two errors has shown that sites differ on it, whatever the rest do.
+    spread = np.maximum(s.view["spreads"] ** 2, (local - means) ** 2 - 4 * error)
+    shrink = error / (spread + error)
+    variance = shrink * spread + shrink**2 * noise / np.maximum(counts, _TINY)
+    return local + shrink * (means - local), noise / variance
