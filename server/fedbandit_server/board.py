@@ -1,6 +1,7 @@
 """A board: one experiment as a process holds it in memory. It knows nothing of SQL or HTTP."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.limits import MAX_AGENTS, MAX_CELLS
@@ -35,12 +36,18 @@ class Board:
         self.sheet = Sheet(spec)
         self.meetings = Meetings(spec) if spec.sync.mode == "lockstep" else None
         self.replies = Replies()
+        self._identity: dict[str, Any] = {}
 
         self.version = -1
         """The experiment's version in the database, of which this is a copy."""
         self.unsaved: dict[str, Member] = {}
         self.saved_meeting = -1
         self.history_due = 0.0
+
+    def identity(self) -> dict[str, Any]:
+        """The id and the spec as JSON. It is shared, and must not be changed."""
+        self._identity = self._identity or {"id": self.id, "spec": self.spec.document()}
+        return self._identity
 
     def takes(self, agent: str) -> bool:
         return agent not in self.removed and (self.spec.agents is None or agent in self.spec.agent_index)
@@ -105,6 +112,7 @@ class Board:
     def revise(self, spec: Spec, sizes: set[int]) -> None:
         returning = self.removed.difference(spec.removed)
         self.spec, self.sizes, self.removed = spec, sizes, set(spec.removed)
+        self._identity = {}
         self.sheet.revise(spec, self.removed)
         for name in sorted(returning & self.members.keys()):
             if (report := self.members[name].stored()) is not None:

@@ -14,7 +14,6 @@ from fedbandit_protocol.parsing import natural_key
 from fedbandit_protocol.spec import Spec
 
 from . import schema, store, tokens
-from .board import Board
 from .database import insert_new, upsert
 from .replies import encode
 from .service import Turn
@@ -36,7 +35,7 @@ def create(turn: Turn, spec: Spec) -> tuple[bool, dict[str, Any]]:
         turn.found = store.lock(turn.connection, turn.name, None)
     board = turn.board
     if key is None:
-        different = revisions.differences(spec.document() | {"revision": board.spec.revision}, board.spec.document())
+        different = revisions.differences(spec.document() | {"revision": board.spec.revision}, board.identity()["spec"])
         kept = schema.revisions.c
         earlier = select(kept.revision).where(kept.experiment == board.key, kept.digest == _digest(spec))
         if different and turn.connection.execute(earlier).first() is None:
@@ -45,7 +44,7 @@ def create(turn: Turn, spec: Spec) -> tuple[bool, dict[str, Any]]:
                 f"the experiment {spec.name!r} exists with another spec: {'; '.join(different[:5])}. "
                 "Choose another name, or revise or delete the existing one",
             )
-    return key is not None, identity(board)
+    return key is not None, board.identity()
 
 
 def claim(connection: Connection, spec: Spec, experiment_id: str) -> int | None:
@@ -68,7 +67,7 @@ def revise(turn: Turn, change: revisions.Change) -> dict[str, Any]:
         _add_revision(turn, board.key, spec, encode(change.model_dump(exclude_defaults=True)))
         store.bump(turn.connection, board)
         logger.info("the experiment %r is at revision %d", spec.name, spec.revision)
-    return identity(board)
+    return board.identity()
 
 
 def list_revisions(turn: Turn) -> dict[str, Any]:
@@ -87,10 +86,6 @@ def delete(turn: Turn) -> None:
     tokens.announce_revocation(turn.connection)
     turn.found = None
     logger.info("deleted the experiment %r", turn.name)
-
-
-def identity(board: Board) -> dict[str, Any]:
-    return {"id": board.id, "spec": board.spec.document()}
 
 
 def _save_spec(connection: Connection, key: int, spec: Spec) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from fedbandit_protocol.view import View, numbers
+from fedbandit_protocol.view import numbers
 
 from .board import Board
 from .replies import encode
@@ -15,6 +15,8 @@ MAX_POINTS = 240
 _MAX_CELLS = 240_000
 """Points times arms."""
 _SHORTEST_STEP = 0.2
+_CELLS_A_SECOND = 20_000
+"""A point goes over all reports, so a large experiment takes fewer of them."""
 
 
 def record(connection: Connection, board: Board, now: float) -> None:
@@ -24,10 +26,10 @@ def record(connection: Connection, board: Board, now: float) -> None:
     own = history.c.experiment == board.key
     most = min(MAX_POINTS, _MAX_CELLS // len(board.spec.arms))
     times = list(connection.scalars(select(history.c.time).where(own).order_by(history.c.time)))
-    step = max(_SHORTEST_STEP, (times[-1] - times[0]) / most if times else 0)
+    cells = board.reporting * len(board.spec.arms)
+    step = max(_SHORTEST_STEP, cells / _CELLS_A_SECOND, (times[-1] - times[0]) / most if times else 0)
     if not times or now >= times[-1] + step:
-        view = board.sheet.exact_view() if board.meetings else board.sheet.running_view(["estimates"], now)
-        connection.execute(history.insert(), {"experiment": board.key, "time": now, "point": _point(board, view)})
+        connection.execute(history.insert(), {"experiment": board.key, "time": now, "point": _point(board)})
         times.append(now)
     while len(times) > most:
         crowded = min(range(1, len(times) - 1), key=lambda i: times[i + 1] - times[i - 1])
@@ -41,12 +43,12 @@ def points(connection: Connection, board: Board) -> list[dict[str, Any]]:
     found = [{"time": time} | json.loads(point) for time, point in connection.execute(rows)]
     if found and found[-1]["syncs"] != board.traffic.syncs:
         latest = max(found[-1]["time"], *(member.at for member in board.members.values()))
-        found.append({"time": latest} | json.loads(_point(board, board.sheet.exact_view())))
+        found.append({"time": latest} | json.loads(_point(board)))
     return found
 
 
-def _point(board: Board, view: View) -> bytes:
-    traffic = board.traffic
+def _point(board: Board) -> bytes:
+    view, traffic = board.sheet.exact_view(), board.traffic
     return encode(
         {"decisions": board.sheet.decisions(), "agents": view.agents}
         | {"syncs": traffic.syncs, "bytes_up": traffic.bytes_up, "bytes_down": traffic.bytes_down}

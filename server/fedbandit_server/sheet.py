@@ -1,7 +1,9 @@
 """The agents' newest reports as arrays, and the views of them."""
 
+from bisect import insort
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -44,7 +46,7 @@ class Sheet:
         self._rows: dict[str, int] = {}
         self._queue: dict[str, tuple[Member, Report]] = {}
         self._arrays = self._blank(0)
-        self._order: list[str] | None = None
+        self._order: list[str] = []
         self._running: dict[bool, _Running] = {}
         self._exact: View | None = None
 
@@ -65,13 +67,15 @@ class Sheet:
         extras = {name: widened(values, arms) for name, values in old.extras.items()}
         self._arrays = replace(old, tally=old.tally.widened(arms), extras=extras)
         self._spec, self._rows = spec, {name: row for row, name in enumerate(kept)}
-        self._order, self._running, self._exact = None, {}, None
+        self._order, self._running, self._exact = [], {}, None
 
     def names(self) -> list[str]:
         """The agents, in natural order."""
         self._flush()
-        if self._order is None:
+        if len(self._rows) > 1.05 * len(self._order):
             self._order = sorted(self._rows, key=natural_key)
+        for name in islice(reversed(self._rows), len(self._rows) - len(self._order)):
+            insort(self._order, name, key=natural_key)
         return self._order
 
     def reports(self, names: Sequence[str]) -> Reports:
@@ -114,9 +118,7 @@ class Sheet:
         queue, self._queue, self._exact = self._queue, {}, None
         known = len(self._rows)
         rows = np.array([self._rows.setdefault(name, len(self._rows)) for name in queue])
-        if len(self._rows) > known:
-            self._order = None
-            self._grow(known)
+        self._grow(known)
         new = self._as_arrays(*zip(*queue.values(), strict=True))
         self._follow(rows[rows < known], new)
         for kept, values in zip(_columns(self._arrays), _columns(new), strict=True):

@@ -10,14 +10,12 @@ import numpy as np
 
 from fedbandit_protocol.briefing import briefing_document
 from fedbandit_protocol.errors import Problem, shown
-from fedbandit_protocol.parsing import natural_key
 from fedbandit_protocol.tally import Array
 from fedbandit_protocol.verdict import judge
 from fedbandit_protocol.view import numbers
 
 from . import history
 from .board import Board
-from .experiments import identity
 from .member import Member
 from .service import Turn
 
@@ -30,7 +28,7 @@ _PATIENCE = 2.0
 def briefing(turn: Turn, agent: str | None) -> dict[str, Any]:
     board = turn.board
     if agent is None:
-        return identity(board)
+        return board.identity()
     board.check_agent(agent)
     return briefing_document(board.id, board.spec, agent)
 
@@ -76,8 +74,8 @@ def status(turn: Turn, agents: int | None = None) -> dict[str, Any]:
     verdict, is_absent = judge(board.spec, view), _absence(board, turn.now)
     members = _members(board)
     absent = {member.name for member in members if is_absent(member)}
-    first = [] if agents == 0 else sorted(members, key=lambda m: (m.name not in absent, natural_key(m.name)))[:agents]
-    return identity(board) | {
+    first = sorted(members, key=lambda member: member.name not in absent)[:agents]
+    return board.identity() | {
         "view": view.document(),
         "leader": verdict.leader,
         "winner": verdict.winner,
@@ -138,7 +136,8 @@ def _best_arms(board: Board, most: int) -> Array:
 def _members(board: Board) -> list[Member]:
     """The listed agents, or where anyone may join, those that have reported."""
     if board.spec.agents is None:
-        return [member for member in board.members.values() if member.report is not None]
+        removed = [name for name in board.spec.removed if name in board.members and board.members[name].report]
+        return [board.members[name] for name in board.sheet.names() + removed]
     return [board.members.get(name) or Member(name) for name in board.spec.agent_index]
 
 

@@ -66,14 +66,28 @@ class Meter:
 
 
 class _CountingTransport:
+    """It also holds a success's head back for its body, which saves a system call and a packet."""
+
     def __init__(self, transport: asyncio.Transport, meter: Meter) -> None:
         self._transport = transport
         self._meter = meter
+        self._held = b""
         self.is_closing = transport.is_closing
 
     def write(self, data: bytes) -> None:
         self._meter.down += len(data)
-        self._transport.write(data)
+        self._held += data
+        if not data.startswith(b"HTTP/1.1 200"):
+            self.flush()
+
+    def flush(self) -> None:
+        held, self._held = self._held, b""
+        if held and not self.is_closing():
+            self._transport.write(held)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
@@ -86,8 +100,8 @@ class MeteredProtocol(HttpToolsProtocol):
         self._meter = Meter()
         self._head: int | None = 0
         self._app, self.app = self.app, self._metered
-        counting: Any = _CountingTransport(transport, self._meter)
-        super().connection_made(counting)
+        self._counting: Any = _CountingTransport(transport, self._meter)
+        super().connection_made(self._counting)
 
     def data_received(self, data: bytes) -> None:
         self._meter.up += len(data)
@@ -110,4 +124,5 @@ class MeteredProtocol(HttpToolsProtocol):
         try:
             await self._app(scope, receive, send)
         finally:
+            self._counting.flush()
             self._meter.close_request()
