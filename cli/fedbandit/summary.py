@@ -1,5 +1,6 @@
 """The short tables that close a run, a simulation, a comparison or a reproduction."""
 
+import sys
 from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,9 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from fedbandit_lab.outcome import Outcome
+
+_PIPED_WIDTH = 250
+"""In a file or a pipe, each row stays on one line."""
 
 
 def show_outcome(outcome: "Outcome") -> None:
@@ -36,7 +40,7 @@ def show_outcome(outcome: "Outcome") -> None:
 
 
 def show_table(heading: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    console = Console()
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     console.print(Text(heading, style="bold"), soft_wrap=True)
     console.print(plain_table(header, rows))
 
@@ -46,7 +50,8 @@ def plain_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Con
     columns = [
         Column(Text(name), overflow="fold", justify="right" if name in right else "left") for name in header or ("", "")
     ]
-    table = Table(*columns, show_header=bool(header), box=box.SIMPLE_HEAD if header else None, show_edge=False)
+    frame = box.SIMPLE_HEAD if header else None
+    table = Table(*columns, show_header=bool(header), box=frame, show_edge=False, padding=(0, 1 if header else 2, 0, 0))
     for row in rows:
         table.add_row(*map(Text, row))
     return table
@@ -57,8 +62,8 @@ def say(text: str) -> None:
 
 
 def amount(value: float) -> str:
-    """A regret to about four digits, whatever the rewards' units."""
-    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4g}"
+    """A regret to three digits or more, whatever the rewards' units."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _regret(mean: float | None, error: float | None, worst: float) -> str:

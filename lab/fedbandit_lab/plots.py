@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from fedbandit_protocol.tally import Array
 
@@ -78,6 +78,8 @@ def label(panel: Axes, x: str, y: str, title: str = "", log: str = "") -> None:
     ):
         if name in log and extent > 0:
             panel.set(**{f"{name}scale": "log"})
+            low, high = axis.get_view_interval()
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
             axis.set_minor_formatter(NullFormatter())
         in_bytes = text.lower().startswith("bytes")
         axis.set_major_formatter(EngFormatter("B") if in_bytes else FuncFormatter(lambda value, _: f"{value:,.10g}"))

@@ -59,7 +59,7 @@ def _plot_curves(outcome: Outcome, out: Path) -> None:
     if outcome.bytes is not None:
         with plots.figure(out / "bytes.png", title) as (panel,):
             for i, direction in enumerate(("up, to the server", "down, to the agents")):
-                plots.curve(panel, outcome.rounds, outcome.bytes[:, i], direction, i)
+                plots.curve(panel, outcome.rounds, outcome.bytes[:, i].mean(0, keepdims=True), direction, i)
             plots.label(panel, "Round", "Bytes, all agents", "Measured" if outcome.measured else "Estimated")
 
 

@@ -12,7 +12,7 @@ from fedbandit_agent.policies import Policy
 from fedbandit_agent.reporting import make_report
 from fedbandit_protocol import compact
 from fedbandit_protocol.briefing import briefing_document
-from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, Problem
+from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, Problem, shown
 from fedbandit_protocol.report import Report
 from fedbandit_protocol.spec import Spec
 from fedbandit_protocol.tally import Array, Tally
@@ -47,9 +47,10 @@ class Exchange:
 def join_bytes(spec: Spec, agent: str) -> Array:
     """An agent reads its briefing, and learns that it has no stored report."""
     paths = f"{route(spec.name, 'spec')}?{urlencode({'agent': agent})}", route(spec.name, "agents", agent)
+    no_report = Problem("no-report", f"the agent {shown(agent)} has not reported yet")
     replies = (
         ("200 OK", JSON, briefing_document(_EXPERIMENT_ID, spec, agent)),
-        ("404 Not Found", PROBLEM_MEDIA_TYPE, Problem("no-report", f"{agent!r} has not reported yet").document()),
+        ("404 Not Found", PROBLEM_MEDIA_TYPE, no_report.document()),
     )
     up = sum(_message(f"GET {path} HTTP/1.1", {"Host": _HOST}) for path in paths)
     down = sum(

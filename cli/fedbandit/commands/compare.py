@@ -9,10 +9,11 @@ from .simulate import Delay, Jobs, Scheduler, Trials, show_notes, working
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(compare)
+    app.command(context_settings={"allow_extra_args": True})(compare)  # for the names after the first --policy
 
 
 def compare(
+    context: typer.Context,
     file: File,
     policy: Annotated[
         list[str],
@@ -20,7 +21,6 @@ def compare(
             metavar="P...", help="The policies, each with any settings: thompson feducb-ue,scale=0.5,every=20"
         ),
     ],
-    more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
     trials: Trials = 20,
     objective: Annotated[
         str | None, typer.Option(help="traffic, sites, pooled or personal.", metavar="NAME", show_default="the file's")
@@ -38,13 +38,13 @@ def compare(
     from ..summary import say, show_table
 
     experiment = load_experiment(file)
-    plans = plans_for(experiment, [*policy, *(more or [])], objective, delay)
+    plans = plans_for(experiment, [*policy, *context.args], objective, delay)
     show_notes([*experiment.notes, *(note for plan in plans.values() for note in plan.check())])
     with working(f"Comparing {len(plans)} policies", out, jobs, scheduler):
         outcomes = dict(zip(plans, simulate_each(list(plans.values()), range(trials)), strict=True))
     rows = standings(outcomes)
     heading = f"{experiment.spec.name}: objective {rows[0]['objective']}, means of {trials:,} trials ± standard error"
-    show_table(heading, ["policy", "schedule", "regret", "worst trial", "syncs", "bytes"], map(_cells, rows))
+    show_table(heading, ["policy", "schedule", "regret", "worst", "syncs", "bytes"], map(_cells, rows))
     if any(row["policy"].startswith("thompson") and row["schedule"].startswith("every") for row in rows):
         say("thompson syncs far less on its own schedule: --policy thompson,growth=1.2")
     if out is not None:

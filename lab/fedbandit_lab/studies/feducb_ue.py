@@ -43,7 +43,8 @@ def reproduce(size: Size, out: Path, tell: Tell) -> Findings:
     ]
     tell("Figure 2: the conjecture")
     claims = study_conjecture(size, out)
-    searches, outcomes = [], {}
+    searches = []
+    outcomes: dict[tuple[str, str], Outcome] = {}
     for number, model in enumerate(MODELS, 3):
         tell(f"{model}: searching the thresholds")
         search = {label: _search(model, label, tuning) for label in _GRIDS}
