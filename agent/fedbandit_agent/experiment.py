@@ -1,10 +1,13 @@
 """The experiment file: the shared spec, and the site's own sections, which never travel."""
 
+import io
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +21,7 @@ from fedbandit_protocol.spec import Spec
 from .feeds import FEEDS, Feed
 from .policies import SIMULATOR_ONLY, Policy, load_policy_class, make_policy
 from .rows import Rows
+from .secrets import Variable
 from .sources import SOURCES, Outline, Source
 
 _Section = TypeVar("_Section", bound=Model)
@@ -29,7 +33,7 @@ class SiteSettings(Model):
     name: ExperimentName
     min_batch: int = Field(1, ge=1, le=10**9)
     max_open: int = Field(250_000, ge=1, le=10**8)
-    token_env: str = Field("FEDBANDIT_TOKEN", pattern="^[A-Za-z_][A-Za-z0-9_]*$")
+    token_env: Variable = "FEDBANDIT_TOKEN"
     decision_log: str | None = Field(None, pattern="^[^\x00]+$")
 
 
@@ -81,7 +85,7 @@ def read_site_file(path: Path) -> SiteFile:
             data = file.read(MAX_SPEC_BYTES + 1)
         if len(data) > MAX_SPEC_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_SPEC_BYTES // 2**20} MiB")
-        text = data.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
         keys = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -90,8 +94,10 @@ def read_site_file(path: Path) -> SiteFile:
         raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} cannot be read as TOML: {error}{_cure(str(error), text)}") from None
     except ValueError as error:
-        raise InputError(f"{path} cannot be read as TOML: {error}") from None
+        raise InputError(f"{path} cannot be read: {error}") from None
     with blaming(path, text):
         known = [*Spec.model_fields, *SiteSettings.model_fields, "source", "feeds"]
         for key in keys:
@@ -126,14 +132,46 @@ def load_experiment(path: Path) -> Experiment:
 
 @contextmanager
 def blaming(path: Path, text: str) -> Iterator[None]:
-    """Put the file's name before an error, and its line where the error is about a key that stands there once."""
+    """Put the file's name before an error, and its line where the error is about a key whose place is clear."""
     try:
         yield
     except InputError as error:
-        pattern = rf"(?m)^[ \t]*\[*[ \t]*{re.escape(error.key or '')}[ \t]*[=\]]"
-        found = list(re.finditer(pattern, text)) if error.key else []
-        line = f", line {text.count(chr(10), 0, found[0].start()) + 1}" if len(found) == 1 else ""
-        raise InputError(f"{path}{line}: {error}") from None
+        line = _line_of(error.key, str(error), text) if error.key else None
+        raise InputError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+
+
+def _line_of(key: str, message: str, text: str) -> int | None:
+    """A message that begins like `sync.mode:` or `feeds[1]:` is about that table."""
+    tables = list(re.finditer(r"(?m)^[ \t]*+\[++[ \t]*+([A-Za-z_]+)[ \t]*\]", text))
+    edges = [*(table.start() for table in tables), len(text)]
+    spans = [(0, edges[0]), (0, len(text))]
+    if about := re.match(r"(\w+)(?:\[([0-9]+)\])?[.:]", message):
+        own = [(table.start(), end) for table, end in zip(tables, edges[1:], strict=True) if table[1] == about[1]]
+        spans = own[int(about[2] or 0) :][:1] or spans
+    if f"{key!r} is missing" in message:
+        return text.count("\n", 0, spans[0][0]) + 1 if len(spans) == 1 else None
+    pattern = re.compile(rf"(?m)^[ \t]*+\[*+[ \t]*+{re.escape(key)}[ \t]*[=\]]")
+    for span in spans:
+        if len(found := list(islice(pattern.finditer(text, *span), 2))) == 1:
+            return text.count("\n", 0, found[0].start()) + 1
+    return None
+
+
+def _cure(complaint: str, text: str) -> str:
+    """What people most often did, when TOML's own complaint does not say."""
+    if not (place := re.search(r"line ([0-9]+), column ([0-9]+)", complaint)):
+        return ""
+    line, column = text.split("\n", int(place[1]))[int(place[1]) - 1], int(place[2]) - 1
+    found, before = line[column : column + 1], line[:column]
+    if not found.isascii() and not found.isalpha():
+        return f"; there is a {unicodedata.name(found, 'special character').lower()} there: type a plain one"
+    if "\\" in before:
+        return "; write a path with / or put it in single quotation marks"
+    if found == "," and before[-1:].isdigit():
+        return "; a number has a decimal point, and no commas"
+    if complaint.startswith("Invalid value") and found.isalpha():
+        return "; text needs quotation marks, and true and false are lower case"
+    return ""
 
 
 def _section(kinds: Mapping[str, type[_Section]], table: object, where: str) -> _Section:
@@ -149,13 +187,21 @@ def _section(kinds: Mapping[str, type[_Section]], table: object, where: str) -> 
 
 def _filled(keys: dict[str, Any], outline: Outline) -> dict[str, Any]:
     """The keys with the `arms`, `agents` and `observes` that they leave to the source."""
-    if outline.arms is None or outline.observes is None:
+    if outline.arms is None:
         return keys
+    if outline.observes is None:
+        return {"arms": outline.arms} | keys
     keys = {"arms": outline.arms, "agents": list(outline.observes)} | keys
     bare = parse(Spec, keys)
+    known = {*outline.arms, *bare.retired}
+    if (arm := next((arm for arm in bare.arms if arm not in known), None)) is not None:
+        raise InputError(f"the source has no rewards for the arm {shown(arm)}{suggestion(arm, outline.arms)}", "arms")
     agents = []
     for agent in bare.agents or []:
-        has = set(outline.observes.get(agent.name, bare.arms))
+        if agent.name not in outline.observes:
+            nearest = suggestion(agent.name, outline.observes)
+            raise InputError(f"the source has no rewards for the agent {shown(agent.name)}{nearest}", "agents")
+        has = set(outline.observes[agent.name])
         partial = agent.observes is None and not has.issuperset(bare.arms)
         observes = {"observes": [arm for arm in bare.arms if arm in has]} if partial else {}
         agents.append(agent.model_dump(exclude_defaults=True) | observes)

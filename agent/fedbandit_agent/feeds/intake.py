@@ -3,11 +3,13 @@
 import json
 import logging
 import time
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from threading import Event
 
 from pydantic import JsonValue
+from pydantic_core import from_json
 
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.parsing import parse
@@ -95,8 +97,8 @@ class Intake:
             yield f"it is longer than {MAX_MESSAGE:,} bytes"
             return
         try:
-            document = json.loads(message)
-        except (ValueError, RecursionError) as error:
+            document = from_json(message.removeprefix(BOM_UTF8))
+        except ValueError as error:
             yield f"it is not JSON: {error}"
             return
         listed = isinstance(document, list)

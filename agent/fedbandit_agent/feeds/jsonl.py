@@ -143,7 +143,7 @@ class _Follower:
                 if self._live and cursor.begins_like(self._live):  # it is being copied, and is not truncated yet
                     cursor.close()
                 else:
-                    self._rotated.append(cursor)
+                    self._rotated = sorted([*self._rotated, cursor], key=Cursor.changed_at)
 
     def _read(self) -> bool:
         """Take a batch from the oldest file that has news. False if there was none."""

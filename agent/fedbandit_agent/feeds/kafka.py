@@ -67,7 +67,7 @@ class Kafka(BrokerFeed):
         config: dict[str, Any] = {_FILES[key]: path for key, path in self._files.items()}
         if self.username is not None:
             protocol = f"sasl_{protocol}"
-            config |= {"sasl.mechanisms": "PLAIN", "sasl.username": self.username, "sasl.password": self._password}
+            config |= {"sasl.mechanism": "PLAIN", "sasl.username": self.username, "sasl.password": self._password}
         config |= {
             "security.protocol": protocol,
             "enable.metrics.push": False,

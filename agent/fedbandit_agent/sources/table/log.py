@@ -18,6 +18,7 @@ from .numbers import Numbers
 
 JOINER = "-"
 """What stands between the cells of a name that comes from several columns."""
+_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\ufeff\u200b")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Log:
     skipped: int
     """The rows without a reward."""
     first_skipped: int
+    lookalikes: list[tuple[int, str]]
+    """Names that may be another one misspelt: a line, and a remark."""
 
     def span(self, site: str) -> slice:
         """The site's part of `pairs`."""
@@ -48,9 +51,10 @@ class _Names(dict[tuple[str, ...], int]):
         self._what, self._limit, self._check = what, limit, check
         self.numbers: dict[str, int] = {}
         self._parts: list[tuple[str, ...]] = []
+        self._lines: list[int] = []
 
     def __missing__(self, cells: tuple[str, ...]) -> int:
-        parts = tuple(unicodedata.normalize("NFC", cell.strip().lstrip("\ufeff")) for cell in cells)
+        parts = tuple(unicodedata.normalize("NFC", cell.translate(_INVISIBLE).strip()) for cell in cells)
         if not any(parts):
             raise InputError(f"the row has a reward but no {self._what}")
         name = self._check(JOINER.join(parts))
@@ -70,7 +74,20 @@ class _Names(dict[tuple[str, ...], int]):
             numbers.extend(map(self.__getitem__, zip(*columns, strict=True)))
         except InputError as error:
             raise RowError(int(lines[len(numbers)]), str(error)) from None
+        if len(self._lines) < len(self._parts):
+            found, firsts = np.unique(numbers, return_index=True)
+            self._lines += lines[firsts[found >= len(self._lines)]].tolist()
         return np.array(numbers, dtype=np.int32)
+
+    def lookalikes(self) -> list[tuple[int, str]]:
+        """Names that differ only in case, spacing, width, a last full stop, or zeros as in 07 and 7.0."""
+        firsts: dict[str, str] = {}
+        remarks = []
+        for name, line in zip(self.numbers, self._lines, strict=True):
+            loose = "".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".0").rstrip(".")
+            if (first := firsts.setdefault(loose.lstrip("0"), name)) != name:
+                remarks.append((line, f"{shown(name)} counts as another {self._what} than {shown(first)}"))
+        return remarks
 
     def in_order(self) -> dict[str, int]:
         return {name: self.numbers[name] for name in sorted(self.numbers, key=natural_key)}
@@ -111,4 +128,5 @@ def read_log(batches: Iterable[Batch], numbers: Numbers, site_columns: int, only
         lines=np.asarray(all_lines)[order],
         skipped=skipped,
         first_skipped=first_skipped,
+        lookalikes=sorted(sites.lookalikes() + arms.lookalikes()),
     )

@@ -88,13 +88,15 @@ class Table(Source):
         names = sorted(log.arms, key=log.arms.__getitem__)
         spans = {name: log.span(name) for name in log.sites if site in (None, name)}
         supply = {name: int(log.edges[span.stop] - log.edges[span.start]) for name, span in spans.items()}
-        rows = f"{log.skipped:,} row{'s' * (log.skipped > 1)}"
-        note = f"{self._file}: skipped {rows} with no reward, the first at {self._at(log.first_skipped)}"
+        notes = [f"{self._file}, {self._at(line)}: {remark}" for line, remark in log.lookalikes[:5]]
+        if log.skipped:
+            rows = f"{log.skipped:,} row{'s' * (log.skipped > 1)}"
+            notes.append(f"{self._file}: skipped {rows} with no reward, the first at {self._at(log.first_skipped)}")
         return Outline(
             arms=list(log.arms),
             observes={name: [names[i] for i in (log.pairs[span] % MAX_ARMS).tolist()] for name, span in spans.items()},
             supply=supply if self.order == "sequential" else None,
-            notes=[note] if log.skipped else [],
+            notes=notes,
         )
 
     def open(self, spec: Spec, rows: Rows) -> Rewards:
