@@ -1,4 +1,4 @@
-"""The yardstick: a bare FastAPI route that validates a report's body, and answers with a fixed view."""
+"""The yardstick: bare FastAPI routes that validate a request's body, and give a fixed answer."""
 
 import socket
 
@@ -33,6 +33,24 @@ _VIEW = View(agents=100, means=_MEANS, max_counts=[1000] * ARMS, counts=[100_000
 @app.post("/v1/experiments/{name}/agents/{agent}/sync")
 async def sync(name: str, agent: str, report: Report) -> View:
     return _VIEW
+
+
+class Wish(BaseModel):
+    key: str | None = None
+
+
+class Decision(BaseModel):
+    id: str
+    arm: str
+    probability: float
+
+
+_DECISION = Decision(id="0123456789abcdef-1", arm="0", probability=1 / 3)
+
+
+@app.post("/v1/decisions")
+async def decide(wish: Wish) -> Decision:
+    return _DECISION
 
 
 if __name__ == "__main__":
