@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,9 +24,55 @@ def register(app: typer.Typer) -> None:
     app.command()(run)
 
 
-def demo(out: options.Out = None, trace: options.Trace = False) -> None:
+def demo(
+    out: options.Out = None,
+    trace: options.Trace = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Play slowly, and keep the dashboard up until Ctrl-C.")
+    ] = False,
+    seconds: Annotated[
+        int | None,
+        typer.Option(min=1, max=86_400, metavar="N", help="With --watch: how long it plays.", show_default="60"),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65_535, help="With --watch: the dashboard's port.", show_default="any free one"),
+    ] = None,
+) -> None:
     """Run a small example: a server and six agents find the best of five mirrors."""
-    run(_DEMO, out, trace)
+    if watch:
+        _prepare(out, trace)
+        with suppress(KeyboardInterrupt):
+            _watch(out, trace, seconds or 60, port or 0)
+    elif (seconds, port) != (None, None):
+        raise InputError("--seconds and --port need --watch")
+    else:
+        run(_DEMO, out, trace)
+
+
+def _watch(out: Path | None, trace: bool, seconds: int, port: int) -> None:
+    from fedbandit_agent.experiment import load_experiment
+    from fedbandit_lab.launcher import Run, Venue
+
+    from ..local_server import local_server
+    from ..pacing import paced
+
+    with local_server(port) as local:
+        planned = Run(paced(load_experiment(_DEMO), seconds))
+        address = local.address()
+        typer.echo(f"Watch it at {address}/ (it plays for about {seconds} s)")
+        play(planned, Venue(address), out, trace, local.check)
+        typer.echo(f"The run has ended. The dashboard stays at {address}/ until you press Ctrl-C.")
+        local.process.wait()
+        local.check()
+
+
+def _prepare(out: Path | None, trace: bool) -> None:
+    """Check the options that all runs share, and see to it that the children are cleared up after a signal."""
+    if trace and out is None:
+        raise InputError("--trace writes decisions.csv, so it needs --out")
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        signal.signal(ending, lambda number, frame: sys.exit(128 + number))
 
 
 def run(
@@ -47,18 +93,13 @@ def run(
 
     from ..local_server import local_server
 
-    if trace and out is None:
-        raise InputError("--trace writes decisions.csv, so it needs --out")
-    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        signal.signal(ending, lambda number, frame: sys.exit(128 + number))  # so that the children are cleared up
+    _prepare(out, trace)
     with ExitStack() as held:
         local = None if server else held.enter_context(local_server())
         experiment = load_experiment(file)
         for note in experiment.notes:
             typer.echo(f"note: {note}", err=True)
         planned = Run(experiment)
-        if out is not None:
-            out.mkdir(parents=True, exist_ok=True)
         if local is None:
             venue = Venue(server or "", token or secret(experiment.file.site.token_env), ca, plain)
         else:
@@ -73,6 +114,8 @@ def play(planned: "Run", venue: "Venue", out: Path | None, trace: bool, check: C
 
     from ..summary import say, show_outcome
 
+    if out is not None:
+        out.mkdir(parents=True, exist_ok=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), Progress.get_default_columns()[-1])
     with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task("rounds", total=planned.horizon)
