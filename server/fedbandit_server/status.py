@@ -109,6 +109,7 @@ def course(turn: Turn, arms: int) -> dict[str, Any]:
     chosen = _best_arms(board, arms).tolist()
     points = history.points(turn.connection, board)
     for point in points:
+        point["rewards"] = sum(point["counts"])
         for name, before_added in (("estimates", None), ("counts", 0)):
             point[name] = [point[name][arm] if arm < len(point[name]) else before_added for arm in chosen]
     return {"arms": [board.spec.arms[arm] for arm in chosen], "points": points}

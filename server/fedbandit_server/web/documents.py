@@ -139,6 +139,7 @@ class Revisions(Model):
 class Point(AgentTraffic):
     time: float
     decisions: float
+    rewards: float = Field(description="Of all arms, also those that are left out")
     agents: int
     estimates: Row
     counts: Row
