@@ -71,6 +71,7 @@ def _prepare(out: Path | None, trace: bool) -> None:
     """Check the options that all runs share, and see to it that the children are cleared up after a signal."""
     if trace and out is None:
         raise InputError("--trace writes decisions.csv, so it needs --out")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job inherits it as ignored
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
 

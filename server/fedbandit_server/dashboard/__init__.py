@@ -7,7 +7,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
+from importlib.metadata import distribution
 from pathlib import Path
 
 from fastapi import FastAPI, Response
@@ -20,6 +20,7 @@ from ..web.routing import Call, DeclaredRoute, Routes
 _routes = Routes()
 _STATIC = Path(__file__).with_name("static")
 _PAGE = _STATIC / "index.html"
+_PLOTLY = "plotly.min.js"
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -34,7 +35,8 @@ def mount(app: FastAPI) -> None:
 async def get_dashboard(call: Call) -> Response:
     """The dashboard. It holds no data, and asks for a token if the API does."""
     response = await _send(call, _PAGE)
-    response.headers.update({"content-security-policy": _policy(), "referrer-policy": "no-referrer"})
+    policy = await asyncio.to_thread(_policy)
+    response.headers.update({"content-security-policy": policy, "referrer-policy": "no-referrer"})
     return response
 
 
@@ -74,18 +76,20 @@ def _packed(path: Path) -> _Packed:
 @cache
 def _paths() -> dict[str, Path]:
     """All that may be asked for. The chart script is the one in the installed plotly, which is not imported."""
-    paths = [path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES and path != _PAGE]
-    if (plotly := find_spec("plotly")) and plotly.origin:
-        paths.append(Path(plotly.origin).with_name("package_data") / "plotly.min.js")
-    return {path.name: path for path in paths}
+    own = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES and path != _PAGE}
+    return own | {_PLOTLY: Path(str(distribution("plotly").locate_file(f"plotly/package_data/{_PLOTLY}")))}
 
 
 @cache
 def _policy() -> str:
-    """Nothing from another host, and nothing inline but the page's one script and the empty style that plotly fills."""
-    (inline,) = re.findall(r"<script>(.*?)</script>", _PAGE.read_text(encoding="utf-8"), re.DOTALL)
-    script, style = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (inline, ""))
+    """Nothing from another host, and nothing inline but the page's one script and the styles that plotly adds."""
+    scripts = re.findall(rb"<script>(.*?)</script>", _PAGE.read_bytes())
+    styles = [b"", *re.findall(rb"textContent=`(\.maplibregl[^`]*)`", _paths()[_PLOTLY].read_bytes())]
     return (
-        f"default-src 'none'; script-src 'self' 'sha256-{script}'; style-src 'self' 'sha256-{style}'; "
+        f"default-src 'none'; script-src 'self' {_hashes(scripts)}; style-src 'self' {_hashes(styles)}; "
         "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
+
+
+def _hashes(texts: list[bytes]) -> str:
+    return " ".join(f"'sha256-{base64.b64encode(hashlib.sha256(text).digest()).decode()}'" for text in texts)

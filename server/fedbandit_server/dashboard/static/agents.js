@@ -23,7 +23,7 @@ export class Agents {
       [
         { title: "Agent", cell: label },
         numbers("Last sync", silence, (seconds) => (seconds === time ? "never" : ago(seconds))),
-        numbers("Decisions", (agent) => agent.decisions, whole),
+        numbers("Decisions", (agent) => agent.decisions, whole, true),
         numbers("Syncs", (agent) => agent.traffic.syncs, whole),
         numbers("Up", (agent) => agent.traffic.bytes_up, bytes),
         numbers("Down", (agent) => agent.traffic.bytes_down, bytes),

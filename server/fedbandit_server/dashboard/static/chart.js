@@ -59,7 +59,7 @@ export class Chart {
     const { times, series, axis, stacked } = this.#content;
     const x = times.map((time) => new Date(1000 * time));
     [this.plot.hidden, this.blank.hidden] = [false, true];
-    await plotly.react(this.plot, series.map((line) => trace(x, line, stacked)), layout(axis), CONFIG);
+    await plotly.react(this.plot, series.map((line) => trace(x, line, stacked)), layout(axis, this.plot.clientWidth), CONFIG);
   }
 }
 
@@ -69,7 +69,7 @@ function trace(x, { name, values, colour: variable }, stacked) {
   return { type: "scatter", mode: "lines", name: asText(shortened(name)), x, y: values, ...look };
 }
 
-function layout(axis) {
+function layout(axis, width) {
   const shared = { fixedrange: true, automargin: true, zeroline: false, gridcolor: colour("--line") };
   return {
     margin: { l: 8, r: 8, t: 8, b: 8, pad: 4 },
@@ -80,7 +80,7 @@ function layout(axis) {
     dragmode: false,
     hovermode: "x unified",
     hoverlabel: { namelength: -1, bgcolor: colour("--card"), bordercolor: colour("--line"), font: { color: colour("--text") } },
-    xaxis: { ...shared, type: "date", showgrid: false, nticks: 6, tickangle: 0, spikethickness: -1, spikecolor: colour("--quiet") },
+    xaxis: { ...shared, type: "date", showgrid: false, nticks: width < 480 ? 3 : 6, tickangle: 0, spikethickness: -1, spikecolor: colour("--quiet") },
     yaxis: { ...shared, type: "linear", nticks: 6, ...axis },
   };
 }

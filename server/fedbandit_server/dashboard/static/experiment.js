@@ -10,6 +10,9 @@ import { Sites } from "./sites.js";
 import { showTotals } from "./totals.js";
 import { showVerdict } from "./verdict.js";
 
+/** Whether the arms' table and the heat map each fit half the page. */
+const fitsHalf = (arms) => arms.length <= 6 && arms.every((arm) => arm.length <= 14);
+
 export class ExperimentPage {
   #id = null;
   #version = null;
@@ -35,6 +38,7 @@ export class ExperimentPage {
     showTotals(status);
     this.arms.show(status);
     this.agents.show(status);
+    find("#comparison").classList.toggle("stacked", !fitsHalf(status.spec.arms));
     const reported = status.traffic.syncs > 0;
     for (const part of document.querySelectorAll("#sites, .course")) part.hidden = !reported;
     reveal();

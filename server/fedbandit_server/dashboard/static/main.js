@@ -35,7 +35,7 @@ async function refresh() {
   try {
     await update(named(), signal);
     pause = Math.max(PAUSE, SPARING * (performance.now() - began));
-    updated = new Date().toLocaleTimeString();
+    updated = new Date().toLocaleTimeString("en", { hourCycle: "h23" });
     fill(find("#updated"), `Updated ${updated}`);
     find("#trouble").hidden = true;
   } catch (error) {

@@ -49,7 +49,7 @@ export class Sites {
     const headings = arms.map((arm) => h("th", { scope: "col", class: "cell" }, clipped(arm)));
     fill(
       this.table,
-      h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "Site"), headings)),
+      h("thead", { style: `--columns: ${arms.length}` }, h("tr", {}, h("th", { scope: "col" }, "Site"), headings)),
       h("tbody", {}, rows.slice(first, first + this.pager.size).map(line)),
     );
   }
@@ -82,15 +82,16 @@ function heatMap({ spec, view, leader }, sites) {
   return { arms: columns.map(({ arm }) => arm), rows, count: sites.agent_count, reach };
 }
 
-function caption({ spec }, { arms, rows, count }) {
+function caption({ spec, leader }, { arms, rows, count }) {
+  if (leader === null) return "Each site's own mean for each arm, once there are rewards.";
   const dissenters = rows.filter((row) => row.prefers).length;
   const among = `${count > rows.length ? "these " : ""}${counted(rows.length, "site")}`;
   const inPlay = spec.arms.length - spec.retired.length;
   return [
     dissenters
       ? `${whole(dissenters)} of ${among} clearly ${dissenters === 1 ? "does" : "do"} better with another arm (outlined).`
-      : `None of ${among} clearly disagrees with the leader.`,
-    " Bluer is better.",
+      : `${count > rows.length ? `None of ${among}` : "No site"} clearly disagrees with the leader.`,
+    " Each cell is a site's own mean; bluer is better.",
     arms.length < inPlay && ` The best ${arms.length} of ${whole(inPlay)} arms.`,
   ];
 }
