@@ -2,7 +2,6 @@
 
 import signal
 from collections import Counter
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -80,9 +79,12 @@ def agent(
                 raise InputError(f"{file.path}: [[feeds]] reward the decisions of a sidecar; add --listen HOST:PORT")
         _pull([(file, setup(file)) for file in sites])
     else:
+        from fedbandit_agent.sidecar.process import serve
+
         listen_token = secret(_LISTEN_TOKEN)
         with _bound(listen, listen_token is not None, insecure) as listener:
-            _serve([(file, setup(file)) for file in sites], listener, listen_token)
+            announce = partial(typer.echo, f"Serving decisions on {address_of(listener)}")
+            serve([(file, setup(file)) for file in sites], listener, listen_token, announce)
 
 
 def _pull(sites: list[tuple["SiteFile", "Setup"]]) -> None:
@@ -117,43 +119,3 @@ def _bound(listen: str, guarded: bool, insecure: bool) -> "socket.socket":
         raise InputError(f"--listen takes HOST:PORT, such as 127.0.0.1:8100, not {shown(listen)}")
     host = host.strip("[]") or "127.0.0.1"
     return bind(host, int(port), guarded=guarded, insecure=insecure, token_variable=_LISTEN_TOKEN)
-
-
-def _serve(sites: list[tuple["SiteFile", "Setup"]], listener: "socket.socket", token: str | None) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-
-    import uvicorn
-
-    from fedbandit_agent.hosted import HostedAgent
-    from fedbandit_agent.sidecar.app import create_app
-
-    def close_all() -> None:
-        with ThreadPoolExecutor(len(sites)) as threads:  # together, as each may wait for its last sync
-            list(threads.map(HostedAgent.close, agents))
-
-    def stop(number: int, frame: object) -> None:
-        stopped.append(number)
-
-    agents: list[HostedAgent] = []
-    stopped: list[int] = []
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, stop)  # uvicorn takes them over while it serves, and raises them again afterwards
-    with ExitStack() as held:
-        held.callback(close_all)
-        for file, setup in sites:
-            agents.append(HostedAgent(file, setup))
-        config = uvicorn.Config(
-            create_app(agents, token),
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            lifespan="off",
-            ws="none",
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=2,
-        )
-        typer.echo(f"Serving decisions on {address_of(listener)}")
-        if not stopped:
-            uvicorn.Server(config).run([listener])
