@@ -43,6 +43,8 @@ class Reporter:
         """Whether it may have taken one unseen."""
         self._base: Report | None = None
         self._held: View | None = None
+        self._offer: str | None = site.setup.state.facts.get("offer") if site.setup.state else None
+        """The token that it has asked to enrol with."""
 
     def join(self) -> None:
         """Read the briefing and the stored report. If the report has news, go on from it."""
@@ -164,8 +166,12 @@ class Reporter:
             return
         if refusal.kind != "forbidden":
             raise refusal
+        # The agent makes its token and saves it first. One made by the server would be lost with the reply, or in a
+        # crash, and the name would stay taken.
+        token = self._offer = self._offer or "fb_" + secrets.token_urlsafe(24)
+        self.site.keep("offer", token)
         try:
-            token = call(self._link, "POST", route(self._experiment, "tokens"), {"agent": self._name})["token"]
+            call(self._link, "POST", route(self._experiment, "tokens"), {"agent": self._name, "token": token})
         except Problem as problem:
             if problem.kind == "name-taken":
                 raise FedbanditError(
@@ -173,6 +179,4 @@ class Reporter:
                 ) from None
             raise refusal from None
         self._link.token = token
-        with self.site.lock:
-            self.site.keep_token(token)
-        self.site.save()
+        self.site.keep("token", token)

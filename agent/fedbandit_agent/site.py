@@ -51,7 +51,7 @@ class Setup:
 
 
 class Site:
-    """Hold `lock` for every call but `save`, which takes it for a moment and waits for the disk without it."""
+    """Hold `lock` for every call but `save` and `keep`, which take it briefly and wait for the disk without it."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -191,8 +191,11 @@ class Site:
         link, (up, down) = self.setup.link, self._bytes_before
         return {"syncs": self.syncs, "bytes_up": up + link.bytes_up, "bytes_down": down + link.bytes_down}
 
-    def keep_token(self, token: str) -> None:
-        self._news["token"] = token
+    def keep(self, name: str, fact: str) -> None:
+        """Save one more fact now."""
+        with self.lock:
+            self._news[name] = fact
+        self.save()
 
     def save(self) -> None:
         """Return once all that came before this call is on disk. Calls that overlap share one commit."""

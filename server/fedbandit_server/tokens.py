@@ -35,6 +35,11 @@ class TokenRequest(Model):
 
     agent: AgentName | None = Field(None, description="The name that the token opens")
     role: Literal["agent", "enrol", "read"] = "agent"
+    token: str | None = Field(
+        None,
+        pattern="^fb_[A-Za-z0-9_-]{32}$",
+        description="A random token that the caller has made and saved, so that it can ask again after a lost reply",
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -53,6 +58,11 @@ def issue(turn: Turn, wanted: TokenRequest, enrolling: bool = False) -> dict[str
     board = None if turn.name == NO_EXPERIMENT else turn.board
     if board is None and wanted.role != "read":
         raise InputError('a token for all experiments has the role "read"; ask one experiment for any other')
+    token = wanted.token or "fb_" + secrets.token_urlsafe(24)
+    if known := turn.connection.execute(_BY_DIGEST, {"digest": digest_of(token.encode())}).first():
+        if (known.role, known.experiment, known.agent) != (wanted.role, board and board.spec.name, wanted.agent):
+            raise InputError("this token is in use for something else; make a new one")
+        return {"token": token, **known._asdict()}
     if board and wanted.agent is not None:
         board.check_agent(wanted.agent)
         if enrolling:
@@ -62,7 +72,6 @@ def issue(turn: Turn, wanted: TokenRequest, enrolling: bool = False) -> dict[str
                 raise Problem("name-taken", f"the agent {wanted.agent!r} has a token or a report already")
             board.check_room(len(board.members) + (member is None), 1)
             board.changing(wanted.agent)  # Its row counts towards the limit, which thereby bounds the tokens.
-    token = "fb_" + secrets.token_urlsafe(24)
     row = {"id": secrets.token_hex(6), "role": wanted.role, "agent": wanted.agent, "created": turn.now}
     turn.connection.execute(
         tokens.insert(), row | {"digest": digest_of(token.encode()), "experiment": board and board.key}
