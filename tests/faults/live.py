@@ -1,0 +1,197 @@
+"""A live schedule: applications hand rewards to sidecars, whose syncs and saves are under attack.
+
+An arm's k-th reward is worth 4 to the power k. So the digits of an arm's sum, in base 4, tell how often each single
+reward has been counted, in every report that the server ever stores.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from fedbandit_agent.desk import Desk
+from fedbandit_agent.http import Unreachable
+from fedbandit_agent.reporter import Reporter
+from fedbandit_agent.site import Superseded
+
+from .fleet import NAMES, Fleet
+from .world import require
+
+_PER_ARM = 16
+_KEYS = {"arms": ["a", "b", "c"], "policy": {"name": "co-ucb"}, "sync": {"mode": "live"}}
+
+
+def rewards_in(report):
+    """The rewards that a report counts, as (arm, k). It must count each once, and have their mean and variance."""
+    found = set()
+    for arm, (count, mean, variance) in enumerate(zip(report.counts, report.means, report.variances, strict=True)):
+        total = round(count * mean) if count else 0
+        digits = [total >> 2 * k & 3 for k in range(_PER_ARM + 1)]
+        require(max(digits) <= 1 and sum(digits) == count, f"arm {arm} has the count {count} and the digits {digits}")
+        values = [4**k for k, digit in enumerate(digits) if digit]
+        if values:
+            expected = sum((value - total / count) ** 2 for value in values) / count
+            require(abs(variance - expected) <= 1e-9 * max(values) ** 2, f"arm {arm} has a wrong variance")
+        found |= {(arm, k) for k, digit in enumerate(digits) if digit}
+    return found
+
+
+class LiveFleet(Fleet):
+    """A reward is *owed* from when its sidecar says so. It is let off only if no report holds it while
+
+    - the state that holds it is destroyed, or
+    - another state's report displaces that state's.
+    """
+
+    def __init__(self, world, database, folder, plain):
+        super().__init__(world, database, folder, _KEYS, plain)
+        self._arms = list(_KEYS["arms"])
+        self._given = defaultdict(int)
+        """By name and arm: how many rewards there have been."""
+        self._owed = {name: {} for name in NAMES}
+        """Each reward, with the host that took it."""
+        self._held = {name: set() for name in NAMES}
+        self._ever_held = {name: set() for name in NAMES}
+        self._writers, self._last_writer, self._ousted = {}, {}, set()
+        self._unanswered = {}
+        """By host: the reward that its application has to send again."""
+        self._unreported, self._synced_at = set(), {}
+        self._database_was_restored = False
+
+    def boot(self, host, setup):
+        desk = host.site = Desk(setup, 1000, clock=lambda: 0.0)
+        desk.restore()
+        host.process.adopt_locks(desk)
+        reporter, taken = Reporter(desk), []
+        self._writers[reporter.writer] = host
+        host.process.spawn(lambda: self._sync(host, reporter, taken))
+        host.process.spawn(lambda: self._apply(host, desk, taken))
+
+    def _sync(self, host, reporter, taken):
+        while True:
+            before, began = set(taken), len(self.world.story)
+            try:
+                reporter.sync()
+            except Unreachable:
+                pass
+            except Superseded:
+                self.displaced(host)
+                host.process.end()
+                return
+            else:
+                require(before <= self._ever_held[host.name], f"{host.process.label} synced without all its rewards")
+                self._synced_at[host] = began
+                if host.link.has_reported:
+                    self._unreported.discard(host)
+            for _ in range(self.world.random.randrange(1, 6)):
+                self.world.pause()
+
+    def _apply(self, host, desk, taken):
+        """The application. As over HTTP, an answer comes after the save, and an unanswered reward is sent again."""
+        while True:
+            self.world.pause(lambda: desk.joined and (self.world.rates or host in self._unanswered))
+            if host not in self._unanswered:
+                arm = self.world.random.randrange(len(desk.spec.arms))
+                if (k := self._given[host.name, arm]) == _PER_ARM:
+                    continue
+                self._given[host.name, arm] += 1
+                with desk.lock:
+                    decision = desk.decide(None, [desk.spec.arms[arm]])
+                desk.save()
+                if not self.world.rates:
+                    continue
+                self._unanswered[host] = decision.id, (arm, k)
+            decision_id, reward = self._unanswered[host]
+            with desk.lock:
+                status = desk.reward(decision_id, None, 4.0 ** reward[1], None)
+                self.world.tell(f"{host.process.label} takes {reward}: {status}")
+                require(status in ("accepted", "duplicate"), "a saved decision was forgotten")
+                if status == "accepted":
+                    self._take(host, reward)
+                    taken.append(reward)
+            desk.save()
+            del self._unanswered[host]
+            for _ in range(self.world.random.randrange(8)):
+                self.world.pause()
+
+    def _take(self, host, reward):
+        self.world.happened["reward"] += 1
+        if not host.link.has_reported:
+            self._unreported.add(host)
+        last = self._writers.get(self._last_writer.get(host.name), host)
+        if last is host or not host.link.has_reported:
+            self._owed[host.name][reward] = host
+
+    def may_copy(self, host):
+        """A copy cannot know whether the original went on to report what it took before its first sync."""
+        return super().may_copy(host) and host not in self._unreported
+
+    def committed(self, agent, report):
+        host = self._writers[report.writer]
+        self.world.tell(f"stored: seq {report.seq} of {host.label}, counts {report.counts}")
+        rewards, last = rewards_in(report), self._last_writer.get(agent, report.writer)
+        require(all(k < self._given[agent, arm] for arm, k in rewards), "a reward was made up")
+        if not self._torn(agent):
+            require(rewards >= self._held[agent], f"stored rewards were dropped: {self._held[agent] - rewards}")
+            require(report.writer not in self._ousted, "two processes overwrite each other in turn")
+        if last != report.writer and not self._database_was_restored:
+            self._ousted.add(last)
+        self._held[agent], self._last_writer[agent] = rewards, report.writer
+        self._ever_held[agent] |= rewards
+        self._owed[agent] = {reward: host for reward, taker in self._owed[agent].items() if taker is host}
+        if not self._torn(agent):
+            self._owed[agent] |= dict.fromkeys(rewards, host)
+
+    def _torn(self, name):
+        """Whether both the server and the agent have lost their past, so that neither can mend the other."""
+        return self._database_was_restored and name in self.forked
+
+    def destroying(self, host):
+        self._owed[host.name] = {r: taker for r, taker in self._owed[host.name].items() if taker is not host}
+
+    def database_restored(self):
+        self._database_was_restored, self._ousted = True, set()
+        self._held = {name: set() for name in NAMES} | {a: rewards_in(r) for a, r in self.cluster.stored.items()}
+        self._last_writer = {agent: report.writer for agent, report in self.cluster.stored.items()}
+        replica = self.cluster.replicas[0]
+        for arm in self._arms[len(replica.status()["spec"]["arms"]) :]:
+            replica.revise(add_arms=[arm])  # as the manual says to: the same revisions again
+
+    def meddle(self):
+        super().meddle()
+        if len(self._arms) < 5 and self.world.random.random() < 0.002:
+            self._arms.append(f"new{len(self._arms)}")
+            self.world.note("added arm")
+            self.world.random.choice(self.cluster.replicas).revise(add_arms=self._arms[-1:])
+
+    def play(self):
+        self.choose_faults()
+        self.storm(600)
+        self.world.run(self.network, self.revive, lambda: not any(self._unanswered.get(h) for h in self._active()))
+        for _ in range(2):  # one sync each to report, and one to hear of the others
+            since = len(self.world.story)
+            self.world.run(self.network, self.revive, lambda since=since: self._all_synced(since))
+        for name in NAMES:
+            if not self._torn(name):
+                lost = self._owed[name].keys() - self._held[name]
+                require(not lost, f"{name} lost {sorted(lost)}")
+            if name not in self.forked:
+                require(self._held[name] == self._owed[name].keys(), f"the totals of {name} are not exact")
+        self._check_views()
+
+    def _active(self):
+        return [host for host in self.hosts if not host.displaced]
+
+    def _all_synced(self, since):
+        hosts = self._active()
+        return sorted(h.name for h in hosts) == list(NAMES) and all(self._synced_at.get(h, -1) >= since for h in hosts)
+
+    def _check_views(self):
+        counts, sums = np.zeros((2, len(self._arms)))
+        for arm, k in (reward for name in NAMES for reward in self._held[name]):
+            counts[arm] += 1
+            sums[arm] += 4**k
+        views = [host.site.learner.situation.view for host in self._active()]
+        for view in views + [replica.status()["view"] for replica in self.cluster.replicas]:
+            means = np.nan_to_num(np.array(view["pooled_means"], dtype=float))
+            require(np.ravel(view["counts"]).tolist() == counts.tolist(), f"a view counts {view['counts']}: {counts}")
+            require(np.allclose(means * counts, sums, rtol=1e-12, atol=1e-3), "a view has wrong means")

@@ -1,0 +1,88 @@
+"""The fault search. A schedule depends on its seed alone.
+
+    python -m tests.faults.search --schedules 1000    # seeds 0 to 999
+    python -m tests.faults.search --replay 417        # one seed, with all that happened
+"""
+
+import argparse
+import logging
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from .cluster import new_database
+from .live import LiveFleet
+from .lockstep import LockstepFleet, undisturbed
+from .world import World
+
+
+class Outcome(NamedTuple):
+    seed: int
+    world: World
+    failure: Exception | None
+
+    def __str__(self):
+        return f"seed {self.seed}: {self.failure!r}; replay it with python -m tests.faults.search --replay {self.seed}"
+
+
+@contextmanager
+def searching():
+    """Gives the function that plays a seed's schedule."""
+    with tempfile.TemporaryDirectory() as temporary, new_database() as database:
+
+        def play(seed):
+            world, folder, plain = World(seed), Path(temporary, "schedule"), seed % 2 == 1
+            live = seed % 3 != 0
+            world.note("live" if live else "lockstep")
+            world.note("plain" if plain else "compact")
+            try:
+                if live:
+                    with closing(LiveFleet(world, database, folder, plain)) as fleet:
+                        fleet.play()
+                else:
+                    expected = undisturbed(database, Path(temporary), seed % 5)
+                    with closing(LockstepFleet(world, database, folder, plain, seed % 5)) as fleet:
+                        fleet.play(expected)
+            except Exception as failure:
+                return Outcome(seed, world, failure)
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+            return Outcome(seed, world, None)
+
+        yield play
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Search for schedules of faults that lose or double a reward.")
+    parser.add_argument("--schedules", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--replay", type=int, metavar="SEED")
+    options = parser.parse_args()
+    logging.disable()
+    with searching() as play:
+        if options.replay is not None:
+            outcome = play(options.replay)
+            print(*outcome.world.story, sep="\n")
+            if outcome.failure:
+                traceback.print_exception(outcome.failure)
+            return outcome.failure is not None
+        happened, failures = Counter(), 0
+        for outcome in map(play, range(options.first, options.first + options.schedules)):
+            happened += outcome.world.happened
+            if outcome.failure:
+                failures += 1
+                print(outcome, flush=True)
+    for event, times in sorted(happened.items()):
+        print(f"{times:8,} {event}")
+    print(f"{options.schedules - failures:,} of {options.schedules:,} passed, in {time.process_time():.0f} s of CPU")
+    return failures > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
