@@ -107,13 +107,17 @@ def judge(reference: Reference, outcome: Outcome) -> bool:
         met = abs(errors) <= 3
         stated = f"{reference.regret:,}" + (f" ± {reference.error:,}" if reference.error else "")
         cells = f"{mean:,.0f} ± {error:,.0f}", stated, f"{errors:+.1f} errors"
-    print(f"{reference.label:<42} {cells[0]:>16} {cells[1]:>16} {cells[2]:>12}  {'met' if met else 'MISSED'}", flush=True)
+    print(
+        f"{reference.label:<42} {cells[0]:>16} {cells[1]:>16} {cells[2]:>12}  {'met' if met else 'MISSED'}", flush=True
+    )
     return bool(met)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--means", type=Path, help="the 100 Upworthy click rates; without them, those rows are left out")
+    parser.add_argument(
+        "--means", type=Path, help="the 100 Upworthy click rates; without them, those rows are left out"
+    )
     parser.add_argument("--only", default="", metavar="TEXT", help="just the rows whose label holds this")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()

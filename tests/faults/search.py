@@ -1,7 +1,7 @@
 """The fault search. A schedule depends on its seed alone.
 
-    python -m tests.faults.search --schedules 1000    # seeds 0 to 999
-    python -m tests.faults.search --replay 417        # one seed, with all that happened
+python -m tests.faults.search --schedules 1000    # seeds 0 to 999
+python -m tests.faults.search --replay 417        # one seed, with all that happened
 """
 
 import argparse

@@ -2,7 +2,6 @@
 
 import ctypes
 import getpass
-import socket
 import subprocess
 from pathlib import Path
 
@@ -10,19 +9,9 @@ import confluent_kafka
 import paho.mqtt.publish
 
 from tests.support.needs import program
-from tests.support.servers import eventually
+from tests.support.servers import eventually, free_port, listening
 
 TOPIC = "conversions"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Carrier:

@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.needs import program
-from tests.support.servers import eventually
+from tests.support.servers import eventually, free_port
 
 
 class Postgres:
@@ -30,8 +29,7 @@ class Postgres:
             shutil.chown(self.folder, self._user)
         options = ["-U", "fedbandit", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run([self._initdb, "-D", "data", *options], check=True, capture_output=True, **self._as_user())
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.start()
         return self
 

@@ -15,7 +15,8 @@ class Proxy:
     def __init__(self, port, lose_replies=()):
         self._port, self._lose = port, set(lose_replies)
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port = self._listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
         self.up, self.down, self.syncs, self.lost = bytearray(), bytearray(), 0, 0
         self.flowing = threading.Event()
         self.flowing.set()

@@ -1,0 +1,46 @@
+# Example Prometheus rules. Every server replica shows the same figures for an experiment, hence the `max`.
+groups:
+  - name: fedbandit-server
+    rules:
+      - alert: FedbanditDatabaseDown
+        expr: fedbandit_database_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The server cannot use its database. Live agents go on deciding."}
+      - alert: FedbanditAgentsAbsent
+        expr: max by (experiment) (fedbandit_absent_agents) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} agents of {{ $labels.experiment }} are absent; `fedbandit status` names them."}
+      - alert: FedbanditNameConflict
+        expr: sum(increase(fedbandit_refusals_total{problem="other-writer"}[15m])) > 5
+        labels: {severity: warning}
+        annotations: {summary: "Several processes keep reporting under one agent's name."}
+      - alert: FedbanditWinnerNamed
+        expr: max by (experiment) (fedbandit_winner - fedbandit_finished) == 1
+        labels: {severity: info}
+        annotations: {summary: "{{ $labels.experiment }} has a winner, and can be finished."}
+  - name: fedbandit-agent
+    rules:
+      - alert: FedbanditAgentRefusesRewards
+        expr: fedbandit_agent_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has not joined, cannot save, or was displaced; see its log."}
+      - alert: FedbanditAgentCutOff
+        expr: time() - fedbandit_agent_last_sync_timestamp_seconds > 900
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has not synced for 15 minutes, and learns alone."}
+      - alert: FedbanditFeedDown
+        expr: fedbandit_agent_feed_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Feed {{ $labels.feed }} of {{ $labels.instance }} is not running."}
+      - alert: FedbanditRewardsTooLate
+        expr: increase(fedbandit_agent_rewards_total{status=~"expired|unknown"}[15m]) > 100
+        labels: {severity: warning}
+        annotations: {summary: "Rewards at {{ $labels.instance }} are {{ $labels.status }}; is [reward] window too short?"}
+      - alert: FedbanditWindowsCutShort
+        expr: increase(fedbandit_agent_windows_closed_total{cause="early"}[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is at max_open, and closes windows early."}

@@ -1,0 +1,22 @@
+import re
+import subprocess
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.deploy.containers import DEPLOY
+from tests.support.commands import Sidecar, write_file
+from tests.support.needs import program
+
+
+def test_the_rules_are_valid_and_read_only_metrics_that_exist(shared_server, new_experiment, tmp_path):
+    rules = DEPLOY / "alerts.yaml"
+    subprocess.run([program("promtool"), "check", "rules", rules], check=True)
+    file = write_file(tmp_path / "e.toml", name=new_experiment(), feeds=[{"kind": "jsonl", "path": "rewards.jsonl"}])
+    with Sidecar(tmp_path, file, "--name", "a", "--server", shared_server.url) as sidecar:
+        pages = [sidecar.http.get("/metrics").text, shared_server.http.get("/metrics").text]
+    samples = [sample for page in pages for family in text_string_to_metric_families(page) for sample in family.samples]
+    for name, label, values in re.findall(r'(fedbandit_\w+)(?:\{(\w+)=~?"(.*?)"\})?', rules.read_text()):
+        shown = {sample.labels.get(label, "") for sample in samples if sample.name == name}
+        assert shown >= set(values.split("|")), name
+    for page in pages:
+        subprocess.run([program("promtool"), "check", "metrics"], input=page, text=True, check=True)
