@@ -14,9 +14,8 @@ import pytest
 from fedbandit_agent.experiment import load_experiment
 from fedbandit_agent.rows import Rows
 from fedbandit_protocol.errors import FedbanditError, InputError
-from tests.support.brokers import free_port
 from tests.support.commands import Background, fedbandit, read_result, read_trace, write_file
-from tests.support.servers import ServerProcess, eventually
+from tests.support.servers import ServerProcess, eventually, free_port
 
 BODIES = {"/ok": b'{"load": {"now": 0.25}}', "/text": b"hello", "/nan": b'{"load": {"now": NaN}}', "/empty": b"{}"}
 LATENCY = {"goal": "min"}

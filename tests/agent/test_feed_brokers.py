@@ -9,10 +9,10 @@ import pytest
 import trustme
 from confluent_kafka import Consumer, TopicPartition
 
-from tests.support.brokers import TOPIC, KafkaCluster, Mosquitto, free_port
+from tests.support.brokers import TOPIC, KafkaCluster, Mosquitto
 from tests.support.inboxes import Recorder, make_feed, rewards
 from tests.support.needs import program
-from tests.support.servers import eventually
+from tests.support.servers import eventually, free_port
 
 
 @pytest.fixture
