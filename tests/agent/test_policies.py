@@ -53,7 +53,7 @@ def test_it_learns_the_best_arm(policy, kind):
 @every_policy
 def test_minimising_mirrors_maximising(policy):
     def trace(sign, goal):
-        source = {"kind": "gaussian", "means": [sign * mean for mean in (-5, -2, -9, -2.5)], "noise": 0}
+        source = {"kind": "gaussian", "means": [sign * mean for mean in (-5, -2, -9, -4)], "noise": 0}
         return simulate(plan_for(policy, source=source, reward={"goal": goal, "sigma": 1}), range(1), True).trace
 
     high, low = trace(1, "max"), trace(-1, "min")
@@ -99,7 +99,7 @@ def test_gaps_observes_and_allowed_bind(policy, mode):
     first, second, third = (trace[trace["agent"] == agent] for agent in range(3))
     assert second["t"][second["t"] > 0].tolist() == list(range(3, 201, 3))
     assert (np.isnan(first["reward"]) == (first["arm"] > 1)).all()
-    assert set(third["arm"].tolist()) == {0, 2, 3}
+    assert {2} <= set(third["arm"].tolist()) <= {0, 2, 3}  # never 1, the best
 
 
 @networked

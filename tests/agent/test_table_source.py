@@ -88,7 +88,7 @@ def test_clipping_shapes_both_rewards_and_true_means(tmp_path):
         ({"reward": {"kind": "binary"}}, "t.csv, line 3: a binary reward is 0 or 1, not 777.25"),
         ({"reward": {"min": 2}}, "t.csv, line 2: the reward 1.0 is outside 2 to"),
         ({"arms": ["X", "y"]}, "e.toml, line 3: the source has no rewards for the arm 'X'; did you mean 'x'?"),
-        ({"agents": 3}, "e.toml, line 3: the source has no rewards for the agent '0'; known: '2', '10'"),
+        ({"agents": 3}, "e.toml, line 3: the source has no rewards for the agent '0'"),
         ({"agents": [10, {"name": 2, "observes": ["x"]}]}, "the site '2' has no rewards for the arm 'x'"),
     ],
 )

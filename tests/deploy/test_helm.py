@@ -42,7 +42,7 @@ def test_the_chart_passes_strict_validation_which_notices_a_misspelt_field(tmp_p
     assert [done.stderr for done in rendered] == ["", "", ""]
     text = "".join(done.stdout for done in rendered)
     done = validate(text, tmp_path / "good.yaml")
-    assert done.returncode == 0 and done.stdout.count("Validated") == text.count("\nkind: ") == 11, done.stdout
+    assert done.returncode == 0 and done.stdout.count(" passed for ") == text.count("\nkind: ") == 11, done.stdout
     assert validate(rendered[0].stdout.replace("livenessProbe", "livenesProbe"), tmp_path / "bad.yaml").returncode
 
 

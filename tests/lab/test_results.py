@@ -20,7 +20,7 @@ NAMES = ["=1+1", r"$\nonsense{$", "[/bold]", '日本, "x"']
 
 @pytest.fixture(scope="module")
 def outcome():
-    return simulate(plan_of(name=r"_$\bad$[/]", arms=NAMES, metered=True), range(2), trace=True)
+    return simulate(plan_of(name=r"_$\bad$[bold]", arms=NAMES, metered=True), range(2), trace=True)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,9 @@ def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
     """The app of one replica. While its lifespan runs, the service belongs to its worker thread."""
     settings = settings or Settings()
     worker = Worker(service, settings.wait)
-    app = FastAPI(lifespan=_lifespan, openapi_url=None, redirect_slashes=False, root_path=settings.root_path)
+    app = FastAPI(lifespan=_lifespan, openapi_url=None, redirect_slashes=False)
+    # Unlike uvicorn's own root path, this also suits a proxy that leaves the prefix on.
+    app.root_path = settings.root_path
     app.state.backend = Backend(settings, worker, Gate(worker, settings.admin_token), Bills(worker))
     api.routes.add_to(app)
     operations.routes.add_to(app)
