@@ -165,10 +165,12 @@ class Site:
         self._news["report"] = self.report
 
     def adopt(self, stored: Report) -> None:
-        """Go on from a stored report that has news: the tally becomes that report plus this run's own news."""
+        """Go on from a stored report that has news. Live, this run's own news is added to it; in lockstep, the rounds
+        after its meeting are played again."""
         theirs, own = self.tally_of(stored), self.tally.minus(self.base)
-        self.learner.tally = theirs.plus(own) if own.counts.any() else theirs
-        self.set_decided(max(self.decided, stored.decided + own.counts.sum()))
+        live = self.spec.sync.mode == "live"
+        self.learner.tally = theirs.plus(own) if live and own.counts.any() else theirs
+        self.set_decided(max(self.decided, stored.decided + own.counts.sum()) if live else stored.decided)
         self.base, self.report = theirs, stored
         self._news["report"] = stored
         self.lineage.adopted(stored)

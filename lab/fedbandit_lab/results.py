@@ -71,7 +71,7 @@ def _plot_estimates(outcome: Outcome, out: Path) -> None:
         return
     with plots.figure(out / "estimates.png", f"{spec.name}: {spec.policy_name}") as (panel,):
         for row, arm in enumerate(arms):
-            if intervals[arm] is not None:
+            if None not in intervals[arm]:
                 panel.hlines(row, *intervals[arm], color=plots.colour(0))
         panel.plot(estimates[arms], range(len(arms)), "o", color=plots.colour(0))
         which = f"The best {len(arms)} of {len(spec.arms):,} arms" if len(arms) < len(spec.arms) else "All arms"

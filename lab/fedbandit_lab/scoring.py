@@ -64,7 +64,7 @@ def verdict_of(spec: Spec, view: View, trial: int) -> dict[str, Any]:
         "leader": verdict.leader,
         "winner": verdict.winner,
         "estimates": numbers(view["estimates"]),
-        "intervals": [None if low is None else [low, high] for low, high in bounds],
+        "intervals": [list(pair) for pair in bounds],
         "message": verdict.message,
         "warnings": verdict.warnings,
     }

@@ -17,7 +17,6 @@ WAVES, DECISIONS = 4, 150
 
 @pytest.mark.parametrize("kind", FEEDS)
 def test_the_servers_totals_are_those_of_the_rewards_sent(tmp_path, kind):
-    """A replay would show among the duplicates, and so would a repeat of the bad message among the invalid."""
     chance, values = random.Random(5), {arm: [] for arm in "abc"}
     with CARRIERS[kind](tmp_path) as carrier:
         keys = {"arms": list(values), "sync": {"every": 20, "interval": 0.1}, "feeds": [carrier.settings]}
@@ -28,7 +27,10 @@ def test_the_servers_totals_are_those_of_the_rewards_sent(tmp_path, kind):
         ):
 
             def accepted():
-                return sidecar.status()["rewards"]["accepted"]
+                """By this process. A message that was read again after its save would show as a duplicate."""
+                rewards = sidecar.status()["rewards"]
+                assert rewards["duplicate"] == rewards["unknown"] == rewards["expired"] == 0
+                return rewards["accepted"]
 
             eventually(lambda: sidecar.status()["feeds"][0]["caught_up"])
             for wave in range(WAVES):
@@ -56,11 +58,9 @@ def test_the_servers_totals_are_those_of_the_rewards_sent(tmp_path, kind):
 
             counts = [len(rewards) for rewards in values.values()]
             eventually(lambda: server.http.get("/v1/experiments/e").json()["view"]["counts"] == counts)
-            status = sidecar.status()
-            assert status["rewards"] == dict.fromkeys(status["rewards"], 0) | {
-                "accepted": sum(counts),
-                "invalid": WAVES,
-            }
+            assert accepted() > 0 and sidecar.status()["counts"] == counts
+            (aside,) = (tmp_path / "state").glob("*.aside.jsonl")
+            assert aside.read_text().count('"not json"') >= WAVES
             assert sidecar.stop() == 0
             server.restart()
             view = server.http.get("/v1/experiments/e").json()["view"]

@@ -69,7 +69,8 @@ def test_every_route_opens_to_the_declared_tokens_and_no_others(http):
     del http.headers["authorization"]
     assert [route for route in http.app.routes if not isinstance(route, DeclaredRoute)] == []
     walked = set()
-    for route in sorted(http.app.routes, key=lambda route: route.declaration.method == "DELETE"):
+    # Deleting the experiment takes its tokens along, so that comes last.
+    for route in sorted(http.app.routes, key=lambda r: (r.declaration.method == "DELETE", "{name}" in r.path_format)):
         method = route.declaration.method
         name = f"{method} {route.path_format}"
         if route.declaration.access is Access.PUBLIC:
