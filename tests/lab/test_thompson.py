@@ -78,7 +78,7 @@ def test_an_arm_with_a_few_close_rewards_is_not_taken_for_noiseless():
 
 def test_rare_clicks_are_not_given_the_noise_of_a_coin():
     plan = plan_of(bernoulli([0.01] + [0.004] * 4), horizon=6000)
-    as_a_coin = varied(plan, reward={"sigma": 0.5})
+    as_a_coin = varied(plan, policy={"scale": 0.5 / 0.005**0.5})
     assert regrets(plan, 10).mean() < 0.4 * regrets(as_a_coin, 10).mean()
 
 

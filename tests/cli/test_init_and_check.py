@@ -1,0 +1,35 @@
+"""`init` writes files that work, and `check` judges them."""
+
+import re
+
+import pytest
+
+from tests.support.commands import fedbandit, read_result, write_file
+from tests.support.plans import keys_of
+
+
+@pytest.mark.parametrize("use", ["live", "probe", "replay", "simulation"])
+def test_each_new_file_passes_the_check(tmp_path, use):
+    fedbandit("init", "my trial.toml", "--use", use, cwd=tmp_path)
+    assert "my trial: no faults found" in fedbandit("check", tmp_path / "my trial.toml").stdout
+
+
+def test_init_overwrites_nothing(tmp_path):
+    (tmp_path / "e.toml").write_text("mine")
+    assert "exists" in fedbandit("init", tmp_path / "e.toml", status=2).stderr
+    assert (tmp_path / "e.toml").read_text() == "mine"
+
+
+def test_the_estimated_syncs_are_those_of_a_real_run(tmp_path):
+    file = write_file(tmp_path / "e.toml", **keys_of())
+    fedbandit("run", file, "--out", tmp_path)
+    syncs = read_result(tmp_path)["traffic"]["syncs"]
+    assert re.search(rf"(?i)syncs\D+{syncs:.0f}\b", fedbandit("check", file).stdout)
+
+
+def test_a_file_that_differs_from_the_server_is_refused_with_both_values(tmp_path, shared_server, new_experiment):
+    name = new_experiment(arms=["a", "b"])
+    file = write_file(tmp_path / "e.toml", name=name, arms=["a", "b"])
+    assert "no faults found" in fedbandit("check", file, "--server", shared_server.url).stdout
+    write_file(file, name=name, arms=["A", "b"])
+    assert "['A', 'b'] here but ['a', 'b']" in fedbandit("check", file, "--server", shared_server.url, status=2).stderr
