@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -30,12 +31,13 @@ def follow(page, folder, skip=0):
     ports = {port: str(free_port()) for port in ("8000", "8101", "8102")}
     script = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda found: ports[found[0]], script)
     path = os.pathsep.join([str(Path(sys.executable).parent), str(Path(program("curl")).parent), os.environ["PATH"]])
-    server = {"FEDBANDIT_PORT": ports["8000"], "FEDBANDIT_SERVER": f"http://127.0.0.1:{ports['8000']}"}
+    server = f"export FEDBANDIT_PORT={ports['8000']} FEDBANDIT_SERVER=http://127.0.0.1:{ports['8000']}"
+    script = script.replace("fedbandit serve", f"{server}; fedbandit serve")
     with (folder / "output").open("w") as output:
         shell = subprocess.Popen(
             ["bash", "-ec", f"{script}\nkill $(jobs -p); wait"],
             cwd=folder,
-            env=os.environ | server | {"PATH": path, "no_proxy": "127.0.0.1"},
+            env=os.environ | {"PATH": path, "no_proxy": "127.0.0.1"},
             stdout=output,
             stderr=output,
             start_new_session=True,
@@ -43,7 +45,7 @@ def follow(page, folder, skip=0):
     try:
         shell.wait(300)
     finally:
-        if shell.returncode != 0:
+        with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
     text = (folder / "output").read_text()
     assert shell.returncode == 0 and "Traceback" not in text, text
@@ -52,7 +54,7 @@ def follow(page, folder, skip=0):
 
 def test_the_readmes_live_experiment(tmp_path):
     output = follow("README.md", tmp_path, skip=1)  # the first block installs, and runs these tests
-    assert '{"status":"accepted"}' in output and "berlin" in output
+    assert '{"status":"accepted"}' in output and "leads, but there is no winner yet" in output
 
 
 def test_the_tutorial(tmp_path):

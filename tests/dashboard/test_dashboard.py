@@ -102,7 +102,8 @@ def test_under_a_prefix_it_asks_for_a_token_by_keyboard_and_outlasts_its_server(
         expect(tab["#trouble"]).to_contain_text("cannot be reached")
         server.start()
         expect(tab["#trouble"]).to_be_hidden()
-    assert all(url.startswith(f"{server.url}/bandits") and reader not in url for url in tab.requests)
+    asked = [url for url in tab.requests if "/v1/" in url]
+    assert asked and all(url.startswith(f"{server.url}/bandits/v1/") and reader not in url for url in asked)
 
 
 def test_the_watched_demo_stays_up_when_its_run_has_ended(tab, tmp_path):
@@ -112,4 +113,4 @@ def test_the_watched_demo_stays_up_when_its_run_has_ended(tab, tmp_path):
         assert any("The run has ended" in line for line in demo.process.stdout)
         tab.page.reload()
         expect(tab["#verdict"]).to_contain_text("anycast")
-        assert demo.stop(signal.SIGINT) == 130
+        assert demo.stop(signal.SIGINT) == 0

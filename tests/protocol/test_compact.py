@@ -19,7 +19,7 @@ rows = st.lists(st.lists(values, min_size=4, max_size=4), min_size=2, max_size=5
 
 
 def report_of(seq, means):
-    return Report(seq=seq, counts=[abs(mean) + 1 for mean in means], means=means, writer="w", fields=["means"])
+    return Report(seq=seq, counts=[abs(mean) / 2 + 1 for mean in means], means=means, writer="w", fields=["means"])
 
 
 @quick

@@ -27,4 +27,4 @@ def test_defaults_follow_the_policy_and_survive_being_stored(keys, objective, mo
 def test_meetings_run_from_round_0_to_the_horizon():
     assert list(meetings(SyncSpec(every=4), 10)) == [0, 4, 8, 10]
     assert list(meetings(SyncSpec(growth=1.5), 20)) == [0, 1, 2, 3, 5, 8, 12, 18, 20]
-    assert list(meetings(SyncSpec(growth=1.1), 13)) == list(range(12)) + [13]
+    assert list(meetings(SyncSpec(growth=1.1), 13)) == [*range(12), 13]

@@ -1,0 +1,69 @@
+"""Two shops choose which offer to show, and learn of orders only later, from a file that their checkout writes.
+
+    python examples/shop/shop.py
+
+The discount sells at once. Free shipping sells more, but slowly: an agent that trusted the first results would miss it.
+"""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx
+
+FEDBANDIT = [sys.executable, "-m", "fedbandit"]
+FILE = Path(__file__).with_suffix(".toml")
+OFFERS = {"discount": (0.2, 0.05), "free-shipping": (0.4, 1.5), "gift": (0.1, 0.5)}
+"""Each offer's chance of an order, and the seconds that the order takes."""
+VISITORS = 1500
+
+
+@contextmanager
+def started(folder, *arguments):
+    """Run a fedbandit command, and give the address that it prints."""
+    with subprocess.Popen(
+        [*FEDBANDIT, *arguments, "--quiet"], cwd=folder, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.terminate()
+
+
+def check_out(folder, customer):
+    with (folder / "orders.jsonl").open("a") as orders:
+        orders.write(json.dumps({"customer": {"id": customer}, "items": 1}) + "\n")
+
+
+def trade(folder, server):
+    """One shop, with its agent beside it."""
+    folder.mkdir()
+    shutil.copy(FILE, folder)
+    options = ["--name", folder.name, "--server", server, "--state", "state", "--listen", "127.0.0.1:0"]
+    with ExitStack() as held:
+        address = held.enter_context(started(folder, "agent", FILE.name, *options))
+        agent = held.enter_context(httpx.Client(base_url=address, timeout=60, trust_env=False))
+        for number in range(VISITORS):
+            customer = f"{folder.name}-{number}"
+            offer = agent.post("/v1/decisions", json={"key": customer}).raise_for_status().json()["arm"]
+            chance, delay = OFFERS[offer]
+            if random.random() < chance:
+                threading.Timer(delay, check_out, (folder, customer)).start()
+            time.sleep(0.004)
+        while agent.get("/v1/status").json()["pending"]:
+            time.sleep(0.2)
+
+
+with tempfile.TemporaryDirectory() as temporary, started(temporary, "serve", FILE.resolve(), "--port", "0") as server:
+    print(f"The shops are open for about 15 seconds. Watch at {server}/", flush=True)
+    with ThreadPoolExecutor() as shops:
+        list(shops.map(trade, [Path(temporary, "berlin"), Path(temporary, "osaka")], [server] * 2))
+    subprocess.run([*FEDBANDIT, "status", "offers", "--server", server, *sys.argv[1:]], check=True)

@@ -1,0 +1,29 @@
+"""Each example runs as its own first lines say."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.commands import read_result
+from tests.support.needs import ROOT
+
+
+def example(name, *arguments):
+    command = [sys.executable, f"examples/{name}/{name}.py", *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    return done.stdout
+
+
+def test_the_fastest_mirror_leads_and_the_broken_one_counts_as_the_slowest(tmp_path):
+    example("mirrors", "--out", tmp_path)
+    result = read_result(tmp_path)
+    assert result["leader"] == "near" and result["estimates"][3] == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_offer_that_sells_most_leads_though_it_sells_last():
+    status = json.loads(example("shop", "--json").splitlines()[-1])
+    assert status["leader"] == "free-shipping" and sum(status["view"]["counts"]) == 3000
+    assert status["view"]["estimates"][1] == pytest.approx(0.4, abs=0.07)
