@@ -47,7 +47,7 @@ def experiment_page(status: Document, most: int) -> RenderableType:
     if status["agents"]:
         parts += ["", _agents(status), *_more(status["agent_count"] - len(status["agents"]), "agents")]
     total = (
-        f"In all: {status['decisions']:,.0f} decisions, {traffic['syncs']:,} syncs, "
+        f"In all: decisions {status['decisions']:,.0f}, syncs {traffic['syncs']:,}, "
         f"{decimal(traffic['bytes_up'])} up, {decimal(traffic['bytes_down'])} down"
     )
     return Group(*parts, "", Text(total))

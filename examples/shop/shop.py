@@ -29,9 +29,8 @@ VISITORS = 1500
 @contextmanager
 def started(folder, *arguments):
     """Run a fedbandit command, and give the address that it prints."""
-    with subprocess.Popen(
-        [*FEDBANDIT, *arguments, "--quiet"], cwd=folder, stdout=subprocess.PIPE, text=True
-    ) as process:
+    command = [*FEDBANDIT, *arguments, "--quiet"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().split()[-1]
         finally:
@@ -47,6 +46,7 @@ def trade(folder, server):
     """One shop, with its agent beside it."""
     folder.mkdir()
     shutil.copy(FILE, folder)
+    (folder / "orders.jsonl").touch()
     options = ["--name", folder.name, "--server", server, "--state", "state", "--listen", "127.0.0.1:0"]
     with ExitStack() as held:
         address = held.enter_context(started(folder, "agent", FILE.name, *options))
