@@ -58,6 +58,7 @@ def main():
         fedbandit("export", "--db", server.db, "--out", kept / "export.jsonl")
         with closing(sqlite3.connect(Path(name, "server.db"))) as database:
             database.execute("VACUUM INTO ?", [str(kept / "server.sqlite")])
+    (kept / "berlin" / "lock").unlink()
     (kept / "facts.json").write_text(json.dumps(facts, indent=1) + "\n")
 
 
