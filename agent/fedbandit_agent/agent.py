@@ -36,6 +36,8 @@ log = logging.getLogger("fedbandit")
 _TICK_SECONDS = 0.1
 GREETING_SECONDS = 1.0
 """How long an agent that has saved state gives the server to object to it."""
+_NUMBERS = (int, Real, np.bool_)
+"""`int` is a `Real` too, but is found sooner."""
 
 
 class Agent:
@@ -245,7 +247,7 @@ def _key(key: object, what: str) -> str:
 
 
 def _number(value: object) -> float:
-    if not isinstance(value, Real | np.bool_) and not hasattr(value, "as_integer_ratio"):
+    if not isinstance(value, _NUMBERS) and not hasattr(value, "as_integer_ratio"):
         raise InputError(f"a reward's value must be a number, not {shown(value)}")
     try:
         return float(value)  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ import ssl
 import time
 import urllib.request
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -79,20 +80,26 @@ class Connection:
             proxy=urllib.request.getproxies().get(url.scheme) if proxied else None,
             limits=httpx.Limits(keepalive_expiry=55),
         )
-        self._targets: dict[str, httpx.URL] = {}
+        self._prepared = lru_cache(32)(self._prepare)
 
-    def request(self, method: str, path: str, body: bytes | None, media_type: str, seconds: float) -> Reply:
-        headers = [] if body is None else [("Content-Type", media_type)]
-        if self.token:
-            headers.append(("Authorization", f"Bearer {self.token}"))
-        if path not in self._targets:
-            self._targets[path] = httpx.URL(self.address + path)
+    def _prepare(
+        self, method: str, path: str, size: int | None, media_type: str, seconds: float, token: str | None
+    ) -> httpx.Request:
+        """All but the body. Making it costs a quarter of a sync, so it is kept for the next of its size."""
+        headers = [] if size is None else [("Content-Type", media_type), ("Content-Length", str(size))]
+        if token:
+            headers.append(("Authorization", f"Bearer {token}"))
         timeout = {"connect": min(seconds, _CONNECT_SECONDS), "read": seconds, "write": seconds}
         extensions = {"timeout": timeout, "trace": self._watch}
+        return httpx.Request(method, self.address + path, headers=headers, extensions=extensions)
+
+    def request(self, method: str, path: str, body: bytes | None, media_type: str, seconds: float) -> Reply:
+        request = self._prepared(method, path, None if body is None else len(body), media_type, seconds, self.token)
+        request.stream = httpx.ByteStream(body or b"")
         try:
-            request = httpx.Request(method, self._targets[path], headers=headers, content=body, extensions=extensions)
             response = self._transport.handle_request(request)
-            return Reply(response.status_code, response.read(), response.headers.get("retry-after", ""))
+            wait = response.headers.get("retry-after", "") if response.status_code >= 400 else ""
+            return Reply(response.status_code, response.read(), wait)
         except httpx.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise FedbanditError(

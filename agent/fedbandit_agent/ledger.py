@@ -86,13 +86,13 @@ class Ledger:
 
     def by_id(self, decision_id: str) -> int | None:
         """The decision's number, if this ledger made it."""
-        digits = decision_id[2 * _TAG + 1 :]
+        run, _, digits = decision_id.partition("-")
         if not (digits.isdecimal() and len(digits) < 20):
             return None
-        number = int(digits)
-        if decision_id.startswith(self.prefix):
+        number, prefix = int(digits), run + "-"
+        if prefix == self.prefix:
             return number if self._run_start <= number < self.next else None
-        if number in self._runs.get(decision_id[: 2 * _TAG + 1], ()):
+        if number in self._runs.get(prefix, ()):
             return number
         return number if number < self.first and decision_id[:_TAG] == self.prefix[:_TAG] else None
 

@@ -34,7 +34,7 @@ def write_figure(out: Path, name: str, title: str, panels: Sequence[Panel]) -> N
                 rows += [(panel.title, label, *point) for point in points]
             plots.label(drawn, panel.x_label, panel.y_label, panel.title, panel.log)
             if "y" not in panel.log:
-                drawn.set_ylim(bottom=0)
+                drawn.set_ylim(0, 1.05 * drawn.dataLim.y1 or 1)
     write_csv(out / f"{name}.csv", ["panel", "series", "x", "mean", "standard_error"], rows)
 
 

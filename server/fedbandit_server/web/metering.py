@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -100,8 +100,8 @@ class MeteredProtocol(HttpToolsProtocol):
         self._meter = Meter()
         self._head: int | None = 0
         self._app, self.app = self.app, self._metered
-        self._counting: Any = _CountingTransport(transport, self._meter)
-        super().connection_made(self._counting)
+        self._counting = _CountingTransport(transport, self._meter)
+        super().connection_made(cast(asyncio.Transport, self._counting))
 
     def data_received(self, data: bytes) -> None:
         self._meter.up += len(data)
