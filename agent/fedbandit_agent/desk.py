@@ -41,7 +41,7 @@ class Desk(Site):
         """How far each feed has been read."""
         self._behind: set[str] = set()
         self._uniforms: list[float] = []
-        self._uniforms_from = 0
+        """Those of the coming decisions, last first."""
         self._tables: dict[frozenset[int] | None, _Table] = {}
         self._stale_at = self._stale_ripened = 0
         self._saved_marks: object = None
@@ -84,7 +84,7 @@ class Desk(Site):
 
     def set_decided(self, decisions: float) -> None:
         super().set_decided(decisions)
-        self.t, self._stale_at = int(decisions), 0
+        self.t, self._stale_at, self._uniforms = int(decisions), 0, []
 
     def receive(self, view: View, sent: Tally) -> None:
         super().receive(view, sent)
@@ -94,8 +94,8 @@ class Desk(Site):
         ledger, learner = self.ledger, self.learner
         learner.situation.decisions[0, 0] = self.t
         if ledger.ripe_arms:
-            ripe = Tally.of(np.array(ledger.ripe_arms), np.array(ledger.ripe_values), len(self._names))
-            learner.tally = learner.tally.plus(ripe)
+            arms, values = np.fromiter(ledger.ripe_arms, np.intp), np.fromiter(ledger.ripe_values, float)
+            learner.add(Tally.of(arms, values, len(self._names)))
             ledger.ripe_arms.clear()
             ledger.ripe_values.clear()
 
@@ -112,10 +112,9 @@ class Desk(Site):
             self._stale_at = self.learner.policy.valid_until(t, len(self._names))
             self._stale_ripened = ledger.ripened + self._stale_at - t
         totals, probabilities = self._tables.get(among) or self._table(t, among)
-        if not 0 <= (i := t - self._uniforms_from) < len(self._uniforms):
-            self._uniforms = self.learner.stream.uniforms(np.arange(t, t + _UNIFORMS))[0, 0].tolist()
-            self._uniforms_from, i = t, 0
-        arm = bisect_right(totals, self._uniforms[i] * totals[-1])
+        if not self._uniforms:
+            self._uniforms = self.learner.stream.uniforms(np.arange(t, t + _UNIFORMS))[0, 0, ::-1].tolist()
+        arm = bisect_right(totals, self._uniforms.pop() * totals[-1])
         self.t, probability = t, probabilities[arm]
         decision = Decision(ledger.add(arm, probability, key, now), self._names[arm], probability)
         if self._log is not None:
@@ -138,7 +137,7 @@ class Desk(Site):
         else:
             self.settle()
             situation.pending = np.array(self.ledger.pending, dtype=float)
-            weights = self.learner.weights(t, allowed)[0, 0]
+            weights = self.learner.weights(t, None if among is None else allowed)[0, 0]
         totals = cumulative(weights)
         if len(self._tables) >= _TABLES:
             self._tables.clear()

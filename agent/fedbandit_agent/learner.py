@@ -85,6 +85,10 @@ class Learner:
         counts[cells], means[cells] = count, mean
         variances[cells] = variance + (step * (rewards - mean) - variance) / count
 
+    def add(self, rewards: Tally) -> None:
+        """Count rewards whose decisions are counted already."""
+        self.situation.tally = self.situation.tally.plus(rewards.signed(self.spec.reward.sign))
+
     @property
     def tally(self) -> Tally:
         """A copy of the tally, for a report or for saving."""

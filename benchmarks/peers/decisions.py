@@ -10,7 +10,7 @@ from tests.support.servers import ServerProcess
 from .clicks import microseconds
 from .environment import peer
 
-TURNS = 3
+TURNS = 5
 
 
 def ours(server: ServerProcess, name: str, arms: int, state: Path | None) -> float:

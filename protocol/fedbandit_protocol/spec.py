@@ -114,11 +114,12 @@ class RewardSpec(Model):
 
     def admit(self, value: float) -> float:
         """The reward as it enters a tally, or an error that says why it cannot."""
-        low, high = self.bounds
         if self.kind == "binary":
-            if value != 0 and value != 1:
-                raise InputError(f"a binary reward is 0 or 1, not {shown(value)}")
-        elif not low <= value <= high:
+            if value == 0.0 or value == 1.0:
+                return float(value)
+            raise InputError(f"a binary reward is 0 or 1, not {shown(value)}")
+        low, high = self.bounds
+        if not low <= value <= high:
             if not -math.inf < value < math.inf:
                 raise InputError(f"a reward must be a finite number, not {value}")
             if not self.clip:
