@@ -39,6 +39,7 @@ def build_app() -> typer.Typer:
 def main() -> None:
     # The arrays are small, and a pool of BLAS threads in each of many agents only costs memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         build_app()(prog_name="fedbandit")
     except (FedbanditError, OSError) as error:

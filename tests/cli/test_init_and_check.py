@@ -33,3 +33,8 @@ def test_a_file_that_differs_from_the_server_is_refused_with_both_values(tmp_pat
     assert "no faults found" in fedbandit("check", file, "--server", shared_server.url).stdout
     write_file(file, name=name, arms=["A", "b"])
     assert "['A', 'b'] here but ['a', 'b']" in fedbandit("check", file, "--server", shared_server.url, status=2).stderr
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    file = write_file(tmp_path / "e.toml", name="e", arms=["rot", "grün"])
+    assert "gr\\xfcn" in fedbandit("check", file, env={"PYTHONIOENCODING": "ascii"}).stdout

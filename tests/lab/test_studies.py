@@ -95,6 +95,8 @@ def test_rates_as_people_save_them(text, tmp_path):
         ("rate\n0.5\n", "at least 24 rates, not 1"),
         ("rate\n0.5\n1.5\n", "line 3: a rate lies between 0 and 1, not 1.5"),
         ("clicks,impressions\n0,0\n", "line 2: a rate lies"),
+        ("clicks,impressions\n,10\n", "line 2: the row lacks"),
+        ("clicks,impressions\n" + "1,10\n" * 24 + "24,240\n", "line 26 is the total"),
         ("a,b\n1,2\n", "line 1: .* a column `rate`"),
     ],
 )

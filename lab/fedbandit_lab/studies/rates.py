@@ -48,12 +48,16 @@ def _rates(file: io.StringIO) -> list[float]:
     lines = np.array([line for batch in batches for line in batch.lines])
     columns = np.array([_column(batches, i, header, lines) for i in range(len(header.places))])
     given = ~np.isnan(columns).all(0)
+    if (partly := given & np.isnan(columns).any(0)).any():
+        raise RowError(int(lines[partly][0]), "the row lacks its clicks or its impressions")
     with np.errstate(all="ignore"):
         rates = columns[0] / columns[1] if len(columns) == 2 else columns[0]
     if (wrong := given & ~((rates >= 0) & (rates <= 1))).any():
         raise RowError(int(lines[wrong][0]), f"a rate lies between 0 and 1, not {rates[wrong][0]:g}")
     if given.sum() < _FEWEST:
         raise InputError(f"the study needs at least {_FEWEST} rates, not {given.sum()}")
+    if (totals := (columns > 0).all(0) & np.isclose(2 * columns, np.nansum(columns, 1, keepdims=True)).all(0)).any():
+        raise InputError(f"line {lines[totals][0]} is the total of the others, and no arm; remove it")
     found: list[float] = rates[given].tolist()
     return found
 
