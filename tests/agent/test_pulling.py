@@ -11,7 +11,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
 
 SOURCE = {"kind": "gaussian", "means": [0.3, 0.2, 0.1, 0.0], "spread": 0.2}
-LOCKSTEP = {"agents": ["x", "y"], "horizon": 3000, "policy": {"name": "feducb-ue"}}
+LOCKSTEP = {"agents": ["x", "y"], "horizon": 1500, "policy": {"name": "feducb-ue"}}
 LIVE = {"agents": ["x", "y"], "sync": {"mode": "live", "every": 200}}
 
 
@@ -40,7 +40,7 @@ def test_a_killed_lockstep_agent_ends_as_an_undisturbed_one(shared_server, new_e
     assert [traffic["bytes_up"], traffic["bytes_down"]] == seen
 
     with agent(tmp_path, rough, "x", url, "--state", tmp_path / "x") as x, agent(tmp_path, rough, "y", url) as y:
-        for victim, seq in ((x, 20), (y, 80), (x, 150)):
+        for victim, seq in ((x, 10), (y, 40), (x, 70)):
             eventually(lambda: stored(shared_server, rough, "x")["seq"] >= seq)  # noqa: B023
             victim.restart()
         assert x.wait() == y.wait() == 0

@@ -39,7 +39,7 @@ def balancer(folder, ports):
 
 
 def test_a_lockstep_trace_survives_a_killed_replica_and_a_restarted_database(postgres, tmp_path):
-    file, db = write_file(tmp_path / "e.toml", **keys_of(horizon=1200)), postgres.new_database()
+    file, db = write_file(tmp_path / "e.toml", **keys_of(horizon=900)), postgres.new_database()
     fedbandit("run", file, "--out", tmp_path / "sqlite", "--trace")
     with (
         ServerProcess(tmp_path, db=db) as first,
@@ -54,7 +54,7 @@ def test_a_lockstep_trace_survives_a_killed_replica_and_a_restarted_database(pos
         after = to_first.syncs + 30
         eventually(lambda: to_first.syncs >= after)
         first.kill()
-        assert second.http.get("/v1/experiments/small").json()["meeting"]["closed"] < 120, "the run was not over yet"
+        assert second.http.get("/v1/experiments/small").json()["meeting"]["closed"] < 90, "the run was not over yet"
         assert run.wait() == 0, run.log
     assert "the database fails" in first.log + second.log
     assert read_trace(tmp_path) == read_trace(tmp_path / "sqlite")

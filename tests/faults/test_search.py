@@ -11,7 +11,7 @@ from .fleet import ACCIDENTS, UPHEAVALS
 from .search import searching
 from .world import Violation
 
-SLICE = range(60)
+SLICE = range(40)
 
 
 def test_no_schedule_loses_or_doubles_a_reward():

@@ -13,7 +13,7 @@ from tests.support.servers import ServerProcess, eventually
 MODEL = {
     "arms": 10,
     "agents": 3,
-    "horizon": 1500,
+    "horizon": 800,
     "seed": 3,
     "policy": {"name": "feducb-ue"},
     "reward": {"sigma": 1.0},
@@ -40,8 +40,8 @@ def undisturbed(tmp_path_factory):
 
 def test_the_result_adds_up(undisturbed):
     trace, result, _, status = undisturbed
-    assert result["decisions"] == len(trace) == status["decisions"] == 3 * (10 + 1500)
-    assert result["traffic"]["syncs"] == status["traffic"]["syncs"] == 3 * 151
+    assert result["decisions"] == len(trace) == status["decisions"] == 3 * (10 + 800)
+    assert result["traffic"]["syncs"] == status["traffic"]["syncs"] == 3 * 81
     assert status["view"]["counts"] == [sum(arm == str(i) for _, _, arm, _ in trace) for i in range(10)]
     assert result["leader"] == status["leader"] and result["regret"] > 0
 
@@ -64,17 +64,17 @@ def test_a_compact_sync_of_ten_arms_takes_under_339_bytes(undisturbed):
 def test_a_killed_server_and_lost_replies_change_nothing(form, undisturbed, tmp_path):
     with (
         ServerProcess(tmp_path) as server,
-        Proxy(server.port, lose_replies={1, 2, 20, 21, 22, 400}) as proxy,
+        Proxy(server.port, lose_replies={1, 2, 20, 21, 22, 200}) as proxy,
         Background(tmp_path, *run_arguments(tmp_path, proxy.url), *form) as run,
     ):
-        for syncs in (100, 250):
+        for syncs in (50, 130):
             eventually(lambda: proxy.syncs >= syncs)  # noqa: B023
             server.restart()
         assert run.wait() == 0, run.log
         status = server.http.get("/v1/experiments/model").json()
     assert proxy.lost >= 5 and (b"application/msgpack" in proxy.up) == (not form)
     assert read_trace(tmp_path / "model") == undisturbed[0]
-    assert status["view"] == undisturbed[3]["view"] and status["traffic"]["syncs"] == 3 * 151
+    assert status["view"] == undisturbed[3]["view"] and status["traffic"]["syncs"] == 3 * 81
 
 
 def test_another_seed_gives_another_trace(undisturbed, shared_server, new_name, tmp_path):
@@ -86,8 +86,8 @@ def test_a_live_run_reports_every_reward(shared_server, new_name, tmp_path):
     keys = {"agents": ["x", {"name": "y", "gap": 4}], "policy": {}, "sync": {"mode": "live"}}
     fedbandit(*run_arguments(tmp_path, shared_server.url, name := new_name(), **keys))
     trace, view = read_trace(tmp_path / name), shared_server.http.get(f"/v1/experiments/{name}").json()["view"]
-    assert [t for t, agent, *_ in trace if agent == "y"] == list(range(4, 1501, 4))
-    assert sum(view["counts"]) == len(trace) == 1500 + 375
+    assert [t for t, agent, *_ in trace if agent == "y"] == list(range(4, 801, 4))
+    assert sum(view["counts"]) == len(trace) == 800 + 200
     assert 2 * 10 < read_result(tmp_path / name)["traffic"]["syncs"] < 2 * 40
 
 

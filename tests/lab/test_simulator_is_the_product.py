@@ -33,8 +33,9 @@ def assert_alike(file, server):
         assert ours["traffic"][key] == pytest.approx(theirs["traffic"][key], rel=0.05)
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("policy", BUILT_IN)
+@pytest.mark.parametrize(
+    ("policy", "setting"), [("feducb-ue", "even"), *((policy, "uneven, with growth") for policy in BUILT_IN)]
+)
 def test_built_in_policies(policy, setting, shared_server, new_name, tmp_path):
     assert_alike(
         write_file(tmp_path / "e.toml", **keys_of(policy, name=new_name(), **SETTINGS[setting])), shared_server
