@@ -1,5 +1,7 @@
 """The `fedbandit` command. Each module of `commands` adds its own commands through `register(app)`."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -39,6 +41,9 @@ def build_app() -> typer.Typer:
 def main() -> None:
     # The arrays are small, and a pool of BLAS threads in each of many agents only costs memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nearly all objects are imported code, which the collector would walk often at the start and once more at the end.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         build_app()(prog_name="fedbandit")

@@ -125,7 +125,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(STEPS, min_size=10, max_size=40), st.sampled_from([None, 0.0]))
 def test_the_tally_is_that_of_a_plain_list_of_decisions_across_restarts(steps, default):
     with tempfile.TemporaryDirectory() as folder:

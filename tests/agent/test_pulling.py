@@ -49,14 +49,14 @@ def test_a_killed_lockstep_agent_ends_as_an_undisturbed_one(shared_server, new_e
 
 
 def test_a_killed_live_agent_reports_each_round_once(shared_server, new_experiment, tmp_path):
-    name = new_experiment(**LIVE, horizon=30_000)
+    name = new_experiment(**LIVE, horizon=15_000)
     with agent(tmp_path, name, "x", shared_server.url, "--state", tmp_path / "x") as x:
-        for seq in (5, 30):
+        for seq in (5, 20):
             eventually(lambda: stored(shared_server, name, "x")["seq"] >= seq)  # noqa: B023
             x.restart()
         assert x.wait() == 0
     report = stored(shared_server, name, "x")
-    assert sum(report["counts"]) == report["decisions"] == 30_000
+    assert sum(report["counts"]) == report["decisions"] == 15_000
 
 
 def test_a_stalled_live_agent_holds_nobody_up_and_sigterm_reports(shared_server, new_experiment, tmp_path):

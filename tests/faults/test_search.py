@@ -7,6 +7,7 @@ from fedbandit_agent.reporter import Reporter
 from fedbandit_agent.site import Site
 from fedbandit_server import syncing
 
+from . import world
 from .fleet import ACCIDENTS, UPHEAVALS
 from .search import searching
 from .world import Violation
@@ -60,6 +61,7 @@ def a_stored_report_is_added_to_the_whole_tally(patch):
     ],
 )
 def test_a_planted_bug_is_caught_and_its_seed_replays(plant, monkeypatch):
+    monkeypatch.setattr(world, "_MOST_STEPS", 4000)  # one bug never ends
     with searching() as play:
         with monkeypatch.context() as patch:
             plant(patch)

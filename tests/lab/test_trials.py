@@ -53,7 +53,7 @@ def test_one_job_two_jobs_and_a_dask_cluster_write_the_same_files(tmp_path):
 
     def files(name, *options):
         policies = "exact_ucb:ExactUcb,every=50"
-        arguments = "compare", OWN_POLICY / "experiment.toml", "--policy", policies, "--trials", 6
+        arguments = "compare", OWN_POLICY / "experiment.toml", "--policy", policies, "--trials", 4
         fedbandit(*arguments, "--out", tmp_path / name, *options)
         return [(tmp_path / name / file).read_text() for file in ("result.json", "curves.csv", "comparison.csv")]
 

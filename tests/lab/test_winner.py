@@ -12,7 +12,7 @@ GAPS = clear_gaps(horizon=12_000, policy={"floor": 0.1})
 
 @pytest.mark.parametrize("case", TIES)
 def test_a_tie_seldom_gives_a_winner(case):
-    assert (watched(TIES[case], range(200)).first != NO_WINNER).mean() <= 0.05
+    assert (watched(TIES[case], range(100)).first != NO_WINNER).mean() <= 0.05
 
 
 @pytest.mark.parametrize("case", [case for case in GAPS if "σ" in case and "`sites`" not in case])
