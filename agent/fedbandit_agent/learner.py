@@ -7,7 +7,7 @@ import numpy as np
 
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array, Tally
+from fedbandit_protocol.tally import Array, Tally, every
 from fedbandit_protocol.view import View
 
 from .policies import Policy, Situation
@@ -73,8 +73,10 @@ class Learner:
         self.situation.decisions += arms != NO_ARM
         cells = self.rows.cells(arms).ravel(self.rows.order)
         rewards = rewards.ravel(self.rows.order)
-        if not (seen := rewards == rewards).all():
+        if not every(seen := rewards == rewards):
             cells, rewards = cells[seen], rewards[seen]
+        if len(cells) == 1:  # the same arithmetic is far quicker on numbers than on arrays of one
+            cells, rewards = cells[0], rewards[0]
         if self.spec.reward.goal == "min":
             rewards = 0.0 - rewards
         counts, means, variances = (self.rows.flat(values) for values in self.situation.tally)

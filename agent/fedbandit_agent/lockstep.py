@@ -35,7 +35,7 @@ def play_lockstep(reporter: Reporter, player: Player, stop: Event, watch: Watch,
                 for pulls in player.opening():
                     watch(0, pulls)
             for played in range((t or 0) + 1, meeting + 1):
-                if stop.wait(player.rewards.delay()):
+                if stop.wait(delay) if (delay := player.rewards.delay()) else stop.is_set():
                     raise Stopped
                 if played % gap == 0:
                     watch(played, player.play(played))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.tally import Array, every, some
 
 from .learner import NO_ARM, Learner
 from .sources import Rewards
@@ -44,12 +44,12 @@ class Player:
     def _pull(self, arms: Array, step: int) -> Pulls:
         rows = self.learner.rows
         active, pulled = arms != NO_ARM, np.maximum(arms, 0)
-        if not active.any():  # a source that acts must not be asked for the stand-in arm
+        if not some(active):  # a source that acts must not be asked for the stand-in arm
             return arms, np.full(arms.shape, np.nan)
         cells = rows.cells(pulled)
         seen = active if self._observes is None else active & self._observes[cells]
         rewards = self.rewards.pull(pulled, step, self.learner.situation.tally.counts)
-        if not seen.all():
+        if not every(seen):
             rewards = np.where(seen, rewards, np.nan)
         rows.flat(self.pulls)[cells] += active
         self.learner.record(arms, rewards)

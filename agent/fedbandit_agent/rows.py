@@ -73,7 +73,7 @@ class Rows:
     def cells(self, arms: Array) -> Array:
         """Where each row's arm lies in a flat array."""
         starts, stride = self._cells
-        cells: Array = starts + arms * stride
+        cells: Array = arms if starts.size == 1 else starts + arms * stride
         return cells
 
     @cached_property

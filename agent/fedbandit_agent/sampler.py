@@ -12,7 +12,10 @@ def draw(weights: Array, uniform: Array) -> Array:
     """`sample` of `cumulative`, for weights that are used once: a mask along memory needs no running totals."""
     if weights.dtype != bool or not weights.flags.c_contiguous:
         return sample(cumulative(weights), uniform)
-    marked, arms = np.flatnonzero(weights), weights.shape[-1]
+    marked, arms = weights.ravel().nonzero()[0], weights.shape[-1]
+    if uniform.size == 1 and len(marked):
+        place = int(uniform.item() * len(marked))
+        return marked[place : place + 1].reshape(uniform.shape)
     edges = marked.searchsorted(np.arange(0, weights.size + 1, arms))
     sizes = edges[1:] - edges[:-1]
     if not sizes.all():

@@ -1,6 +1,7 @@
 """The same FedUCB-UE exchange on fedbandit and on Flower."""
 
 import json
+import signal
 import statistics
 from contextlib import ExitStack
 
@@ -23,7 +24,7 @@ def on_flower(counted: bool = False) -> Costs:
         eventually(lambda: listening(port))
         address = proxy.port if proxy else port
         pids = [running.enter_context(peer("on_flower.py", i, address, *shape)).pid for i in range(AGENTS)]
-        running.callback(server.kill)  # before its agents, or it reports them as failed
+        running.callback(server.send_signal, signal.SIGSTOP)  # so that no side sees the other end
 
         def reach(meeting: int) -> int:
             return next(closed for closed in map(int, server.stdout) if closed >= meeting)

@@ -15,6 +15,16 @@ def ratio(top: Array, bottom: Array, empty: float = 0.0) -> Array:
     return np.where(known, top / np.where(known, bottom, 1.0), empty)
 
 
+def some(values: Array) -> bool:
+    """`values.any()` at a quarter of its fixed cost, which is most of a round for an agent's single row."""
+    return bool(np.count_nonzero(values))
+
+
+def every(values: Array) -> bool:
+    """`values.all()`, likewise."""
+    return bool(np.count_nonzero(values) == values.size)
+
+
 def widened(values: Array, arms: int, fill: float = 0.0) -> Array:
     """The array with room for arms that were added since it was made."""
     missing = arms - values.shape[-1]

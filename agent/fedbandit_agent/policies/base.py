@@ -9,7 +9,7 @@ import numpy as np
 
 from fedbandit_protocol.parsing import Model
 from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array, Tally
+from fedbandit_protocol.tally import Array, Tally, every
 from fedbandit_protocol.view import PLAIN_FIELDS, View
 
 _T = TypeVar("_T")
@@ -95,9 +95,9 @@ class Policy(Model):
 
 def best(scores: Array, among: Array) -> Array:
     """A mask of the arms with the highest score among those marked, so that ties break at random."""
-    if not among.all():
+    if not every(among):
         scores = np.where(among, scores, -np.inf)
-    top: Array = among & (scores == scores.max(-1, keepdims=True))
+    top: Array = among & (scores == np.maximum.reduce(scores, -1, keepdims=True))
     return top
 
 

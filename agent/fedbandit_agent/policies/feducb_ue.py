@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.tally import Array, some
 
 from .base import Policy, Situation, best, first_of
 
@@ -60,11 +60,11 @@ class FedUcbUe(Policy):
         if not full:
             index = self._without_a_full_sync(s, index)
             depth = np.where(s.view["max_counts"] > 0, depth, np.maximum(counts - 2, 1))
-        if not full or s.pending.any():
+        if not full or some(s.pending):
             counts, narrowing = counts + s.pending, 1 / np.sqrt(depth + s.pending)
         index += self.scale * s.spec.reward.scale * math.sqrt(8 * math.log(s.t) / s.agents) * narrowing
         highest, lagging = best(index, s.allowed), counts < top / between
-        return first_of(lagging & s.observes & s.allowed, highest) if lagging.any() else highest
+        return first_of(lagging & s.observes & s.allowed, highest) if some(lagging) else highest
 
     @staticmethod
     def _without_a_full_sync(s: Situation, estimate: Array) -> Array:
