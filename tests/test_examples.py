@@ -25,5 +25,5 @@ def test_the_fastest_mirror_leads_and_the_broken_one_counts_as_the_slowest(tmp_p
 
 def test_the_offer_that_sells_most_leads_though_it_sells_last():
     status = json.loads(example("shop", "--json").splitlines()[-1])
-    assert status["leader"] == "free-shipping" and sum(status["view"]["counts"]) == 2000
-    assert status["view"]["estimates"][1] == pytest.approx(0.4, abs=0.09)
+    assert status["leader"] == "free-shipping" and sum(status["view"]["counts"]) == 3000
+    assert status["view"]["estimates"][1] == pytest.approx(0.4, abs=0.07)

@@ -23,7 +23,7 @@ FEDBANDIT = [sys.executable, "-m", "fedbandit"]
 FILE = Path(__file__).with_suffix(".toml")
 OFFERS = {"discount": (0.2, 0.05), "free-shipping": (0.4, 1.5), "gift": (0.1, 0.5)}
 """Each offer's chance of an order, and the seconds that the order takes."""
-VISITORS = 1000
+VISITORS = 1500
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def trade(folder, server):
 
 
 with tempfile.TemporaryDirectory() as temporary, started(temporary, "serve", FILE.resolve(), "--port", "0") as server:
-    print(f"The shops are open for about 10 seconds. Watch at {server}/", flush=True)
+    print(f"The shops are open for about 15 seconds. Watch at {server}/", flush=True)
     with ThreadPoolExecutor() as shops:
         list(shops.map(trade, [Path(temporary, "berlin"), Path(temporary, "osaka")], [server] * 2))
     subprocess.run([*FEDBANDIT, "status", "offers", "--server", server, *sys.argv[1:]], check=True)

@@ -12,7 +12,7 @@ from tests.support.brokers import CARRIERS
 from tests.support.commands import Sidecar, write_file
 from tests.support.servers import ServerProcess, eventually
 
-WAVES, DECISIONS = 2, 150
+WAVES, DECISIONS = 4, 150
 
 
 @pytest.mark.parametrize("kind", FEEDS)

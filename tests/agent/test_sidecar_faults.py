@@ -51,7 +51,7 @@ def test_under_repeated_kills_each_acknowledged_reward_counts_once(tmp_path):
         with ThreadPoolExecutor(4) as threads:
             senders = [threads.submit(send, sidecar, i) for i, sidecar in enumerate([x, x, y, y])]
             try:
-                for victim in (x, server, y, x):
+                for victim in (x, server, y, x, server, x, y):
                     goal = len(acknowledged) + 60
                     eventually(lambda: len(acknowledged) > goal or any(s.done() for s in senders))  # noqa: B023
                     victim.restart()
