@@ -24,7 +24,7 @@ def on_flower(counted: bool = False) -> Costs:
         eventually(lambda: listening(port))
         address = proxy.port if proxy else port
         pids = [running.enter_context(peer("on_flower.py", i, address, *shape)).pid for i in range(AGENTS)]
-        running.callback(server.send_signal, signal.SIGSTOP)  # so that no side sees the other end
+        running.callback(server.send_signal, signal.SIGSTOP)  # or it reports its killed agents as failed
 
         def reach(meeting: int) -> int:
             return next(closed for closed in map(int, server.stdout) if closed >= meeting)

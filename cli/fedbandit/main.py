@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -44,7 +45,8 @@ def main() -> None:
     # Nearly all objects are imported code, which the collector would walk often at the start and once more at the end.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # it is None where the command was started with it closed
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()(prog_name="fedbandit")
     except (FedbanditError, OSError) as error:

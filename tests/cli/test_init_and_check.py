@@ -1,5 +1,6 @@
 """`init` writes files that work, and `check` judges them."""
 
+import os
 import re
 
 import pytest
@@ -38,3 +39,8 @@ def test_a_file_that_differs_from_the_server_is_refused_with_both_values(tmp_pat
 def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
     file = write_file(tmp_path / "e.toml", name="e", arms=["rot", "grün"])
     assert "gr\\xfcn" in fedbandit("check", file, env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_a_command_works_with_its_output_closed(tmp_path):
+    fedbandit("init", tmp_path / "e.toml", preexec_fn=lambda: os.close(1))
+    assert (tmp_path / "e.toml").exists()
