@@ -88,6 +88,22 @@ def test_among_a_thousand_arms_it_learns_before_any_site_could_have_tried_them_a
     assert regrets(plan_of(gaussian(means), horizon=500), 2).max() < 0.4 * at_random
 
 
+def sites_that_tried(plan):
+    simulation = simulation_of(plan, range(3))
+    simulation.run()
+    return (simulation.reports.tally.counts > 0).mean((0, 1))
+
+
+def test_a_sample_of_a_large_fleet_rules_out_a_bad_arm_but_not_a_close_one():
+    tried = sites_that_tried(plan_of(gaussian([0.0, -0.1] + [-3.0] * 8, 0.5), agents=100, horizon=1500))
+    assert tried[1] > 0.95 and tried[2:].max() < 0.25
+
+
+def test_under_personal_every_site_tries_an_arm_that_the_others_dislike():
+    plan = plan_of(gaussian([0.0, -0.1, -3.0]), agents=50, horizon=1500, objective="personal")
+    assert sites_that_tried(plan).min() > 0.95
+
+
 @modes
 def test_an_arm_does_not_win_by_being_allowed_only_where_all_arms_do_well(mode):
     agents = [{"name": i, "allowed": [0, 1] if i else [0, 1, 2]} for i in range(4)]

@@ -8,8 +8,9 @@ import numpy as np
 from fedbandit_protocol.tally import Array
 
 _POINTS = 24
-_BELOW, _ABOVE = 3.5, 4.5
-"""The grid spans the largest variable's range, to this many deviations either way."""
+_BELOW, _ABOVE = 3.502, 4.5
+"""The grid spans the largest variable's range, to this many deviations either way. Its low end lies inside an entry of
+the table, as on an edge rounding would choose between two."""
 _LOWEST, _HIGHEST, _PER_UNIT = -4, 8, 256
 """The table of ln Φ: its range in deviations, and its entries per deviation."""
 _BLOCK = 2048
