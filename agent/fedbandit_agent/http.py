@@ -1,25 +1,29 @@
-"""HTTP, for the whole agent: a counted connection to the server, and plain fetches for the `http` source."""
+"""The connection to the server.
+
+The standard library connects, and httptools parses replies. A general client takes over ten times the CPU for one small
+exchange, which is a third of all that a lockstep agent does.
+"""
 
 import contextlib
-import ipaddress
+import http.client
 import logging
 import socket
 import ssl
 import time
-import urllib.request
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-import httpx
+import httptools
 
-from fedbandit_protocol.errors import FedbanditError, InputError, shown
+from fedbandit_protocol.errors import FedbanditError, InputError
+
+from .addresses import PORTS, authorities, is_loopback, proxy_for, server_url
 
 log = logging.getLogger("fedbandit")
-MAX_FETCHED = 2**20
 _CONNECT_SECONDS = 5.0
-_NEW_STREAM = ("connect_tcp.complete", "start_tls.complete")
+_IDLE_SECONDS = 55.0
+"""Less than servers and load balancers keep an idle connection for."""
 
 
 class Unreachable(FedbanditError):
@@ -53,169 +57,131 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 class Connection:
-    """One kept-alive connection, which sends no needless header and counts its bytes (under TLS, the plaintext)."""
+    """One kept-alive connection, which sends no needless header and counts its bytes (under TLS, the plaintext).
 
-    def __init__(self, server: str, token: str | None = None, ca: str | Path | None = None) -> None:
-        self._url = url = _server_url(server)
-        if token is not None and not (token.isascii() and token.isprintable() and token == token.strip()):
-            raise InputError("a token is printable ASCII, without spaces around it")
-        self.address, self.token = str(url).rstrip("/"), token or None
-        self.bytes_up = self.bytes_down = 0
-        self._socket: socket.socket | None = None
-        remote = not is_loopback(url.host)
-        if token and remote and url.scheme == "http":
-            log.warning("the token will cross the network in clear to %s; use https", self.address)
-        proxied = remote and not urllib.request.proxy_bypass(url.host)
-        self._transport = httpx.HTTPTransport(
-            # Loading the system's authorities takes time and memory, so plain HTTP gets a context that trusts none.
-            verify=_authorities(ca) if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            proxy=urllib.request.getproxies().get(url.scheme) if proxied else None,
-            limits=httpx.Limits(keepalive_expiry=55),
-        )
-        self._prepared = lru_cache(32)(self._prepare)
-
-    def _prepare(
-        self, method: str, path: str, size: int | None, media_type: str, seconds: float, token: str | None
-    ) -> httpx.Request:
-        """All but the body. Making it costs a quarter of a sync, so it is kept for the next of its size."""
-        headers = [] if size is None else [("Content-Type", media_type), ("Content-Length", str(size))]
-        if token:
-            headers.append(("Authorization", f"Bearer {token}"))
-        timeout = {"connect": min(seconds, _CONNECT_SECONDS), "read": seconds, "write": seconds}
-        extensions = {"timeout": timeout, "trace": self._watch}
-        return httpx.Request(method, self.address + path, headers=headers, extensions=extensions)
-
-    def request(self, method: str, path: str, body: bytes | None, media_type: str, seconds: float) -> Reply:
-        request = self._prepared(method, path, None if body is None else len(body), media_type, seconds, self.token)
-        request.stream = httpx.ByteStream(body or b"")
-        try:
-            response = self._transport.handle_request(request)
-            wait = response.headers.get("retry-after", "") if response.status_code >= 400 else ""
-            return Reply(response.status_code, response.read(), wait)
-        except httpx.HTTPError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise FedbanditError(
-                    f"the certificate of {self.address} is not trusted; name its authority with --ca ({error})"
-                ) from None
-            raise Unreachable(f"cannot reach {self.address}: {str(error) or type(error).__name__}") from None
-
-    def _watch(self, event: str, info: dict[str, Any]) -> None:
-        """httpx's trace hook, which hands over each new stream."""
-        if not event.endswith(_NEW_STREAM):
-            return
-        stream = info["return_value"]
-        read, write = stream.read, stream.write
-
-        def counted_read(max_bytes: int, timeout: float | None = None) -> bytes:
-            data: bytes = read(max_bytes, timeout)
-            self.bytes_down += len(data)
-            return data
-
-        def counted_write(buffer: bytes, timeout: float | None = None) -> None:
-            write(buffer, timeout)
-            self.bytes_up += len(buffer)
-
-        stream.read, stream.write = counted_read, counted_write
-        self._socket = stream.get_extra_info("socket")
-
-    def interrupt(self) -> None:
-        if self._socket is not None:
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        self._transport.close()
-
-
-def _web_url(text: str) -> httpx.URL:
-    """The URL, or an empty one if it is not one that HTTP could reach."""
-    try:
-        url = httpx.URL(text)
-        url.host.encode("idna")
-    except (httpx.InvalidURL, UnicodeError):
-        return httpx.URL()
-    return url if url.scheme in ("http", "https") and 0 < (url.port or 80) < 2**16 else httpx.URL()
-
-
-def _server_url(server: str) -> httpx.URL:
-    url = _web_url(server.strip())
-    if url.userinfo:
-        raise InputError("the server's address cannot hold a login; give a token")
-    if not url.host or url.query:
-        raise InputError(f"the server's address must be like http://127.0.0.1:8000, not {shown(server)}")
-    return url.copy_with(fragment=None)
-
-
-def _authorities(ca: str | Path | None) -> ssl.SSLContext:
-    try:
-        return httpx.create_ssl_context() if ca is None else ssl.create_default_context(cafile=ca)
-    except OSError as error:
-        raise InputError(f"cannot read the CA certificate {ca}: {error}") from None
-
-
-@dataclass(frozen=True, slots=True)
-class Fetched:
-    status: int
-    body: bytes
-    seconds: float
-
-
-def check_url(text: str) -> str:
-    if not _web_url(text).host:
-        raise InputError(f"a URL is written like https://example.com/ping, not {shown(text)}")
-    return text
-
-
-class Fetcher:
-    """Timed GET requests to a site's own URLs. It follows no redirect, and keeps a body's first `MAX_FETCHED` bytes.
-
-    Each has a new connection: a kept one would make the URL that was asked last look faster than the others.
+    It serves one thread at a time, but for `interrupt`.
     """
 
-    def __init__(self, timeout: float, headers: dict[str, str], ca: Path | None = None) -> None:
-        for name, value in headers.items():
-            if not (value.isascii() and value.isprintable() and value == value.strip()):
-                raise InputError(f"the header {name} must be printable ASCII, without spaces around it")
-        self._timeout = timeout
-        self._headers = httpx.Headers({"User-Agent": "fedbandit", "Accept-Encoding": "identity"})
-        self._headers.update(headers)
-        direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
-        self._client = httpx.Client(
-            verify=_authorities(ca), timeout=timeout, limits=httpx.Limits(max_keepalive_connections=0), mounts=direct
-        )
+    def __init__(self, server: str, token: str | None = None, ca: str | Path | None = None) -> None:
+        url = server_url(server)
+        if token is not None and not (token.isascii() and token.isprintable() and token == token.strip()):
+            raise InputError("a token is printable ASCII, without spaces around it")
+        self.address, self.token = url.geturl(), token or None
+        self.bytes_up = self.bytes_down = 0
+        self._idle_until = 0.0
+        host, port = url.hostname or "", url.port or PORTS[url.scheme]
+        if token and url.scheme == "http" and not is_loopback(host):
+            log.warning("the token will cross the network in clear to %s; use https", self.address)
+        proxy, login = proxy_for(url)
+        first_hop = (proxy.hostname or "", proxy.port or 80) if proxy else (host, port)
+        self._root, self._headers = url.path, f"Host: {url.netloc}\r\n"
+        self._line: http.client.HTTPConnection
+        if url.scheme == "https":
+            self._line = http.client.HTTPSConnection(*first_hop, context=authorities(ca))
+            if proxy:
+                self._line.set_tunnel(host, port, login)
+        else:
+            self._line = http.client.HTTPConnection(*first_hop)
+            if proxy:
+                self._root = self.address
+                self._headers += "".join(f"{name}: {value}\r\n" for name, value in login.items())
 
-    def get(self, url: str) -> Fetched:
-        """The timeout is for the whole exchange, however slowly the reply drips."""
-        start, body = time.perf_counter(), b""
-
-        def left() -> float:
-            if (seconds := start + self._timeout - time.perf_counter()) <= 0:
-                raise httpx.ReadTimeout("")
-            return seconds
-
-        def hurry(event: str, info: dict[str, Any]) -> None:
-            if event.endswith(_NEW_STREAM):
-                read = info["return_value"].read
-                info["return_value"].read = lambda max_bytes, timeout=None: read(max_bytes, left())
-
-        self._client.cookies.clear()
+    def request(self, method: str, path: str, body: bytes | None, media_type: str, seconds: float) -> Reply:
+        """`path` is quoted already. `seconds` is the longest wait for any part of the exchange."""
+        head = f"{method} {self._root}{path} HTTP/1.1\r\n{self._headers}"
+        if body is not None:
+            head += f"Content-Type: {media_type}\r\nContent-Length: {len(body)}\r\n"
+        if self.token:
+            head += f"Authorization: Bearer {self.token}\r\n"
         try:
-            with self._client.stream("GET", url, headers=self._headers, extensions={"trace": hurry}) as response:
-                for part in response.iter_raw():
-                    body += part[: MAX_FETCHED - len(body)]
-            return Fetched(response.status_code, body, self._timeout - left())
-        except httpx.TimeoutException:
-            raise Unreachable(f"no whole reply within {self._timeout:g} s") from None
-        except httpx.HTTPError as error:
-            raise Unreachable(str(error) or type(error).__name__) from None
+            return self._exchange(self._socket(seconds), head.encode() + b"\r\n" + (body or b""))
+        except ssl.SSLCertVerificationError as error:
+            raise FedbanditError(
+                f"the certificate of {self.address} is not trusted; name its authority with --ca ({error})"
+            ) from None
+        except OSError as error:
+            raise Unreachable(f"cannot reach {self.address}: {error}") from None
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade, http.client.HTTPException):
+            raise Unreachable(f"cannot reach {self.address}: what answers there does not speak HTTP") from None
+        finally:
+            if not self._idle_until:
+                self.close()
+
+    def _socket(self, seconds: float) -> socket.socket:
+        line, reusable, self._idle_until = self._line, time.monotonic() < self._idle_until, 0.0
+        if not (reusable and line.sock and _is_quiet(line.sock)):
+            line.close()
+            line.timeout = min(seconds, _CONNECT_SECONDS)
+            line.connect()
+        sock: socket.socket = line.sock
+        sock.settimeout(seconds)
+        return sock
+
+    def _exchange(self, sock: socket.socket, message: bytes) -> Reply:
+        unsent, answer = memoryview(message), _Answer()
+        # A server that refuses a body may hang up before it has all come, and its reason is still there to read.
+        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+            while unsent:
+                sent = sock.send(unsent)
+                self.bytes_up, unsent = self.bytes_up + sent, unsent[sent:]
+        while answer.reply is None:
+            data = sock.recv(65536)
+            self.bytes_down += len(data)
+            answer.feed(data)
+        if answer.keep_alive and not unsent:
+            self._idle_until = time.monotonic() + _IDLE_SECONDS
+        return answer.reply
+
+    def interrupt(self) -> None:
+        if (sock := self._line.sock) is not None:
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._client.close()
+        self._line.close()
+
+
+def _is_quiet(sock: socket.socket) -> bool:
+    """Whether an idle connection has nothing to read, as one that the server has closed does."""
+    sock.setblocking(False)
+    try:
+        socket.socket.recv(sock, 1, socket.MSG_PEEK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+class _Answer:
+    """One reply as it comes in. The parser calls the `on_` methods."""
+
+    def __init__(self) -> None:
+        self.reply: Reply | None = None
+        self.keep_alive = False
+        self._status = 0
+        self._headers: dict[bytes, bytes] = {}
+        self._parts: list[bytes] = []
+        self._parser = httptools.HttpResponseParser(self)
+
+    def feed(self, data: bytes) -> None:
+        """No data means that the server has closed the connection, which ends a body whose length is not stated."""
+        if data:
+            self._parser.feed_data(data)
+        elif self._status >= 200 and not self._headers.keys() & {b"content-length", b"transfer-encoding"}:
+            self.on_message_complete()
+        else:
+            raise ConnectionError("the connection closed before a whole reply came")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self._status, self.keep_alive = self._parser.get_status_code(), self._parser.should_keep_alive()
+
+    def on_body(self, part: bytes) -> None:
+        self._parts.append(part)
+
+    def on_message_complete(self) -> None:
+        if self._status >= 200:
+            wait = self._headers.get(b"retry-after", b"").decode("latin-1")
+            self.reply = Reply(self._status, b"".join(self._parts), wait)

@@ -46,7 +46,7 @@ class Thompson(Policy):
         centres, errors = _normal(s, belief)
         life = self.valid_until(s.t, centres.shape[-1]) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
-        weights = self._chances(s, centres, errors, s.allowed & belief.known)
+        weights: Array = self._chances(s, centres, errors, s.allowed & belief.known)
         if not every(s.tally.counts):
             sweep = np.minimum(_SWEEP, _SWEPT * arms / life) * _worth_a_try(s, centres, errors, belief.known)
             untried = local * np.where(belief.known, sweep, 1.0) / arms

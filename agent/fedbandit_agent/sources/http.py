@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
@@ -12,12 +12,15 @@ from fedbandit_protocol.parsing import Name
 from fedbandit_protocol.spec import RewardSpec, Spec
 from fedbandit_protocol.tally import Array
 
+from ..addresses import check_url
 from ..documents import ABSENT, dig
-from ..http import Fetcher, check_url
 from ..rows import Rows
 from ..secrets import Variable, needed_secret
 from .acting import ActingRewards, ActingSource
 from .base import Outline, Rewards
+
+if TYPE_CHECKING:
+    from .fetcher import Fetcher
 
 _HeaderName = Annotated[str, Field(pattern="^[A-Za-z0-9_-]+$")]
 
@@ -50,7 +53,9 @@ class Http(ActingSource):
             self.fetcher().close()
         return Outline(arms=list(self.urls))
 
-    def fetcher(self) -> Fetcher:
+    def fetcher(self) -> "Fetcher":
+        from .fetcher import Fetcher  # other agents are spared the time and memory of importing httpx
+
         headers = self.headers | {name: needed_secret(variable) for name, variable in self.headers_env.items()}
         return Fetcher(self.timeout, headers, self._folder / self.ca if self.ca else None)
 

@@ -1,0 +1,70 @@
+"""Timed fetches for the `http` source."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from fedbandit_protocol.errors import InputError
+
+from ..addresses import authorities
+from ..http import Unreachable
+
+MAX_FETCHED = 2**20
+_NEW_STREAM = ("connect_tcp.complete", "start_tls.complete")
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    status: int
+    body: bytes
+    seconds: float
+
+
+class Fetcher:
+    """Timed GET requests to a site's own URLs. It follows no redirect, and keeps a body's first `MAX_FETCHED` bytes.
+
+    Each has a new connection: a kept one would make the URL that was asked last look faster than the others.
+    """
+
+    def __init__(self, timeout: float, headers: dict[str, str], ca: Path | None = None) -> None:
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable() and value == value.strip()):
+                raise InputError(f"the header {name} must be printable ASCII, without spaces around it")
+        self._timeout = timeout
+        self._headers = httpx.Headers({"User-Agent": "fedbandit", "Accept-Encoding": "identity"})
+        self._headers.update(headers)
+        direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+        self._client = httpx.Client(
+            verify=authorities(ca), timeout=timeout, limits=httpx.Limits(max_keepalive_connections=0), mounts=direct
+        )
+
+    def get(self, url: str) -> Fetched:
+        """The timeout is for the whole exchange, however slowly the reply drips."""
+        start, body = time.perf_counter(), b""
+
+        def left() -> float:
+            if (seconds := start + self._timeout - time.perf_counter()) <= 0:
+                raise httpx.ReadTimeout("")
+            return seconds
+
+        def hurry(event: str, info: dict[str, Any]) -> None:
+            if event.endswith(_NEW_STREAM):
+                read = info["return_value"].read
+                info["return_value"].read = lambda max_bytes, timeout=None: read(max_bytes, left())
+
+        self._client.cookies.clear()
+        try:
+            with self._client.stream("GET", url, headers=self._headers, extensions={"trace": hurry}) as response:
+                for part in response.iter_raw():
+                    body += part[: MAX_FETCHED - len(body)]
+            return Fetched(response.status_code, body, self._timeout - left())
+        except httpx.TimeoutException:
+            raise Unreachable(f"no whole reply within {self._timeout:g} s") from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise Unreachable(str(error) or type(error).__name__) from None
+
+    def close(self) -> None:
+        self._client.close()
