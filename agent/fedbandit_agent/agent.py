@@ -128,7 +128,7 @@ class Agent:
         observe). A value that the experiment does not admit raises `InputError`.
         """
         if type(value) is not float:
-            value = _number(value)
+            value = value + 0.0 if type(value) is int and 0 <= value <= 1 else _number(value)
         if type(id) is str:
             key = None
         elif id is not None:

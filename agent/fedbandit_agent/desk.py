@@ -68,7 +68,8 @@ class Desk(Site):
         else:
             self.ledger.observe(observes)
         self._allowed: list[bool] = self.learner.situation.allowed[0, 0].tolist()
-        self._names, self._admit = self.spec.arms, self.spec.reward.admit
+        self._names, self._binary = self.spec.arms, self.spec.reward.kind == "binary"
+        self._low, self._high = self.spec.reward.bounds
         self._stale_at = 0
 
     def _check(self, briefing: Briefing) -> None:
@@ -147,12 +148,16 @@ class Desk(Site):
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None) -> Status:
         """An id counts before a key. It raises `InputError` for a value that `[reward]` refuses."""
         ledger = self.ledger
-        try:
-            value = self._admit(value)
-        except InputError:
-            ledger.counts["invalid"] += 1
-            raise
-        number = ledger.by_key(key or "", at) if decision_id is None else ledger.by_id(decision_id)
+        if not (value == 0.0 or value == 1.0 if self._binary else self._low <= value <= self._high):
+            try:
+                value = self.spec.reward.admit(value)
+            except InputError:
+                ledger.counts["invalid"] += 1
+                raise
+        if decision_id is None:
+            number = ledger.by_key(key or "", at)
+        else:
+            number = ledger.next - 1 if decision_id == ledger.newest else ledger.by_id(decision_id)
         return ledger.credit(number, value, at, self._clock())
 
     def take(self, events: Sequence[RewardEvent | None]) -> list[Status]:

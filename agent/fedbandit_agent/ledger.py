@@ -32,7 +32,8 @@ class Ledger:
     def __init__(self, reward: RewardSpec, observes: list[bool], max_open: int) -> None:
         self.first = self.closed = self.next = 0
         self.arms: list[int] = []
-        self._times, self._probabilities = array("d"), array("d")
+        self._times = array("d")
+        self._probabilities: list[float] = []
         self._keys: list[str | None] = []
         self._values: list[float | None] = []
         self._latest: dict[str, int] = {}
@@ -40,8 +41,8 @@ class Ledger:
         """For a decision whose key had one before, that one."""
         self.prefix = secrets.token_hex(_TAG) + "-"
         """Starts each id: half of it marks the ledger and half this run, as a crash may leave numbers to be reused."""
-        self._newest: str | None = None
-        """This run's last id, which a reward that follows at once names."""
+        self.newest: str | None = None
+        """This run's last id, which a reward that follows at once names: that of number `next` - 1."""
         self._runs: dict[str, range] = {}
         self._run_start = 0
         self.observes, self.pending = observes, [0] * len(observes)
@@ -75,7 +76,7 @@ class Ledger:
             if key in self._latest:
                 self._earlier[number] = self._latest[key]
             self._latest[key] = number
-        self._newest = newest = f"{self.prefix}{number}"
+        self.newest = newest = f"{self.prefix}{number}"
         return newest
 
     def remembered(self, key: str, now: float) -> Iterable[tuple[str, int, float]]:
@@ -89,8 +90,6 @@ class Ledger:
 
     def by_id(self, decision_id: str) -> int | None:
         """The decision's number, if this ledger made it."""
-        if decision_id == self._newest:
-            return self.next - 1
         run, _, digits = decision_id.partition("-")
         if not (digits.isdecimal() and len(digits) < 20):
             return None
@@ -232,6 +231,6 @@ class Ledger:
             for number, value in rewards:
                 if self.first <= number < self.next:
                     self._values[number - self.first] = value
-        self.closed, self._run_start, self._journalled, self._newest = closed, end, end, None
+        self.closed, self._run_start, self._journalled, self.newest = closed, end, end, None
         self.observe(self.observes)
         return bool(self.next == end)

@@ -25,7 +25,7 @@ def peer(script: str, *arguments: object) -> Iterator["subprocess.Popen[str]"]:
     """One of this folder's scripts, running there until the block ends."""
     env = os.environ | _QUIET | {"OPENBLAS_NUM_THREADS": "1", "no_proxy": "127.0.0.1"}
     command = [_PYTHON, _HERE / script, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as process:
         try:
             yield process
         finally:

@@ -1,4 +1,4 @@
-"""Print the cost of a decision and its reward in a bandit library. It runs in the peers' environment.
+"""For each line read, print the cost of a decision and its reward in a library. It runs in the peers' environment.
 
 on_libraries.py (river | mabwiser) ARMS
 """
@@ -17,7 +17,7 @@ def river(arms):
         arm = policy.pull(arms)
         policy.update(arm, click(arm))
 
-    return microseconds(step, len(arms), 20_000)
+    return microseconds(step, len(arms), 200_000 // len(arms))
 
 
 def mabwiser(arms):
@@ -30,7 +30,8 @@ def mabwiser(arms):
         arm = policy.predict()
         policy.partial_fit([arm], [click(arm)])
 
-    return microseconds(step, len(arms), 1_000)
+    return microseconds(step, len(arms), 10_000 // len(arms) + 200)
 
 
-print({"river": river, "mabwiser": mabwiser}[sys.argv[1]](list(range(int(sys.argv[2])))))
+for _ in sys.stdin:
+    print({"river": river, "mabwiser": mabwiser}[sys.argv[1]](list(range(int(sys.argv[2])))), flush=True)

@@ -11,7 +11,7 @@ _FEW = 8.0
 
 def over_arms(values: Array) -> Array:
     """The sum over the last axis, which is kept. A row's sum has the same bits in any batch and any memory order."""
-    total: Array = np.ascontiguousarray(values).sum(-1, keepdims=True)
+    total: Array = np.add.reduce(np.ascontiguousarray(values), -1, keepdims=True)
     return total
 
 

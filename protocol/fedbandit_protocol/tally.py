@@ -12,7 +12,7 @@ Array = NDArray[Any]
 def ratio(top: Array, bottom: Array, empty: float = 0.0) -> Array:
     """top / bottom, and `empty` where bottom is not positive."""
     known = bottom > 0
-    return np.where(known, top / np.where(known, bottom, 1.0), empty)
+    return top / bottom if every(known) else np.where(known, top / np.where(known, bottom, 1.0), empty)
 
 
 def some(values: Array) -> bool:
