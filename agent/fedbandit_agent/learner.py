@@ -37,6 +37,7 @@ class Learner:
             allowed=rows.spread(rows.allowed),
             state={},
         )
+        self._minimises = spec.reward.goal == "min"
         self._table = np.empty(0)
         self._stale_at = 0
 
@@ -75,12 +76,20 @@ class Learner:
         rewards = rewards.ravel(self.rows.order)
         if not every(seen := rewards == rewards):
             cells, rewards = cells[seen], rewards[seen]
-        if len(cells) == 1:  # the same arithmetic is far quicker on numbers than on arrays of one
-            cells, rewards = cells[0], rewards[0]
-        if self.spec.reward.goal == "min":
+        counts, means, variances = map(self.rows.flat, self.situation.tally)
+        self._update(counts, means, variances, cells, rewards)
+
+    def record_one(self, arm: int, reward: float) -> None:
+        """`record` for a single row, where the same arithmetic is far quicker on numbers than on arrays of one."""
+        situation, tally = self.situation, self.situation.tally
+        situation.decisions[0, 0] += 1
+        if reward == reward:
+            self._update(tally.counts.data, tally.means.data, tally.variances.data, (0, 0, arm), reward)
+
+    def _update(self, counts: Any, means: Any, variances: Any, cells: Any, rewards: Any) -> None:
+        """Welford's update."""
+        if self._minimises:
             rewards = 0.0 - rewards
-        counts, means, variances = (self.rows.flat(values) for values in self.situation.tally)
-        # Welford's update.
         count, mean, variance = counts[cells] + 1, means[cells], variances[cells]
         step = rewards - mean
         mean += step / count

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_protocol.tally import Array, every, some
+from fedbandit_protocol.tally import Array, every
 
 from .learner import NO_ARM, Learner
 from .sources import Rewards
@@ -42,10 +42,10 @@ class Player:
         return self._pull(self.learner.choose(t, among), t)
 
     def _pull(self, arms: Array, step: int) -> Pulls:
+        if arms.size == 1:
+            return self._pull_one(arms, step)
         rows = self.learner.rows
         active, pulled = arms != NO_ARM, np.maximum(arms, 0)
-        if not some(active):  # a source that acts must not be asked for the stand-in arm
-            return arms, np.full(arms.shape, np.nan)
         cells = rows.cells(pulled)
         seen = active if self._observes is None else active & self._observes[cells]
         rewards = self.rewards.pull(pulled, step, self.learner.situation.tally.counts)
@@ -53,4 +53,16 @@ class Player:
             rewards = np.where(seen, rewards, np.nan)
         rows.flat(self.pulls)[cells] += active
         self.learner.record(arms, rewards)
+        return arms, rewards
+
+    def _pull_one(self, arms: Array, step: int) -> Pulls:
+        """The same for a real agent's one row, on numbers rather than arrays of one."""
+        arm = arms.item()
+        if arm == NO_ARM:  # a source that acts must not be asked for a stand-in arm
+            return arms, np.full(arms.shape, np.nan)
+        rewards = self.rewards.pull(arms, step, self.learner.situation.tally.counts)
+        if self._observes is not None and not self._observes[arm]:
+            rewards = np.full(arms.shape, np.nan)
+        self.pulls[0, 0, arm] += 1
+        self.learner.record_one(arm, rewards.item())
         return arms, rewards

@@ -64,7 +64,10 @@ class Rows:
 
     def spread(self, values: Array) -> Array:
         """A copy of the values with a cell for every row and arm, in this layout."""
-        return np.array(np.broadcast_to(values, self.shape), order=self.order)
+        values = np.asarray(values)
+        spread = np.empty(self.shape, values.dtype, self.order)
+        spread[...] = values
+        return spread
 
     def flat(self, values: Array) -> Array:
         """An array in this layout as one axis, which `cells` indexes. It shares the array's memory."""

@@ -178,7 +178,10 @@ class Site:
     def receive(self, view: View, sent: Tally) -> None:
         """Take the view that answered the report of `sent`."""
         arms = len(self.spec.arms)
-        self.learner.receive(view.widened(arms), Tally(*map(self.learner.rows.spread, sent.widened(arms))))
+        wide, spread = view.widened(arms), self.learner.rows.spread
+        # NumPy is much quicker with small arrays when all have one shape.
+        shaped = View(wide.agents, {name: spread(row) for name, row in wide.fields.items()}, wide.extras, wide.revision)
+        self.learner.receive(shaped, Tally(*map(spread, sent.widened(arms))))
         if self.spec.sync.mode == "live":  # a lockstep agent gets its view again by repeating its report
             self._news["view"] = view, sent
 

@@ -30,10 +30,10 @@ MEDIA_TYPE = "application/msgpack"
 
 def pack_report(report: Report, base: Report | None, held: View | None) -> bytes:
     """`base` is the last report that the server took from this writer, and `held` the view that it answered with."""
-    columns = _report_columns(report)
+    columns, before = _report_columns(report), [] if base is None else _report_columns(base)
     changed = None
-    if base is not None and [c and len(c) for c in _report_columns(base)] == [c and len(c) for c in columns]:
-        pairs = [(new, old) for new, old in zip(columns, _report_columns(base), strict=True) if new and old]
+    if [c and len(c) for c in before] == [c and len(c) for c in columns]:
+        pairs = [(new, old) for new, old in zip(columns, before, strict=True) if new and old]
         changed = sorted({i for new, old in pairs for i, value in enumerate(new) if value != old[i]})
         columns = [column and [column[i] for i in changed] for column in columns]
     counts, means, variances, *extras = [column and [_short(x) for x in column] for column in columns]

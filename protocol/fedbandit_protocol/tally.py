@@ -54,14 +54,14 @@ class Tally:
         return iter((self.counts, self.means, self.variances))
 
     def copy(self) -> "Tally":
-        return Tally(*(values.copy(order="K") for values in self))
+        return Tally(self.counts.copy("K"), self.means.copy("K"), self.variances.copy("K"))
 
     def signed(self, sign: float) -> "Tally":
         """The tally of the rewards times 1 or -1. It may share arrays with this one."""
         return self if sign > 0 else Tally(self.counts, 0.0 - self.means, self.variances)
 
     def widened(self, arms: int) -> "Tally":
-        return Tally(*(widened(values, arms) for values in self))
+        return self if self.counts.shape[-1] == arms else Tally(*(widened(values, arms) for values in self))
 
     def plus(self, other: "Tally") -> "Tally":
         """The tally of both sets of rewards."""

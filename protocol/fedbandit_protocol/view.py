@@ -67,7 +67,7 @@ class View:
 
     def widened(self, arms: int) -> "View":
         fields = {name: widened(values, arms, FIELDS[name].empty) for name, values in self.fields.items()}
-        return replace(self, fields=fields, extras={k: widened(v, arms) for k, v in self.extras.items()})
+        return View(self.agents, fields, {k: widened(v, arms) for k, v in self.extras.items()}, self.revision)
 
     def document(self, fields: Sequence[str] | None = None) -> dict[str, Any]:
         """The plain form, with the named fields or else all that this view has."""

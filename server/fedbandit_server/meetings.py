@@ -28,12 +28,17 @@ class Meetings:
             self._present[member.name] = member.seq
             self.opened = member.at if self.opened is None else min(self.opened, member.at)
 
+    @property
+    def missing(self) -> int:
+        """How many agents have yet to come to the open meeting."""
+        return len(self._expected) - len(self._present)
+
     def due(self, now: float) -> int | None:
         """The meeting that should close now, if any."""
         if self.opened is None:
             return None
         overdue = self._deadline is not None and now >= self.opened + self._deadline
-        return min(self._present.values()) if overdue or len(self._present) == len(self._expected) else None
+        return min(self._present.values()) if overdue or not self.missing else None
 
     def close(self, seq: int, view: View, members: dict[str, Member]) -> None:
         """Close every meeting up to `seq`."""

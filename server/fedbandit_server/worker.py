@@ -20,6 +20,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LARGEST_GROUP = 1000
+_LINGER = 0.01
+"""Seconds for which reports that would have to wait for their meeting anyway wait to share a commit."""
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.2
 """Seconds between looks for a meeting that another replica has closed. They lengthen while nothing happens."""
 
@@ -98,10 +100,22 @@ class Worker:
             entries = self._queue.get(timeout=max(0.0, min(polls) - time.monotonic()) if polls else None)
         except queue.Empty:
             return []
-        while entries is not None and len(entries) < _LARGEST_GROUP and not self._queue.empty():
-            more = self._queue.get()
+        until = time.monotonic() + _LINGER
+        while entries is not None and len(entries) < _LARGEST_GROUP:
+            try:
+                more = self._queue.get(timeout=max(0.0, until - time.monotonic()) * self._would_wait(entries))
+            except queue.Empty:
+                break
             entries = None if more is None else entries + more
         return entries
+
+    def _would_wait(self, entries: list[_Entry]) -> bool:
+        """Whether these jobs are all for one open meeting, and too few to close it."""
+        name = entries[0][0].experiment if entries else NO_EXPERIMENT
+        board = self._service.boards.get(name) if name in self._rooms and not self.releasing else None
+        if board is None or board.meetings is None or len(entries) >= board.meetings.missing:
+            return False
+        return all(job.experiment == name for job, _ in entries)
 
     def _run(self, entries: list[_Entry]) -> None:
         for (job, future), result in zip(entries, self._results([job for job, _ in entries]), strict=True):

@@ -95,10 +95,11 @@ class Policy(Model):
 
 def best(scores: Array, among: Array) -> Array:
     """A mask of the arms with the highest score among those marked, so that ties break at random."""
-    if not every(among):
+    if not (unbounded := every(among)):
         scores = np.where(among, scores, -np.inf)
-    top: Array = among & (scores == np.maximum.reduce(scores, -1, keepdims=True))
-    return top
+    one_row = scores.size == scores.shape[-1]  # a real agent's, where a reduction's fixed cost would be most of it
+    top: Array = scores == (scores.item(scores.argmax()) if one_row else np.maximum.reduce(scores, -1, keepdims=True))
+    return top if unbounded and top.shape == among.shape else among & top
 
 
 def first_of(preferred: Array, otherwise: Array) -> Array:

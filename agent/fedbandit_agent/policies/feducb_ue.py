@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array, some
+from fedbandit_protocol.tally import Array, every, some
 
 from .base import Policy, Situation, best, first_of
 
@@ -22,12 +22,15 @@ class _Fixed(NamedTuple):
     """1/sqrt(depth)"""
     full: bool
     """Whether every x0 exists."""
+    may_lag: bool
+    """False if no arm lagged when the report was sent, and so none can before the next view."""
 
 
 def _fixed(s: Situation) -> _Fixed:
-    top = s.view["max_counts"]
+    top, between = np.maximum(s.view["max_counts"], 1e-9), s.spec.sync.every
     depth = np.maximum(top - 2, 1)
-    return _Fixed(np.maximum(top, 1e-9), depth, 1 / np.sqrt(depth), bool(s.sent.counts.all()))
+    may_lag = between is None or some(s.sent.counts < top / between)
+    return _Fixed(top, depth, 1 / np.sqrt(depth), every(s.sent.counts), may_lag)
 
 
 class FedUcbUe(Policy):
@@ -52,18 +55,21 @@ class FedUcbUe(Policy):
     scale: float = Field(1.0, ge=0, le=1e6)
 
     def probabilities(self, s: Situation) -> Array:
-        sync, counts, (top, depth, narrowing, full) = s.spec.sync, s.tally.counts, s.per_view(_fixed)
-        between = sync.every or max(1, math.ceil(((sync.growth or 1) - 1) * s.t))
+        agents, counts, (top, depth, narrowing, full, may_lag) = s.agents, s.tally.counts, s.per_view(_fixed)
         index = s.tally.means - s.sent.means
-        index *= 1 / s.agents
+        index *= 1 / agents
         index += s.view["means"]
         if not full:
             index = self._without_a_full_sync(s, index)
             depth = np.where(s.view["max_counts"] > 0, depth, np.maximum(counts - 2, 1))
         if not full or some(s.pending):
             counts, narrowing = counts + s.pending, 1 / np.sqrt(depth + s.pending)
-        index += self.scale * s.spec.reward.scale * math.sqrt(8 * math.log(s.t) / s.agents) * narrowing
-        highest, lagging = best(index, s.allowed), counts < top / between
+        index += self.scale * s.spec.reward.scale * math.sqrt(8 * math.log(s.t) / agents) * narrowing
+        highest = best(index, s.allowed)
+        if not may_lag:
+            return highest
+        between = s.spec.sync.every or max(1, math.ceil(((s.spec.sync.growth or 1) - 1) * s.t))
+        lagging = counts < top / between
         return first_of(lagging & s.observes & s.allowed, highest) if some(lagging) else highest
 
     @staticmethod

@@ -29,9 +29,10 @@ class Thompson(Policy):
     `thompson_beliefs` gives each arm a mean and an effective count c. A real reward's value is taken as normal with
     deviation 0.85·scale·σ/√c. A binary one's is normal on the scale arcsin √p, where the noise does not depend on p.
 
-    An arm that no site has tried gets a fair share, 1/K. Each weight is then divided by 1 + load/(rewards + 1), where
-    the load is half the arm's pending pulls plus a sixteenth of those it is about to get, so that no arm is chosen far
-    ahead of its evidence. Last, `floor` is set aside for every allowed arm, and the rest shared by weight.
+    An arm that no site has tried gets a fair share, 1/K, and one that only others have tried a little, if it is worth a
+    try. Each weight is then divided by 1 + load/(rewards + 1), where the load is half the arm's pending pulls plus a
+    sixteenth of those it is about to get, so that no arm is chosen far ahead of its evidence. Last, `floor` is set
+    aside for every allowed arm, and the rest shared by weight.
     """
 
     name: ClassVar[str] = "thompson"
@@ -46,7 +47,7 @@ class Thompson(Policy):
         centres, errors = _normal(s, belief)
         life = self.valid_until(s.t, centres.shape[-1]) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
-        weights: Array = self._chances(s, centres, errors, s.allowed & belief.known)
+        weights = self._chances(s, centres, errors, s.allowed & belief.known)
         if not every(s.tally.counts):
             sweep = np.minimum(_SWEEP, _SWEPT * arms / life) * _worth_a_try(s, centres, errors, belief.known)
             untried = local * np.where(belief.known, sweep, 1.0) / arms
@@ -55,10 +56,10 @@ class Thompson(Policy):
 
         weights = weights / (1 + (s.pending / 2 + weights * (life / 16)) / (belief.depth + 1))
         weights /= over_arms(weights)
-        if not self.floor:
-            return weights
-        floor = np.minimum(self.floor, 1 / arms)
-        found: Array = (floor + np.maximum(1 - floor * arms, 0.0) * weights) * s.allowed
+        if self.floor:
+            floor = np.minimum(self.floor, 1 / arms)
+            weights = (floor + np.maximum(1 - floor * arms, 0.0) * weights) * s.allowed
+        found: Array = weights
         return found
 
     def _chances(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
