@@ -61,11 +61,11 @@ def measure(counted: bool = False, state: bool = False) -> Costs:
             return running.enter_context(Background(folder, "agent", file, *options)).process.pid
 
         def reach(meeting: int) -> int:
-            for _ in range(1000):
+            for _ in range(300):
                 closed = server.http.get("/v1/experiments/model-2?agents=0").json()["meeting"]["closed"] or 0
                 if closed >= meeting:
                     return closed
-                time.sleep(0.3)
+                time.sleep(1)
             raise TimeoutError(f"meeting {meeting} did not close")
 
         return costs(reach, server.process.pid, [start(agent) for agent in range(AGENTS)], proxy)

@@ -183,7 +183,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"by default, all of: {', '.join(SECTIONS)}")
     parser.add_argument("--data", type=Path, help="the folder of the data sets")
     parser.add_argument("--trials", type=int, default=300, help="`partial` runs a tenth of these, and `ties` 10/3")
-    parser.add_argument("--seed", type=int, default=1, help="the constants were chosen on seeds 900 and 901")
+    parser.add_argument("--seed", type=int, default=2, help="the constants were chosen on seeds 1, 900 and 901")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"unknown section {min(unknown)!r}; known: {', '.join(SECTIONS)}")

@@ -32,7 +32,7 @@ class Stream:
         names = np.frombuffer(b"".join(digests), dtype="<u8")
         self._keys = _mixed(names[:, None] + _mixed(np.array(trials, dtype=np.uint64) * _GAMMA))
         self._length = max(1, min(256, _BLOCK_CELLS // self._keys.size))
-        self._first = 0
+        self._first = self._end = 0
         self._block = np.empty((0, 0, 0))
 
     def uniforms(self, pulls: Array) -> Array:
@@ -52,11 +52,18 @@ class Stream:
 
     def at(self, pull: int) -> Array:
         """Each row's number for one pull. They are made in blocks, as pulls mostly come in order."""
-        if not 0 <= pull - self._first < self._block.shape[-1]:
-            self._first, self._block = pull, self.draw(np.arange(pull, pull + self._length))
+        if not self._first <= pull < self._end:
+            self._first, self._end = pull, pull + self._length
+            self._block = self.draw(np.arange(pull, self._end))
         return self._block[..., pull - self._first]
 
 
 class NormalStream(Stream):
+    def __init__(
+        self, seed: int, trials: Sequence[int], agents: Sequence[str], purpose: str, deviation: float = 1.0
+    ) -> None:
+        super().__init__(seed, trials, agents, purpose)
+        self._deviation = deviation
+
     def draw(self, pulls: Array) -> Array:
-        return self.normals(pulls)
+        return self._deviation * self.normals(pulls)

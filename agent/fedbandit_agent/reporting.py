@@ -29,4 +29,7 @@ def make_report(
         decisions=float(decisions),
         extras={name: numbers(values.ravel()) for name, values in extras.items()} or None,
         fields=list(policy.view_fields),
+        id=None,  # defaults are slow to look up
+        writer=None,
+        replaces=None,
     )

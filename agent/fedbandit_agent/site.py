@@ -143,7 +143,8 @@ class Site:
     @property
     def tally(self) -> Tally:
         self.settle()
-        return Tally(*(values[0, 0] for values in self.learner.tally))
+        counts, means, variances = self.learner.tally
+        return Tally(counts[0, 0], means[0, 0], variances[0, 0])
 
     def tally_of(self, report: Report) -> Tally:
         return report.tally(self.spec.reward).widened(len(self.spec.arms))

@@ -36,7 +36,7 @@ def pack_report(report: Report, base: Report | None, held: View | None) -> bytes
         pairs = [(new, old) for new, old in zip(columns, before, strict=True) if new and old]
         changed = sorted({i for new, old in pairs for i, value in enumerate(new) if value != old[i]})
         columns = [column and [column[i] for i in changed] for column in columns]
-    counts, means, variances, *extras = [column and [_short(x) for x in column] for column in columns]
+    counts, means, variances, *extras = [column and [*map(_short, column)] for column in columns]
     options = {
         "id": report.id if changed is None else None,  # a stored base has proved the id already
         "replaces": report.replaces,

@@ -53,7 +53,7 @@ def add_up(spec: Spec, reports: Reports, basis: Basis) -> dict[str, Array]:
     seen = counts > 0
     inverse = seen / np.maximum(counts, _TINY)
     effects = widened(basis.effects, counts.shape[-1], np.nan)
-    residuals = means - np.nan_to_num(effects)
+    residuals = means - np.where(effects == effects, effects, 0.0)
     terms = {"squares": counts * variances, "freedom": np.maximum(counts - 1, 0.0)}
     if spec.objective == "pooled":
         free = counts
@@ -64,7 +64,8 @@ def add_up(spec: Spec, reports: Reports, basis: Basis) -> dict[str, Array]:
         weight = _site_weights(spec, reports, basis) * seen.any(-1, keepdims=True)
         weights = weight * seen
         # A level is no surer than the site's least known arm, which may be its only link to other sites.
-        doubt = weight**2 * np.delete(inverse, spec.known_arms(spec.retired, "retired"), -1).max(-1, keepdims=True)
+        playing = np.delete(inverse, spec.known_arms(spec.retired, "retired"), -1) if spec.retired else inverse
+        doubt = weight**2 * playing.max(-1, keepdims=True)
         terms |= {
             "weights": weights,
             "weighted": weights * means,
@@ -87,7 +88,7 @@ def add_up(spec: Spec, reports: Reports, basis: Basis) -> dict[str, Array]:
         "free": free,
         "free counts": free * counts,
     }
-    return {name: values.sum(-2) for name, values in terms.items()}
+    return {name: np.add.reduce(values, -2) for name, values in terms.items()}
 
 
 def finish(spec: Spec, sums: dict[str, Array]) -> dict[str, Array]:

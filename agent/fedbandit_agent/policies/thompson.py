@@ -21,6 +21,8 @@ _SWEEP = 0.02
 """The part of a fair share that goes to an arm which only other sites have tried."""
 _SWEPT = 0.25
 """The most pulls that it may expect from one set of probabilities, as a single one is wanted."""
+_MARGIN = 1.5
+"""It is ruled out at √(this · ln of all decisions) errors behind. At 1, the best arm is now and then lost for long."""
 
 
 class Thompson(Policy):
@@ -108,6 +110,6 @@ def _worth_a_try(s: Situation, centres: Array, errors: Array, known: Array) -> A
     if s.spec.objective == "personal":
         return untried
     top = np.where(known & s.allowed, centres, -np.inf).max(-1, keepdims=True)
-    close = centres + errors * math.sqrt(math.log(s.t * s.agents + 1)) >= top
+    close = centres + errors * math.sqrt(_MARGIN * math.log(s.t * s.agents + 1)) >= top
     worth: Array = untried & (close | (s.view["counts"] >= s.agents))
     return worth

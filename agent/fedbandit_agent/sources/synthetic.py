@@ -60,14 +60,14 @@ class Gaussian(_Synthetic):
 
 class GaussianRewards(Rewards):
     def __init__(self, spec: Spec, rows: Rows, centres: Array, noise: float) -> None:
-        self._rows, self._noise, self._reward = rows, noise, spec.reward
+        self._rows, self._bounds = rows, spec.reward.bounds if spec.reward.clip else None
         self._centres = rows.flat(rows.spread(centres))
-        self._stream = NormalStream(spec.seed, rows.trials, rows.names, "reward")
+        self._noise = NormalStream(spec.seed, rows.trials, rows.names, "reward", noise)
         self.means = _clipped_means(centres, noise, spec.reward) if spec.reward.clip else centres
 
     def pull(self, arms: Array, step: int, counts: Array) -> Array:
-        rewards: Array = self._centres[self._rows.cells(arms)] + self._noise * self._stream.at(step)
-        return rewards.clip(*self._reward.bounds) if self._reward.clip else rewards
+        rewards: Array = self._centres[self._rows.cells(arms)] + self._noise.at(step)
+        return rewards.clip(*self._bounds) if self._bounds else rewards
 
 
 def _clipped_means(centres: Array, noise: float, reward: RewardSpec) -> Array:
