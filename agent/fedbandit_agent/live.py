@@ -60,7 +60,7 @@ def _play(reporter: Reporter, syncer: Syncer, seat: Callable[[Learner], Player],
     site, saved = reporter.site, time.monotonic()
     player: Player | None = None
     stalled_at = -1  # the count of syncs when one last failed to finish in time: no more waiting until it rises
-    while not stop.wait(player.rewards.delay() if player else 0):
+    while not (stop.wait(delay) if (delay := player and player.rewards.delay()) else stop.is_set()):
         with site.lock:
             spec, t = site.spec, site.decided + 1
             if player is None or player.learner is not site.learner:

@@ -1,6 +1,7 @@
 """Errors that a user is meant to read, and their form on the wire (RFC 9457)."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -81,6 +82,10 @@ def listed(values: Sequence[object], most: int = 12) -> str:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, or else the choices."""
     choices = list(known)
+    composed = unicodedata.normalize("NFC", word[:1000])
+    for choice in choices[:1000]:
+        if choice != word and unicodedata.normalize("NFC", choice) == composed:
+            return f"; it looks like a known one, but its accents are encoded as {word!a} and not {choice!a}"
     folded = {choice.casefold(): choice for choice in choices[:1000]}
     close = difflib.get_close_matches(word[:100].casefold(), folded, n=1)
     if close:

@@ -41,6 +41,11 @@ def test_the_table_supplies_arms_agents_and_observes_in_natural_order(tmp_path):
     np.testing.assert_array_equal(opened(experiment).means, [[[np.nan, 391.625], [4, 2]]])
 
 
+def test_a_name_that_differs_only_in_how_its_accent_is_encoded_is_told_so(tmp_path):
+    with pytest.raises(InputError, match=re.escape(r"encoded as 'cafe\u0301' and not 'caf\xe9'")):
+        load(tmp_path, TABLE.replace("y", "caf\xe9"), arms=["x", "cafe\u0301"])
+
+
 def test_a_file_may_choose_and_reorder_arms_and_agents(tmp_path):
     experiment = load(tmp_path, TABLE + "10,z,-1\n", arms=["y", "x"], agents=[10], reward={"min": 0, "max": 9})
     assert opened(experiment).means.tolist() == [[[2, 4]]]

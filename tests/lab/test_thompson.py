@@ -99,6 +99,14 @@ def test_a_sample_of_a_large_fleet_rules_out_a_bad_arm_but_not_a_close_one():
     assert tried[1] > 0.95 and tried[2:].max() < 0.25
 
 
+def test_a_best_arm_whose_first_rewards_are_four_errors_too_low_is_not_ruled_out_for_long():
+    plan = plan_of(gaussian(-0.05 * np.arange(10), 0.2), objective="sites", horizon=4000, seed=1)
+    simulation, estimates = simulation_of(plan, range(75, 76)), {}
+    simulation.run(watch=lambda s, synced: synced and estimates.update({s.t: s.view()["estimates"][0, 1]}))
+    assert simulation.means[0].mean(0).argmax() == 1 and estimates[15] < -1
+    assert simulation.reports.tally.counts[0, :, 1].all()
+
+
 def test_under_personal_every_site_tries_an_arm_that_the_others_dislike():
     plan = plan_of(gaussian([0.0, -0.1, -3.0]), agents=50, horizon=1500, objective="personal")
     assert sites_that_tried(plan).min() > 0.95
