@@ -75,7 +75,7 @@ def main() -> None:
     for title, state in (("without state", False), ("with state", True)):
         found = measure(state=state)
         print(
-            f"{title:14}{found.meetings_a_second:5.0f} meetings a second, {found.server_microseconds:.0f} µs of server "
+            f"{title:14}{found.meetings_a_second:5.1f} meetings a second, {found.server_microseconds:.0f} µs of server "
             f"CPU a sync, {found.agent_megabytes:.0f} MB an agent"
         )
 

@@ -2,6 +2,7 @@
 
 import signal
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -88,21 +89,26 @@ def agent(
 
 
 def _pull(sites: list[tuple["SiteFile", "Setup"]]) -> None:
-    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+    from concurrent.futures import ThreadPoolExecutor
+    from queue import Empty, SimpleQueue
 
     from fedbandit_agent.pulling import Puller
 
     pullers = [Puller(setup) for _, setup in sites]
-    signals: list[int] = []
+    news: SimpleQueue[bool] = SimpleQueue()  # whether each event is a reason to stop; a signal handler may put to it
     for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, lambda number, frame: signals.append(number))
+        signal.signal(ending, lambda number, frame: news.put(True))
     with ThreadPoolExecutor(len(sites)) as threads:
         futures = [threads.submit(puller.pull, file) for puller, (file, _) in zip(pullers, sites, strict=True)]
-        while (found := wait(futures, 0.1, FIRST_EXCEPTION)).not_done:
-            if signals or any(future.exception() for future in found.done):
+        for future in futures:
+            future.add_done_callback(lambda done: news.put(done.exception() is not None))
+        stopping = False
+        while not all(future.done() for future in futures):
+            with suppress(Empty):  # not every system lets a signal end the wait
+                stopping |= news.get(timeout=0.1 if stopping else 1.0)
+            if stopping:
                 for puller in pullers:
                     puller.stop()
-                wait(futures, 0.1)
     for future, puller in zip(futures, pullers, strict=True):
         future.result()
         site, traffic = puller.site, puller.site.traffic()
