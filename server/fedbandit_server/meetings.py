@@ -16,6 +16,7 @@ class Meetings:
         self._expected = dict.fromkeys(agent.name for agent in spec.agents or [])
         for name in spec.removed:
             self._expected.pop(name, None)
+        self.size = len(self._expected)
         self._deadline = spec.sync.deadline
         self._present: dict[str, int] = {}
         self.views: dict[int, View] = {}
@@ -28,17 +29,12 @@ class Meetings:
             self._present[member.name] = member.seq
             self.opened = member.at if self.opened is None else min(self.opened, member.at)
 
-    @property
-    def missing(self) -> int:
-        """How many agents have yet to come to the open meeting."""
-        return len(self._expected) - len(self._present)
-
     def due(self, now: float) -> int | None:
         """The meeting that should close now, if any."""
         if self.opened is None:
             return None
         overdue = self._deadline is not None and now >= self.opened + self._deadline
-        return min(self._present.values()) if overdue or not self.missing else None
+        return min(self._present.values()) if overdue or len(self._present) == self.size else None
 
     def close(self, seq: int, view: View, members: dict[str, Member]) -> None:
         """Close every meeting up to `seq`."""

@@ -4,7 +4,7 @@ import asyncio
 import queue
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -52,6 +52,10 @@ class Worker:
         self._wait = wait
         self._queue: queue.SimpleQueue[list[_Entry] | None] = queue.SimpleQueue()
         self._gathered: list[_Entry] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._fleets: dict[str, int] = {}
+        """The agents that each lockstep experiment's meetings need."""
+        self._unanswered: Counter[str] = Counter()
         self._rooms: dict[str, _Room] = {}
         self._answers: list[tuple[asyncio.Future[Any], Any]] = []
         self.releasing = False
@@ -75,15 +79,33 @@ class Worker:
         self, experiment: str, act: Callable[Concatenate[Turn, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """The result of a job, once it is committed."""
-        future = self._loop.create_future()
-        if not self._gathered:
+        return self._gather(Job(experiment, lambda turn: act(turn, *args, **kwargs)), linger=False)
+
+    async def sync(self, job: Job) -> Any:
+        """`call` for a sync. While too few are here to close a meeting, it lingers."""
+        name = job.experiment
+        if name not in self._fleets:
+            return await self._gather(job, linger=False)
+        self._unanswered[name] += 1
+        try:
+            return await self._gather(job, linger=self._unanswered[name] < self._fleets.get(name, 0))
+        finally:
+            self._unanswered[name] -= 1
+
+    def _gather(self, job: Job, *, linger: bool) -> asyncio.Future[Any]:
+        if linger and not self._gathered:
+            self._timer = self._loop.call_later(_LINGER, self._hand_over)
+        elif not linger and (self._timer or not self._gathered):
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
             self._loop.call_soon(self._hand_over)  # after the other requests that are ready, to make one group
-        self._gathered.append((Job(experiment, lambda turn: act(turn, *args, **kwargs)), future))
+        self._gathered.append((job, future := self._loop.create_future()))
         return future
 
     def _hand_over(self) -> None:
         self._queue.put(self._gathered)
-        self._gathered = []
+        self._gathered, self._timer = [], None
 
     def _work(self) -> None:
         while (entries := self._next_group()) is not None:
@@ -100,22 +122,10 @@ class Worker:
             entries = self._queue.get(timeout=max(0.0, min(polls) - time.monotonic()) if polls else None)
         except queue.Empty:
             return []
-        until = time.monotonic() + _LINGER
-        while entries is not None and len(entries) < _LARGEST_GROUP:
-            try:
-                more = self._queue.get(timeout=max(0.0, until - time.monotonic()) * self._would_wait(entries))
-            except queue.Empty:
-                break
+        while entries is not None and len(entries) < _LARGEST_GROUP and not self._queue.empty():
+            more = self._queue.get()
             entries = None if more is None else entries + more
         return entries
-
-    def _would_wait(self, entries: list[_Entry]) -> bool:
-        """Whether these jobs are all for one open meeting, and too few to close it."""
-        name = entries[0][0].experiment if entries else NO_EXPERIMENT
-        board = self._service.boards.get(name) if name in self._rooms and not self.releasing else None
-        if board is None or board.meetings is None or len(entries) >= board.meetings.missing:
-            return False
-        return all(job.experiment == name for job, _ in entries)
 
     def _run(self, entries: list[_Entry]) -> None:
         for (job, future), result in zip(entries, self._results([job for job, _ in entries]), strict=True):
@@ -128,6 +138,11 @@ class Worker:
             room.waiters.setdefault(result.seq, deque()).append(_Waiter(result, future, now + self._wait))
             room.pause, room.next_poll = _FIRST_POLL, now + _FIRST_POLL
             self.waiting += 1
+        for name in {job.experiment for job, _ in entries}:
+            if (board := self._service.boards.get(name)) and board.meetings:
+                self._fleets[name] = board.meetings.size
+            else:
+                self._fleets.pop(name, None)
 
     def _results(self, jobs: list[Job]) -> list[Any]:
         try:

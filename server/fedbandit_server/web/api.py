@@ -17,7 +17,7 @@ from fedbandit_protocol.spec import Spec
 
 from .. import experiments, status, syncing, tokens
 from ..replies import Reply
-from ..service import NO_EXPERIMENT
+from ..service import NO_EXPERIMENT, Job
 from . import documents as doc
 from .access import Access
 from .routing import Call, Routes, answer
@@ -40,7 +40,8 @@ async def sync(call: Call) -> Response:
     sent = syncing.read_report(await call.body(), compact=compact)
     settings, meter, received = call.backend.settings, call.meter, call.meter.up
     limit = syncing.RateLimit(settings.sync_rate, settings.sync_burst) if settings.sync_rate else None
-    reply: Reply = await call.worker.call(call.experiment, syncing.sync, call.agent or "", sent, limit, received)
+    job = Job(call.experiment, lambda turn: syncing.sync(turn, call.agent or "", sent, limit, received))
+    reply: Reply = await call.worker.sync(job)
     meter.up -= received
     meter.down -= reply.charged
     response = Response(reply.body, reply.status)
