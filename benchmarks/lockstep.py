@@ -1,6 +1,8 @@
 """Twenty agent processes that play FedUCB-UE on ten arms in lockstep: meetings a second, CPU, bytes and memory.
 
 python -m benchmarks.lockstep
+
+Figures are medians of five runs.
 """
 
 import statistics
@@ -21,7 +23,7 @@ from tests.support.servers import ServerProcess
 from .wrk import cpu_seconds
 
 AGENTS, EVERY, CENTRES = 20, 10, MODELS["Model 2"]
-WARM_UP, MEETINGS = 30, 400
+WARM_UP, MEETINGS, RUNS = 30, 400, 5
 
 
 class Costs(NamedTuple):
@@ -73,10 +75,11 @@ def measure(counted: bool = False, state: bool = False) -> Costs:
 
 def main() -> None:
     for title, state in (("without state", False), ("with state", True)):
-        found = measure(state=state)
+        runs = [measure(state=state) for _ in range(RUNS)]
+        found, rates = Costs(*map(statistics.median, zip(*runs, strict=True))), [run.meetings_a_second for run in runs]
         print(
-            f"{title:14}{found.meetings_a_second:5.1f} meetings a second, {found.server_microseconds:.0f} µs of server "
-            f"CPU a sync, {found.agent_megabytes:.0f} MB an agent"
+            f"{title:14}{found.meetings_a_second:5.1f} meetings a second ({min(rates):.1f} to {max(rates):.1f}), "
+            f"{found.server_microseconds:.0f} µs of server CPU a sync, {found.agent_megabytes:.0f} MB an agent"
         )
 
 

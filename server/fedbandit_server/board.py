@@ -7,6 +7,7 @@ from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.limits import MAX_AGENTS, MAX_CELLS
 from fedbandit_protocol.report import Report
 from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.view import PLAIN_FIELDS
 
 from .meetings import Meetings
 from .member import STRANGERS, Member
@@ -76,6 +77,7 @@ class Board:
         member.earlier_at, member.earlier_decisions = now if first else member.at, member.decisions
         member.at = now
         member.keep(report)
+        member.plain = all(name in PLAIN_FIELDS for name in report.fields or ())
         member.syncs += 1
         self.traffic.syncs += 1
         self.reporting += first
@@ -94,7 +96,10 @@ class Board:
     def meet(self, now: float) -> None:
         """Close the meetings that everyone has come to, or whose deadline has passed."""
         while self.meetings and (seq := self.meetings.due(now)) is not None:
-            self.meetings.close(seq, self.sheet.exact_view(), self.members)
+            plain = self.reporting == self.meetings.size and all(
+                member.plain for member in self.members.values() if member.report is not None
+            )
+            self.meetings.close(seq, self.sheet.plain_view() if plain else self.sheet.exact_view(), self.members)
 
     def restore(self, member: Member) -> None:
         """Take a member as the database has it."""

@@ -22,7 +22,7 @@ _CELLS_A_SECOND = 20_000
 def record(connection: Connection, board: Board, now: float) -> None:
     """Add a point if one is due. The step grows with the experiment's age, and the most crowded point makes room."""
     if now < board.history_due or (board.meetings and board.meetings.closed == board.saved_meeting):
-        return  # in lockstep a point waits for a meeting to close, whose view is at hand
+        return  # in lockstep a point waits for a meeting to close
     own = history.c.experiment == board.key
     most = min(MAX_POINTS, _MAX_CELLS // len(board.spec.arms))
     times = list(connection.scalars(select(history.c.time).where(own).order_by(history.c.time)))

@@ -1,7 +1,7 @@
 """The sync: the rules by which a report is taken or refused, and its answer."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -55,6 +55,8 @@ class _Wish(NamedTuple):
     held: int | None
 
     def answer(self, board: Board, view: View) -> Reply:
+        if not all(name in view.fields for name in self.fields):  # a meeting at which nobody asked for them
+            view = replace(view, fields={**board.sheet.exact_view().fields, **view.fields})
         if self.compact:
             return board.replies.compact(view, self.fields, self.held)
         return board.replies.plain(view, self.fields)

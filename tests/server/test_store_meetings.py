@@ -40,6 +40,21 @@ def test_the_view_is_the_shared_aggregation_to_the_bit_whatever_the_order_of_arr
         assert view == expected
 
 
+def test_a_field_that_one_agent_wants_is_kept_with_the_meeting_and_any_other_can_still_be_had(replica, new_replica):
+    replica.create(agents=["x", "y"], horizon=100)
+    wanted = {"fields": ["counts", "effective_counts"]}
+    replica.sync("x", report(0, **wanted))
+    replica.sync("y", report(0))
+    view = replica.sync("x", report(0, **wanted))
+    replica.sync("y", report(1, [50, 50]))
+    assert new_replica().sync("x", report(0, **wanted)) == view
+
+    replica.sync("x", report(1, [50, 50]))
+    replica.sync("y", report(2, [70, 70]))
+    later = new_replica().sync("x", report(1, [50, 50], **wanted))
+    assert later["counts"] == [100, 100] and min(later["effective_counts"]) >= 100
+
+
 def test_a_deadline_closes_a_meeting_without_absentees_even_across_a_restart(replica, new_replica, clock):
     replica.create(agents=["x", "y", "z"], horizon=100, sync={"deadline": 10})
     clock.now += 500  # The deadline runs from the first report.
