@@ -21,6 +21,7 @@ from tests.support.servers import ServerProcess
 
 
 def _microseconds(agent: Agent, decisions: int, rng: np.random.Generator) -> np.ndarray:
+    agent.flush()  # or each case would pay for saving the decisions of the one before
     agent.sync(timeout=0)  # so that a sync is under way, whatever the schedule says
     spent = []
     for uniform in rng.random(decisions).tolist():

@@ -28,7 +28,7 @@ from .ledger import Decision
 from .policies import Policy
 from .reporter import Reporter
 from .secrets import secret
-from .site import Setup, Superseded
+from .site import Setup
 from .state import State, StateError
 from .syncer import LAST_SYNC_SECONDS, Syncer
 
@@ -135,7 +135,7 @@ class Agent:
             raise InputError(f"a reward names its decision's id, which is text, not {shown(id)}")
         else:
             key = _key(key, "`id` or `key`")
-        if self._unusable or self._syncer.error or self._desk.save_error:
+        if self._unusable or self._syncer.obstacle or self._desk.save_error:
             self._check_open()
         at = None if time is None else time.timestamp() if isinstance(time, datetime) else instant(time)
         with self._lock:
@@ -145,9 +145,8 @@ class Agent:
         """Refuse a reward that could never be reported or saved."""
         if self._unusable:
             raise FedbanditError(self._unusable)
-        for error in (self._syncer.error, self._desk.save_error):
-            if isinstance(error, Superseded | StateError):
-                raise type(error)(str(error))
+        if error := self._syncer.obstacle or self._desk.save_error:
+            raise type(error)(str(error))
 
     def flush(self) -> None:
         """Wait until every decision and reward so far is on disk. From a coroutine, use `asyncio.to_thread`."""
@@ -218,8 +217,8 @@ class Agent:
                     desk.save()
             except StateError:
                 pass  # it is in `save_error`
-            error = desk.save_error or self._syncer.error
-            trouble = str(error) if isinstance(error, Superseded | StateError) else None
+            error = desk.save_error or self._syncer.obstacle
+            trouble = str(error) if error else None
             if trouble and trouble != told:
                 log.error("%s; rewards are refused", trouble)
             told = trouble

@@ -11,6 +11,7 @@ from .client import Backoff
 from .http import Unreachable
 from .reporter import Reporter
 from .site import Superseded
+from .state import StateError
 
 log = logging.getLogger("fedbandit")
 LAST_SYNC_SECONDS = 5.0
@@ -25,6 +26,8 @@ class Syncer:
         """The number of decisions at which the next sync falls due."""
         self.error: FedbanditError | None = None
         """Why the last attempt failed, if it did."""
+        self.obstacle: Superseded | StateError | None = None
+        """That error, if it means that a new reward could not be reported or saved. An outage is no obstacle."""
         self.greeted = False
         """Until then, a refusal is raised to the owner rather than logged."""
         self._changed = threading.Condition()
@@ -71,7 +74,7 @@ class Syncer:
         with self._changed:
             if not isinstance(self.error, Superseded) and self._thread.is_alive() and self._site.joined:
                 if not getattr(self.error, "retry_after", 0):
-                    self.error = None  # which ends the pause
+                    self.error = self.obstacle = None  # which ends the pause
                 self._asked = request = self._asked + 1
                 self._changed.notify_all()
                 self._changed.wait_for(
@@ -113,6 +116,7 @@ class Syncer:
                 pause = 5.0  # whoever waits for the first sync, or next hands in a reward, is told
             with self._changed:
                 self.error, self._done = error, request if error is None else self._done
+                self.obstacle = error if isinstance(error, Superseded | StateError) else None
                 self._changed.notify_all()
             if isinstance(error, Superseded):
                 return
