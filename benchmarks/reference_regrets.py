@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedbandit_agent.sources.synthetic import Gaussian
-from fedbandit_lab.outcome import Outcome, standard_error
+from fedbandit_lab.results.result import Outcome, standard_error
+from fedbandit_lab.simulation.trials import Plan, simulate_each, spread_over
 from fedbandit_lab.studies.instances import AGENTS, FAST, HORIZON, MODELS, partial_observation, sites_differ
 from fedbandit_lab.studies.rates import read_rates
-from fedbandit_lab.trials import Plan, simulate_each, spread_over
-from fedbandit_protocol.spec import AgentSpec, Spec
+from fedbandit_protocol.experiment.spec import AgentSpec, Spec
 
 SEED = 1
 PERSONAL_MEANS = [

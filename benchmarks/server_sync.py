@@ -17,11 +17,11 @@ from itertools import count
 from pathlib import Path
 
 from fedbandit_agent.policies import make_policy
-from fedbandit_protocol.parsing import parse
-from fedbandit_protocol.spec import Spec
-from fedbandit_server import experiments, tokens
-from fedbandit_server.database import open_database
-from fedbandit_server.service import Job, Service
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_server.operations import experiments, tokens
+from fedbandit_server.operations.service import Job, Service
+from fedbandit_server.storage.database import open_database
 from tests.support.servers import ServerProcess
 
 from .server_bare import ARMS

@@ -13,8 +13,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
 
+from fedbandit_lab.simulation.trials import simulate
 from fedbandit_lab.studies.instances import MODELS, sites_differ
-from fedbandit_lab.trials import simulate
 
 
 def measure(policy: str, trials: int, horizon: int) -> tuple[float, float, float]:

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbandit_lab.outcome import Outcome, standard_error
+from fedbandit_lab.results.result import Outcome, standard_error
+from fedbandit_lab.simulation.trials import Plan, simulate
 from fedbandit_lab.studies.instances import AGENTS, HORIZON, MODELS, partial_observation
-from fedbandit_lab.trials import Plan, simulate
-from fedbandit_protocol.intervals import NO_WINNER
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.statistics.verdict.intervals import NO_WINNER
 
 from . import thompson_cases as cases
 from .thompson_cases import BINARY, bernoulli, gaussian, paced, plan_of, simulation_of, varied, watched

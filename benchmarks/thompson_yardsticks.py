@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.statistics.tally import Array
 
 
 def central(means: Array, horizon: int, seed: int) -> Array:

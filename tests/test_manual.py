@@ -13,8 +13,8 @@ import typer.main
 
 from fedbandit.main import build_app
 from fedbandit_protocol.errors import PROBLEMS
-from fedbandit_protocol.report import Report
-from fedbandit_protocol.view import FIELDS
+from fedbandit_protocol.messages.report import Report
+from fedbandit_protocol.messages.view import FIELDS
 from tests.support.needs import ROOT, program
 from tests.support.servers import free_port
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fedbandit_protocol.errors import InputError, shown
-from fedbandit_protocol.parsing import Model, Text
+from fedbandit_protocol.experiment.parsing import Model, Text
 
 MAX_KEY = 1024
 """Characters in a key or a decision's id."""

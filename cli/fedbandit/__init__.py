@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fedbandit_agent.agent import Agent
-    from fedbandit_agent.http import Unreachable
-    from fedbandit_agent.ledger import Decision
+    from fedbandit_agent.learning.ledger import Decision
     from fedbandit_agent.policies import Policy, Situation
-    from fedbandit_agent.site import Superseded
-    from fedbandit_agent.state import StateError
+    from fedbandit_agent.running.agent import Agent
+    from fedbandit_agent.running.site import Superseded
+    from fedbandit_agent.storage.state import StateError
+    from fedbandit_agent.sync.connection import Unreachable
     from fedbandit_protocol.errors import FedbanditError, InputError
 
 __all__ = [
@@ -26,15 +26,15 @@ __all__ = [
 
 # Each is imported when first used, so that the command starts quickly.
 _HOMES = {
-    "Agent": "fedbandit_agent.agent",
-    "Decision": "fedbandit_agent.ledger",
+    "Agent": "fedbandit_agent.running.agent",
+    "Decision": "fedbandit_agent.learning.ledger",
     "FedbanditError": "fedbandit_protocol.errors",
     "InputError": "fedbandit_protocol.errors",
     "Policy": "fedbandit_agent.policies",
     "Situation": "fedbandit_agent.policies",
-    "StateError": "fedbandit_agent.state",
-    "Superseded": "fedbandit_agent.site",
-    "Unreachable": "fedbandit_agent.http",
+    "StateError": "fedbandit_agent.storage.state",
+    "Superseded": "fedbandit_agent.running.site",
+    "Unreachable": "fedbandit_agent.sync.connection",
 }
 
 if not TYPE_CHECKING:

@@ -1,11 +1,9 @@
-"""The `fedbandit` command. Each module of `commands` adds its own commands through `register(app)`."""
+"""The `fedbandit` command."""
 
 import atexit
 import gc
-import importlib
 import io
 import os
-import pkgutil
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -14,7 +12,9 @@ import typer
 
 from fedbandit_protocol.errors import FedbanditError
 
-from . import commands
+from .commands import agent, check, init
+from .commands.lab import compare, reproduce, run, simulate
+from .commands.server import manage, serve, status, token, transfer
 
 
 def _show_version(wanted: bool) -> None:
@@ -34,8 +34,8 @@ def build_app() -> typer.Typer:
     ) -> None:
         """Federated multi-armed bandits: sites decide locally and share only counts and means."""
 
-    for module in pkgutil.iter_modules(commands.__path__):
-        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    for module in (agent, check, compare, init, manage, reproduce, run, serve, simulate, status, token, transfer):
+        module.register(app)
     return app
 
 

@@ -6,13 +6,14 @@ from urllib.parse import urlsplit
 from sqlalchemy import event, select
 from sqlalchemy.exc import OperationalError
 
-from fedbandit_protocol.compact import MEDIA_TYPE
 from fedbandit_protocol.errors import Problem
-from fedbandit_protocol.parsing import parse_json
-from fedbandit_protocol.report import Report
-from fedbandit_server import schema, status, syncing, tokens
-from fedbandit_server.database import open_database
-from fedbandit_server.service import Job
+from fedbandit_protocol.experiment.parsing import parse_json
+from fedbandit_protocol.messages.compact import MEDIA_TYPE
+from fedbandit_protocol.messages.report import Report
+from fedbandit_server.operations import status, syncing, tokens
+from fedbandit_server.operations.service import Job
+from fedbandit_server.storage import schema
+from fedbandit_server.storage.database import open_database
 from fedbandit_server.web.access import Access, allows
 from tests.support.services import Clock, Replica
 

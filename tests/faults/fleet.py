@@ -3,7 +3,7 @@
 import shutil
 from itertools import count
 
-from fedbandit_agent.site import Setup
+from fedbandit_agent.running.site import Setup
 
 from .cluster import Cluster
 from .network import Link, Network

@@ -8,10 +8,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from fedbandit_agent.desk import Desk
-from fedbandit_agent.http import Unreachable
-from fedbandit_agent.reporter import Reporter
-from fedbandit_agent.site import Superseded
+from fedbandit_agent.learning.local_experiment import Desk
+from fedbandit_agent.running.site import Superseded
+from fedbandit_agent.sync.connection import Unreachable
+from fedbandit_agent.sync.session import Reporter
 
 from .fleet import NAMES, Fleet
 from .world import require

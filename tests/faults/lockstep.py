@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from fedbandit_agent.pulling import Puller
-from fedbandit_agent.site import Superseded
+from fedbandit_agent.running.pulling.puller import Puller
+from fedbandit_agent.running.site import Superseded
 from fedbandit_agent.sources import SOURCES
-from fedbandit_protocol.parsing import parse
+from fedbandit_protocol.experiment.parsing import parse
 
 from .fleet import NAMES, Fleet
 from .world import World, require

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from fedbandit_agent.http import Reply, Unreachable
+from fedbandit_agent.sync.connection import Reply, Unreachable
 from fedbandit_protocol.errors import FedbanditError, Problem
-from fedbandit_server import replies, syncing
+from fedbandit_server.model import replies
+from fedbandit_server.operations import syncing
 
 
 @dataclass(eq=False)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from fedbandit_agent.lineage import Lineage
-from fedbandit_agent.reporter import Reporter
-from fedbandit_agent.site import Site
-from fedbandit_server import syncing
+from fedbandit_agent.running.site import Site
+from fedbandit_agent.sync.known_reports import Lineage
+from fedbandit_agent.sync.session import Reporter
+from fedbandit_server.operations import syncing
 
 from . import world
 from .fleet import ACCIDENTS, UPHEAVALS

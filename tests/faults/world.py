@@ -5,7 +5,7 @@ from collections import Counter
 
 from greenlet import getcurrent, greenlet
 
-from fedbandit_agent.state import State
+from fedbandit_agent.storage.state import State
 
 _MOST_STEPS = 20_000
 

@@ -8,12 +8,12 @@ import typer.main
 
 import fedbandit
 from fedbandit.main import build_app
-from fedbandit_agent.experiment import SiteSettings
+from fedbandit_agent.config.site_file import SiteSettings
 from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.policies import BUILT_IN
 from fedbandit_agent.sources import SOURCES
 from fedbandit_lab.baselines import BASELINES
-from fedbandit_protocol.spec import AgentSpec, RewardSpec, Spec, SyncSpec
+from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec
 from tests.support.commands import Sidecar, write_file
 from tests.support.servers import ServerProcess
 

@@ -3,7 +3,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from fedbandit_protocol.errors import Problem
-from fedbandit_server.database import open_database
+from fedbandit_server.storage.database import open_database
 from tests.support.postgres import Postgres
 from tests.support.services import Clock, Replica, serving
 

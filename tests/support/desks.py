@@ -1,12 +1,12 @@
 """A live site with a clock that the test sets, and no server."""
 
-from fedbandit_agent.desk import Desk
-from fedbandit_agent.http import Connection
-from fedbandit_agent.site import Setup
-from fedbandit_agent.state import State
-from fedbandit_protocol.briefing import briefing_document
-from fedbandit_protocol.parsing import parse
-from fedbandit_protocol.spec import Spec
+from fedbandit_agent.learning.local_experiment import Desk
+from fedbandit_agent.running.site import Setup
+from fedbandit_agent.storage.state import State
+from fedbandit_agent.sync.connection import Connection
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.briefing import briefing_document
 
 
 class Bench:

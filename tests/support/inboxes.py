@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from fedbandit_agent.feeds import FEEDS, Inbox
 from fedbandit_protocol.errors import FedbanditError
-from fedbandit_protocol.parsing import parse
+from fedbandit_protocol.experiment.parsing import parse
 from tests.support.servers import eventually
 
 

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from fedbandit_agent.sources import SOURCES
-from fedbandit_lab.trials import Plan
-from fedbandit_protocol.parsing import parse
-from fedbandit_protocol.spec import Spec
+from fedbandit_lab.simulation.trials import Plan
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.spec import Spec
 
 from .needs import ROOT
 

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 
 import httpx
 
-from fedbandit_protocol.parsing import parse
-from fedbandit_protocol.report import Report
-from fedbandit_protocol.revisions import Change
-from fedbandit_protocol.spec import Spec
-from fedbandit_server import experiments, status, syncing
-from fedbandit_server.database import open_database
-from fedbandit_server.service import Service
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.revisions import Change
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.report import Report
+from fedbandit_server.operations import experiments, status, syncing
+from fedbandit_server.operations.service import Service
 from fedbandit_server.settings import Settings
+from fedbandit_server.storage.database import open_database
 from fedbandit_server.web.app import create_app
 from fedbandit_server.web.serving import HttpServer
 

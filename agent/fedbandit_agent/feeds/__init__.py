@@ -1,9 +1,9 @@
 """Feeds, which push rewards to an agent, by `kind`."""
 
 from .base import Feed, Inbox
-from .jsonl import Jsonl
-from .kafka import Kafka
-from .mqtt import Mqtt
+from .jsonl.feed import Jsonl
+from .kafka.feed import Kafka
+from .mqtt.feed import Mqtt
 
 __all__ = ["FEEDS", "Feed", "Inbox"]
 

@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import Field, JsonValue, model_validator
 
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.parsing import Model, Value
+from fedbandit_protocol.experiment.parsing import Model, Value
 
 from ..events import RewardEvent, Status
 

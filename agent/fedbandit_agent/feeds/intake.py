@@ -12,10 +12,10 @@ from pydantic import JsonValue
 from pydantic_core import from_json
 
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
-from fedbandit_protocol.parsing import parse
+from fedbandit_protocol.experiment.parsing import parse
 
-from ..documents import ABSENT, dig
 from ..events import RewardEvent
+from ..json_path import ABSENT, dig
 from .base import Feed, Inbox
 
 log = logging.getLogger("fedbandit")

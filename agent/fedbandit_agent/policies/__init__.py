@@ -5,14 +5,14 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from fedbandit_protocol.errors import InputError, shown, suggestion
-from fedbandit_protocol.parsing import parse
-from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.spec import Spec
 
-from ..importing import load_object
+from ..user_code import load_object
 from .base import Policy, Situation
 from .cooperative import AaeAae, AaeLcb, CoUcb
 from .feducb_ue import FedUcbUe
-from .thompson import Thompson
+from .thompson.policy import Thompson
 
 __all__ = ["BUILT_IN", "SIMULATOR_ONLY", "Policy", "Situation", "load_policy_class", "make_policy", "policy_names"]
 

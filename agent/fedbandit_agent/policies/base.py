@@ -7,10 +7,10 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from fedbandit_protocol.parsing import Model
-from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array, Tally, every
-from fedbandit_protocol.view import PLAIN_FIELDS, View
+from fedbandit_protocol.experiment.parsing import Model
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
+from fedbandit_protocol.statistics.tally import Array, Tally, every
 
 _T = TypeVar("_T")
 

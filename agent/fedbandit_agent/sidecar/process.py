@@ -8,9 +8,9 @@ from contextlib import ExitStack
 
 import uvicorn
 
-from ..experiment import SiteFile
-from ..hosted import HostedAgent
-from ..site import Setup
+from ..config.site_file import SiteFile
+from ..running.hosted import HostedAgent
+from ..running.site import Setup
 from .app import create_app
 
 

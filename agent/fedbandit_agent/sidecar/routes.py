@@ -6,8 +6,8 @@ from fastapi import FastAPI, Request, Response
 from pydantic import Field
 
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.limits import MAX_ARMS
-from fedbandit_protocol.parsing import Model, Text, parse
+from fedbandit_protocol.experiment.limits import MAX_ARMS
+from fedbandit_protocol.experiment.parsing import Model, Text, parse
 
 from ..events import Key, RewardEvent
 from .serving import Roster, described, read_json, reply

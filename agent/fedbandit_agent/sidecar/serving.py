@@ -8,9 +8,9 @@ from fastapi import Request, Response
 from pydantic_core import from_json, to_json
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem, listed, shown, suggestion
-from fedbandit_protocol.limits import MAX_BODY_BYTES
+from fedbandit_protocol.experiment.limits import MAX_BODY_BYTES
 
-from ..hosted import HostedAgent
+from ..running.hosted import HostedAgent
 
 
 class Served:

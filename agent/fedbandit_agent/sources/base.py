@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from fedbandit_protocol.parsing import Model
-from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.experiment.parsing import Model
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.tally import Array
 
-from ..rows import Rows
+from ..learning.rows import Rows
 
 
 @dataclass(frozen=True)

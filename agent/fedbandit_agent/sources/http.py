@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from fedbandit_protocol.errors import FedbanditError, InputError, listed, shown, suggestion
-from fedbandit_protocol.limits import MAX_ARMS
-from fedbandit_protocol.parsing import Name
-from fedbandit_protocol.spec import RewardSpec, Spec
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.experiment.limits import MAX_ARMS
+from fedbandit_protocol.experiment.parsing import Name
+from fedbandit_protocol.experiment.spec import RewardSpec, Spec
+from fedbandit_protocol.statistics.tally import Array
 
 from ..addresses import check_url
-from ..documents import ABSENT, dig
-from ..rows import Rows
+from ..json_path import ABSENT, dig
+from ..learning.rows import Rows
 from ..secrets import Variable, needed_secret
 from .acting import ActingRewards, ActingSource
 from .base import Outline, Rewards

@@ -9,10 +9,10 @@ from typing import SupportsFloat
 from pydantic import PrivateAttr, field_validator
 
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
-from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.experiment.spec import Spec
 
-from ..importing import load_object
-from ..rows import Rows
+from ..learning.rows import Rows
+from ..user_code import load_object
 from .acting import ActingRewards, ActingSource
 from .base import Outline, Rewards
 

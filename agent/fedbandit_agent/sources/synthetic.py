@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.parsing import Value
-from fedbandit_protocol.spec import RewardSpec, Spec
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.experiment.parsing import Value
+from fedbandit_protocol.experiment.spec import RewardSpec, Spec
+from fedbandit_protocol.statistics.tally import Array
 
-from ..randomness import NormalStream, Stream
-from ..rows import Rows
+from ..learning.randomness import NormalStream, Stream
+from ..learning.rows import Rows
 from .base import Rewards, Source
 
 _Spread = Annotated[float, Field(ge=0, le=1e12)]

@@ -11,14 +11,15 @@ import typer
 
 from fedbandit_protocol.errors import InputError, shown
 
-from .. import logs, options
+from .. import options
 from ..listening import address_of, bind
+from ..output import logs
 
 if TYPE_CHECKING:
     import socket
 
-    from fedbandit_agent.experiment import SiteFile
-    from fedbandit_agent.site import Setup
+    from fedbandit_agent.config.site_file import SiteFile
+    from fedbandit_agent.running.site import Setup
 
 _LISTEN_TOKEN = "FEDBANDIT_LISTEN_TOKEN"
 
@@ -50,14 +51,14 @@ def agent(
     quiet: options.Quiet = False,
 ) -> None:
     """Run one site: pull each file's source or, with --listen, serve decisions and take rewards."""
-    from fedbandit_agent.agreement import check_agreement
-    from fedbandit_agent.experiment import read_site_file
-    from fedbandit_agent.http import Connection
+    from fedbandit_agent.config.agreement import check_agreement
+    from fedbandit_agent.config.site_file import read_site_file
     from fedbandit_agent.policies import load_policy_class
+    from fedbandit_agent.running.site import Setup
     from fedbandit_agent.secrets import secret
-    from fedbandit_agent.site import Setup
-    from fedbandit_agent.state import State
-    from fedbandit_protocol.parsing import check_agent_name
+    from fedbandit_agent.storage.state import State
+    from fedbandit_agent.sync.connection import Connection
+    from fedbandit_protocol.experiment.parsing import check_agent_name
 
     logs.configure(log_json, quiet)
     check_agent_name(name)
@@ -92,7 +93,7 @@ def _pull(sites: list[tuple["SiteFile", "Setup"]]) -> None:
     from concurrent.futures import ThreadPoolExecutor
     from queue import Empty, SimpleQueue
 
-    from fedbandit_agent.pulling import Puller
+    from fedbandit_agent.running.pulling.puller import Puller
 
     pullers = [Puller(setup) for _, setup in sites]
     news: SimpleQueue[bool] = SimpleQueue()  # whether each event is a reason to stop; a signal handler may put to it

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from fedbandit_protocol.errors import InputError, Problem
-from fedbandit_protocol.limits import MAX_AGENTS, MAX_HORIZON
+from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_HORIZON
 
 from .. import options
 from ..remote import ask
@@ -41,14 +41,14 @@ def check(
     """Validate a file, its table and its server, and estimate the syncs and bytes. It changes nothing."""
     from urllib.parse import urlencode
 
-    from fedbandit_agent.client import route
-    from fedbandit_agent.experiment import read_site_file
+    from fedbandit_agent.config.site_file import read_site_file
     from fedbandit_agent.secrets import secret
-    from fedbandit_protocol.briefing import Briefing
-    from fedbandit_protocol.parsing import check_agent_name, parse_reply
+    from fedbandit_agent.sync.client import route
+    from fedbandit_protocol.experiment.parsing import check_agent_name, parse_reply
+    from fedbandit_protocol.messages.briefing import Briefing
 
-    from .. import checking
-    from ..summary import show_table
+    from ..output import findings
+    from ..output.summary import show_table
 
     site = read_site_file(file)
     sites_own = name is not None or site.keys.keys() == {"name"}
@@ -71,7 +71,7 @@ def check(
         return parse_reply(Briefing, document)
 
     if sites_own:
-        findings = checking.of_site(site, fetch() if server else None, name, policy)
+        found = findings.of_site(site, fetch() if server else None, name, policy)
     else:
-        findings = checking.of_experiment(file, fetch if server else None, assumed)
-    show_table(f"{site.site.name}: no faults found", [], findings)
+        found = findings.of_experiment(file, fetch if server else None, assumed)
+    show_table(f"{site.site.name}: no faults found", [], found)

@@ -36,7 +36,7 @@ def init(
     ] = "live",
 ) -> None:
     """Write a short, commented experiment file. It never overwrites one."""
-    from fedbandit_protocol.parsing import check_experiment_name
+    from fedbandit_protocol.experiment.parsing import check_experiment_name
 
     if file.suffix.lower() != ".toml":
         raise InputError("give a file's name that ends in .toml, such as buttons.toml")

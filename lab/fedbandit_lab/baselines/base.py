@@ -6,19 +6,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedbandit_agent.randomness import Stream
-from fedbandit_agent.rows import Rows
+from fedbandit_agent.learning.randomness import Stream
+from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.sources import Source
-from fedbandit_protocol.aggregate import aggregate
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.parsing import Model
-from fedbandit_protocol.reports import Reports
-from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array, Tally, ratio
+from fedbandit_protocol.experiment.parsing import Model
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
+from fedbandit_protocol.statistics.report_arrays import Reports
+from fedbandit_protocol.statistics.tally import Array, Tally, ratio
 
-from ..outcome import Outcome
-from ..scoring import Score, verdict_of
-from ..truth import regret_per_pull, true_best
+from ..results.result import Outcome
+from ..results.scoring import Score, verdict_of
+from ..results.truth import regret_per_pull, true_best
 
 
 class Game:

@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from fedbandit_agent.learning.randomness import Stream
+from fedbandit_agent.learning.sampler import draw
 from fedbandit_agent.policies.base import best, first_of
-from fedbandit_agent.randomness import Stream
-from fedbandit_agent.sampler import draw
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.statistics.tally import Array
 
 from .base import Baseline, Game
 

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from fedbandit_agent.learning.sampler import draw
 from fedbandit_agent.policies.base import best
-from fedbandit_agent.sampler import draw
-from fedbandit_protocol.tally import Array, ratio
+from fedbandit_protocol.statistics.tally import Array, ratio
 
 from .base import Baseline, Game
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbandit_protocol.spec import SyncSpec
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.experiment.spec import SyncSpec
+from fedbandit_protocol.statistics.tally import Array
 
-from ..outcome import Outcome
-from ..trials import Plan, simulate_each
+from ..results.result import Outcome
+from ..simulation.trials import Plan, simulate_each
 from .claims import Claim, Findings, Size, Tell, below
 from .figures import Panel, final_regrets, over_time, write_figure, write_regrets
 from .instances import AGENTS, ARMS, FAST, HORIZON, partial_observation

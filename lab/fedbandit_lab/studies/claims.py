@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.statistics.tally import Array
 
-from ..csvfile import write_csv
-from ..outcome import standard_error
+from ..results.csvfile import write_csv
+from ..results.result import standard_error
 
 Verdict = Literal["holds", "fails", "unclear"]
 Tell = Callable[[str], None]

@@ -7,16 +7,16 @@ from pathlib import Path
 import joblib
 import numpy as np
 
+from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import make_policy
-from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources import Rewards
 from fedbandit_agent.sources.synthetic import Gaussian, GaussianRewards
-from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.tally import Array
 
-from ..outcome import checkpoints
-from ..simulator import Simulation
-from ..trials import Plan, batches, in_parallel
+from ..results.result import checkpoints
+from ..simulation.simulator import Simulation
+from ..simulation.trials import Plan, batches, in_parallel
 from .claims import Claim, Size, below
 from .figures import Panel, write_figure
 from .instances import sites_differ

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.statistics.tally import Array
 
-from ..outcome import Outcome
-from ..trials import simulate_each
+from ..results.result import Outcome
+from ..simulation.trials import simulate_each
 from .claims import Claim, Findings, Size, Tell, below
 from .conjecture import study_conjecture
 from .figures import Panel, final_regrets, over_time, write_figure, write_regrets

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.statistics.tally import Array
 
-from .. import plots
-from ..csvfile import write_csv
-from ..outcome import Outcome, standard_error
+from ..results import plots
+from ..results.csvfile import write_csv
+from ..results.result import Outcome, standard_error
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_agent.randomness import Stream
-from fedbandit_agent.rows import Rows
+from fedbandit_agent.learning.randomness import Stream
+from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.sources import Rewards, Source
 from fedbandit_agent.sources.synthetic import BernoulliRewards, Gaussian
-from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.tally import Array
 
-from ..trials import Plan
+from ..simulation.trials import Plan
 
 HORIZON = 30_000
 AGENTS = 20

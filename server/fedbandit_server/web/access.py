@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from fedbandit_protocol.errors import Problem
 
-from .. import tokens
-from ..service import NO_EXPERIMENT
-from ..tokens import Grant
-from ..worker import Worker
+from ..operations import tokens
+from ..operations.service import NO_EXPERIMENT
+from ..operations.tokens import Grant
+from ..operations.worker import Worker
 
 ADMIN = Grant("admin")
 

@@ -6,18 +6,18 @@ from typing import Any
 from fastapi import Response
 from pydantic_core import from_json
 
-from fedbandit_protocol.briefing import Briefing
-from fedbandit_protocol.compact import MEDIA_TYPE
 from fedbandit_protocol.errors import InputError, Problem, shown
-from fedbandit_protocol.limits import MAX_SPEC_BYTES
-from fedbandit_protocol.parsing import parse, parse_json, whole_number_as_text
-from fedbandit_protocol.report import Report
-from fedbandit_protocol.revisions import Change
-from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.experiment.limits import MAX_SPEC_BYTES
+from fedbandit_protocol.experiment.parsing import parse, parse_json, whole_number_as_text
+from fedbandit_protocol.experiment.revisions import Change
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.briefing import Briefing
+from fedbandit_protocol.messages.compact import MEDIA_TYPE
+from fedbandit_protocol.messages.report import Report
 
-from .. import experiments, status, syncing, tokens
-from ..replies import Reply
-from ..service import NO_EXPERIMENT, Job
+from ..model.replies import Reply
+from ..operations import experiments, status, syncing, tokens
+from ..operations.service import NO_EXPERIMENT, Job
 from . import documents as doc
 from .access import Access
 from .routing import Call, Routes, answer

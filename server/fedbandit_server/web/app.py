@@ -11,9 +11,9 @@ from starlette.routing import Match
 from fedbandit_protocol.errors import Problem, shown
 
 from .. import dashboard
-from ..service import Service
+from ..operations.service import Service
+from ..operations.worker import Worker
 from ..settings import Settings
-from ..worker import Worker
 from . import api, operations
 from .access import Gate
 from .metering import Bills

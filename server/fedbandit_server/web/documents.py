@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from fedbandit_protocol.limits import MAX_AGENTS, MAX_ARMS
-from fedbandit_protocol.parsing import AgentName, Model
-from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.view import FIELDS
+from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS
+from fedbandit_protocol.experiment.parsing import AgentName, Model
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.view import FIELDS
 
 Row = list[float | None]
 

@@ -10,8 +10,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fedbandit_protocol.errors import Problem
 
-from ..service import Turn
-from ..worker import Worker
+from ..operations.service import Turn
+from ..operations.worker import Worker
 
 MAX_HEAD_BYTES = 64 * 2**10
 """A request's line and headers."""

@@ -6,8 +6,8 @@ from fastapi import Response
 
 from fedbandit_protocol.errors import Problem
 
-from .. import tokens
-from ..service import NO_EXPERIMENT
+from ..operations import tokens
+from ..operations.service import NO_EXPERIMENT
 from . import metrics
 from .access import Access
 from .api import summaries

@@ -14,14 +14,14 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, FedbanditError, Problem
-from fedbandit_protocol.limits import MAX_BODY_BYTES
-from fedbandit_protocol.parsing import check_agent_name, check_experiment_name, parse
+from fedbandit_protocol.experiment.limits import MAX_BODY_BYTES
+from fedbandit_protocol.experiment.parsing import check_agent_name, check_experiment_name, parse
 
-from ..replies import encode
+from ..model.replies import encode
+from ..operations.syncing import RateLimited
+from ..operations.tokens import Grant
+from ..operations.worker import Worker
 from ..settings import Settings
-from ..syncing import RateLimited
-from ..tokens import Grant
-from ..worker import Worker
 from .access import Access, Gate, allows
 from .metering import METER, Bills, Meter
 

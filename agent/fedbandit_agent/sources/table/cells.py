@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fedbandit_protocol.errors import InputError, shown, suggestion
-from fedbandit_protocol.tally import Array
+from fedbandit_protocol.statistics.tally import Array
 
 BATCH_ROWS = 4096
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from fedbandit_protocol.errors import InputError, shown
 
-from ...documents import ABSENT, dig
 from ...extras import need_extra
+from ...json_path import ABSENT, dig
 from .cells import BATCH_ROWS, Batch, RowError, folded, place
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fedbandit_protocol.limits import MAX_ARMS
-from fedbandit_protocol.spec import Spec
-from fedbandit_protocol.tally import Array, ratio
+from fedbandit_protocol.experiment.limits import MAX_ARMS
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.tally import Array, ratio
 
-from ...randomness import Stream
-from ...rows import Rows
+from ...learning.randomness import Stream
+from ...learning.rows import Rows
 from ..base import Rewards
 from .log import Log
 

@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from fedbandit_protocol.errors import InputError, listed, shown, suggestion
-from fedbandit_protocol.limits import MAX_ARMS
-from fedbandit_protocol.parsing import Name
-from fedbandit_protocol.spec import Spec
+from fedbandit_protocol.experiment.limits import MAX_ARMS
+from fedbandit_protocol.experiment.parsing import Name
+from fedbandit_protocol.experiment.spec import Spec
 
-from ...rows import Rows
+from ...learning.rows import Rows
 from ..base import Outline, Rewards, Source
 from . import delimited
 from .cells import Batch, RowError, folded

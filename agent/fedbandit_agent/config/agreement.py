@@ -1,0 +1,41 @@
+"""Whether a site's own file agrees with the server's experiment, in whatever keys the file has."""
+
+from typing import Any
+
+from fedbandit_protocol.errors import InputError, shown, suggestion
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.revisions import differences
+from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec
+from fedbandit_protocol.messages.briefing import Briefing
+
+from .site_file import SiteFile, blaming
+
+_SECTIONS = {"sync": SyncSpec.model_fields, "reward": RewardSpec.model_fields}
+
+
+def check_agreement(file: SiteFile, briefing: Briefing) -> None:
+    """Raise if they differ. A file from before a revision may lack later arms, and its agents are not compared."""
+    spec, keys = briefing.spec, file.keys
+    theirs: dict[str, Any] = spec.model_dump(exclude={"agents"})
+    with blaming(file.path, file.text):
+        ours = {key: keys[key] for key in ("horizon", "seed", "objective", "policy", *_SECTIONS) if key in keys}
+        for section in ("policy", *_SECTIONS):
+            if isinstance(table := ours.get(section), dict):
+                known = _SECTIONS.get(section, table)
+                if unknown := [key for key in table if key not in known]:
+                    raise InputError(
+                        f"{section}: unknown key {shown(unknown[0])}{suggestion(unknown[0], known)}", unknown[0]
+                    )
+                theirs[section] = {key: theirs[section].get(key) for key in table}
+        if "arms" in keys:
+            ours["arms"] = parse(Spec, {"name": spec.name, "arms": keys["arms"]}).arms
+            if spec.revision > 1 and ours["arms"] == spec.arms[: len(ours["arms"])]:
+                theirs["arms"] = ours["arms"]
+        if spec.revision == 1 and spec.agents and isinstance(keys.get("agents"), list):
+            own = spec.agents[0]
+            for table in keys["agents"]:
+                if isinstance(table, dict) and str(table.get("name")) == own.name:
+                    stated = parse(AgentSpec, table, "agents").model_dump(exclude_unset=True)
+                    ours["agents"], theirs["agents"] = stated, own.model_dump(include=set(stated))
+        if found := differences(ours, theirs, ours):
+            raise InputError(f"it does not match the server's experiment: {'; '.join(found[:3])}")

@@ -1,0 +1,208 @@
+"""The experiment file: the shared spec, and the site's own sections, which never travel."""
+
+import io
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field
+
+from fedbandit_protocol.errors import InputError, shown, suggestion
+from fedbandit_protocol.experiment.limits import MAX_SPEC_BYTES
+from fedbandit_protocol.experiment.parsing import ExperimentName, Model, parse
+from fedbandit_protocol.experiment.spec import Spec
+
+from ..feeds import FEEDS, Feed
+from ..learning.rows import Rows
+from ..policies import SIMULATOR_ONLY, Policy, load_policy_class, make_policy
+from ..secrets import Variable
+from ..sources import SOURCES, Outline, Source
+
+_Section = TypeVar("_Section", bound=Model)
+
+
+class SiteSettings(Model):
+    """The top-level keys that are the site's own."""
+
+    name: ExperimentName
+    min_batch: int = Field(1, ge=1, le=10**9)
+    max_open: int = Field(250_000, ge=1, le=10**8)
+    token_env: Variable = "FEDBANDIT_TOKEN"
+    decision_log: str | None = Field(None, pattern="^[^\x00]+$")
+
+
+@dataclass(frozen=True)
+class SiteFile:
+    """A file as one site reads it: any of the spec's keys may be missing."""
+
+    path: Path
+    text: str = field(repr=False)
+    keys: dict[str, Any]
+    """The spec's keys, as given."""
+    site: SiteSettings
+    source: Source | None
+    feeds: list[Feed]
+
+    def own_policy(self) -> type[Policy] | None:
+        """The user's class, if the file names one as `module:Class`."""
+        policy = self.keys.get("policy")
+        name = policy.get("name") if isinstance(policy, dict) else None
+        return load_policy_class(name, self.path.parent) if isinstance(name, str) and ":" in name else None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A whole experiment, with the keys that its table supplies filled in."""
+
+    file: SiteFile
+    spec: Spec
+    notes: list[str]
+    """Warnings and remarks for the user."""
+    one_pass: bool
+    """Whether the horizon was left out, and is the length of one pass over a source that runs out."""
+
+    def policy(self) -> Policy:
+        return make_policy(self.spec, self.file.own_policy())
+
+    def playable(self) -> Source:
+        """The source, once it is clear that the file has all that `run` and `simulate` need."""
+        needs = {"[source]": self.file.source, "`agents`": self.spec.agents, "`horizon`": self.spec.horizon}
+        if self.file.source is None or None in (self.spec.agents, self.spec.horizon):
+            missing = " and ".join(name for name, value in needs.items() if value is None)
+            raise InputError(f"{self.file.path}: playing an experiment here needs {missing}")
+        return self.file.source
+
+
+def read_site_file(path: Path) -> SiteFile:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SPEC_BYTES + 1)
+        if len(data) > MAX_SPEC_BYTES:
+            raise InputError(f"it is larger than the limit of {MAX_SPEC_BYTES // 2**20} MiB")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+        keys = tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} cannot be read as TOML: {error}{_cure(str(error), text)}") from None
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    with blaming(path, text):
+        known = [*Spec.model_fields, *SiteSettings.model_fields, "source", "feeds"]
+        for key in keys:
+            if key not in known:
+                raise InputError(f"unknown key {shown(key)}{suggestion(key, known)}", key)
+        site = parse(SiteSettings, {key: keys[key] for key in SiteSettings.model_fields if key in keys})
+        source = _section(SOURCES, keys["source"], "source") if "source" in keys else None
+        if not isinstance(tables := keys.get("feeds", []), list):
+            raise InputError("write each feed as a [[feeds]] table, with double brackets", "feeds")
+        feeds = [_section(FEEDS, table, f"feeds[{i}]") for i, table in enumerate(tables)]
+    return SiteFile(path, text, {key: keys[key] for key in Spec.model_fields if key in keys}, site, source, feeds)
+
+
+def load_experiment(path: Path) -> Experiment:
+    """Read and check a file that describes a whole experiment."""
+    file = read_site_file(path)
+    outline = file.source.prepare(path.parent) if file.source else Outline()
+    with blaming(path, file.text):
+        keys = _filled(file.keys, outline)
+        spec = parse(Spec, keys)
+        one_pass = spec.horizon is None and outline.supply is not None
+        if one_pass:
+            rounds = max((outline.supply or {}).get(agent.name, 0) * agent.gap for agent in spec.agents or [])
+            spec = parse(Spec, keys | {"horizon": max(rounds, 1)})
+        notes = list(outline.notes)
+        if ":" not in spec.policy_name and spec.policy_name not in SIMULATOR_ONLY:
+            notes += make_policy(spec).check(spec)
+        if file.source and spec.agents:
+            file.source.open(spec, Rows.of(spec, [0], [0])).close()
+    return Experiment(file, spec, notes, one_pass)
+
+
+@contextmanager
+def blaming(path: Path, text: str) -> Iterator[None]:
+    """Put the file's name before an error, and its line where the error is about a key whose place is clear."""
+    try:
+        yield
+    except InputError as error:
+        line = _line_of(error.key, str(error), text) if error.key else None
+        raise InputError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+
+
+def _line_of(key: str, message: str, text: str) -> int | None:
+    """A message that begins like `sync.mode:` or `feeds[1]:` is about that table."""
+    tables = list(re.finditer(r"(?m)^[ \t]*+\[++[ \t]*+([A-Za-z_]+)[ \t]*\]", text))
+    edges = [*(table.start() for table in tables), len(text)]
+    spans = [(0, edges[0]), (0, len(text))]
+    if about := re.match(r"(\w+)(?:\[([0-9]+)\])?[.:]", message):
+        own = [(table.start(), end) for table, end in zip(tables, edges[1:], strict=True) if table[1] == about[1]]
+        spans = own[int(about[2] or 0) :][:1] or spans
+    if f"{key!r} is missing" in message:
+        return text.count("\n", 0, spans[0][0]) + 1 if len(spans) == 1 else None
+    pattern = re.compile(rf"(?m)^[ \t]*+\[*+[ \t]*+{re.escape(key)}[ \t]*[=\]]")
+    for span in spans:
+        if len(found := list(islice(pattern.finditer(text, *span), 2))) == 1:
+            return text.count("\n", 0, found[0].start()) + 1
+    return None
+
+
+def _cure(complaint: str, text: str) -> str:
+    """What people most often did, when TOML's own complaint does not say."""
+    if not (place := re.search(r"line ([0-9]+), column ([0-9]+)", complaint)):
+        return ""
+    line, column = text.split("\n", int(place[1]))[int(place[1]) - 1], int(place[2]) - 1
+    found, before = line[column : column + 1], line[:column]
+    if not found.isascii() and not found.isalpha():
+        return f"; there is a {unicodedata.name(found, 'special character').lower()} there: type a plain one"
+    if "\\" in before:
+        return "; write a path with / or put it in single quotation marks"
+    if found == "," and before[-1:].isdigit():
+        return "; a number has a decimal point, and no commas"
+    if complaint.startswith("Invalid value") and found.isalpha():
+        return "; text needs quotation marks, and true and false are lower case"
+    return ""
+
+
+def _section(kinds: Mapping[str, type[_Section]], table: object, where: str) -> _Section:
+    if not isinstance(table, dict):
+        raise InputError(f"{where} must be a table")
+    if "kind" not in table:
+        raise InputError(f"{where}: the key 'kind' is missing; it is one of {', '.join(kinds)}")
+    kind = table["kind"]
+    if not isinstance(kind, str) or kind not in kinds:
+        raise InputError(f"{where}: unknown kind {shown(kind)}{suggestion(str(kind), kinds)}", "kind")
+    return parse(kinds[kind], table, where)
+
+
+def _filled(keys: dict[str, Any], outline: Outline) -> dict[str, Any]:
+    """The keys with the `arms`, `agents` and `observes` that they leave to the source."""
+    if outline.arms is None:
+        return keys
+    if outline.observes is None:
+        return {"arms": outline.arms} | keys
+    keys = {"arms": outline.arms, "agents": list(outline.observes)} | keys
+    bare = parse(Spec, keys)
+    known = {*outline.arms, *bare.retired}
+    if (arm := next((arm for arm in bare.arms if arm not in known), None)) is not None:
+        raise InputError(f"the source has no rewards for the arm {shown(arm)}{suggestion(arm, outline.arms)}", "arms")
+    agents = []
+    for agent in bare.agents or []:
+        if agent.name not in outline.observes:
+            nearest = suggestion(agent.name, outline.observes)
+            raise InputError(f"the source has no rewards for the agent {shown(agent.name)}{nearest}", "agents")
+        has = set(outline.observes[agent.name])
+        partial = agent.observes is None and not has.issuperset(bare.arms)
+        observes = {"observes": [arm for arm in bare.arms if arm in has]} if partial else {}
+        agents.append(agent.model_dump(exclude_defaults=True) | observes)
+    return keys | {"agents": agents}

@@ -1,0 +1,1 @@
+"""The feed from a growing file."""

@@ -1,0 +1,236 @@
+"""The ledger: a site's recent decisions, and the rewards that they have had. It has no clock, lock or disk.
+
+Decisions are numbered in order, and their windows close in that order. Those from `first` on are kept, in parallel
+lists; those from `closed` on are open. A closed decision is kept for one more window, to recognise a repeat.
+"""
+
+import secrets
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from fedbandit_protocol.experiment.spec import RewardSpec
+
+from ..events import Status
+
+_TAG = 8
+
+
+@dataclass(slots=True)
+class Decision:
+    id: str
+    arm: str
+    probability: float
+    """The chance that this arm had of being chosen."""
+
+
+class Ledger:
+    """Rewards that are ready for the tally collect in `ripe_arms` and `ripe_values`, for the owner to empty."""
+
+    def __init__(self, reward: RewardSpec, observes: list[bool], max_open: int) -> None:
+        self.first = self.closed = self.next = 0
+        self.arms: list[int] = []
+        self._times = array("d")
+        self._probabilities: list[float] = []
+        self._keys: list[str | None] = []
+        self._values: list[float | None] = []
+        self._latest: dict[str, int] = {}
+        self._earlier: dict[int, int] = {}
+        """For a decision whose key had one before, that one."""
+        self.prefix = secrets.token_hex(_TAG) + "-"
+        """Starts each id: half of it marks the ledger and half this run, as a crash may leave numbers to be reused."""
+        self.newest: str | None = None
+        """This run's last id, which a reward that follows at once names: that of number `next` - 1."""
+        self._runs: dict[str, range] = {}
+        self._run_start = 0
+        self.observes, self.pending = observes, [0] * len(observes)
+        """Per arm, the decisions whose reward may yet enter the tally."""
+        self.ripe_arms: list[int] = []
+        self.ripe_values: list[float] = []
+        self.accepted = self.ripened = 0
+        self.held = False
+        """While true, time closes no window."""
+        self.counts: Counter[str] = Counter()
+        """Since this run began: rewards that were not accepted, by status, and windows closed `silent` or `early`."""
+        self._window, self._life, self._default = reward.window, reward.window + reward.grace, reward.default
+        self._max_open = max_open
+        self._rewarded: list[int] | None = None
+        """Where there is a journal, the decisions whose rewards are not in it yet."""
+        self._journalled = 0
+
+    def add(self, arm: int, probability: float, key: str | None, now: float) -> str:
+        """Note a decision, and give its id."""
+        number = self.next
+        if number - self.closed >= self._max_open:
+            self._make_room()
+        self.next = number + 1
+        self.arms.append(arm)
+        self._times.append(now)
+        self._probabilities.append(probability)
+        self._keys.append(key)
+        self._values.append(None)
+        self.pending[arm] += self.observes[arm]
+        if key is not None:
+            if key in self._latest:
+                self._earlier[number] = self._latest[key]
+            self._latest[key] = number
+        self.newest = newest = f"{self.prefix}{number}"
+        return newest
+
+    def remembered(self, key: str, now: float) -> Iterable[tuple[str, int, float]]:
+        """The id, arm and probability of the key's decisions whose windows are still running, latest first."""
+        number = self._latest.get(key, -1)
+        while number >= self.closed and now < self._times[i := number - self.first] + self._window:
+            runs = (prefix for prefix, numbers in self._runs.items() if number in numbers)
+            prefix = self.prefix if number >= self._run_start else next(runs)
+            yield f"{prefix}{number}", self.arms[i], self._probabilities[i]
+            number = self._earlier.get(number, -1)
+
+    def by_id(self, decision_id: str) -> int | None:
+        """The decision's number, if this ledger made it."""
+        run, _, digits = decision_id.partition("-")
+        if not (digits.isdecimal() and len(digits) < 20):
+            return None
+        number, prefix = int(digits), run + "-"
+        if prefix == self.prefix:
+            return number if self._run_start <= number < self.next else None
+        if number in self._runs.get(prefix, ()):
+            return number
+        return number if number < self.first and decision_id[:_TAG] == self.prefix[:_TAG] else None
+
+    def by_key(self, key: str, time: float | None) -> int | None:
+        """The number of the key's last decision, or of its last one by `time`."""
+        number, later = self._latest.get(key, -1), None
+        if time is None:
+            return None if number < 0 else number
+        while number >= self.first and self._times[number - self.first] > time:
+            number, later = self._earlier.get(number, -1), number
+        found = number >= self.first
+        # A time that was cut to whole seconds or milliseconds may lie just before its own decision.
+        near = later is not None and self._times[later - self.first] < time + (1 if time % 1 == 0 else 0.001)
+        if near and not (found and time <= self._times[number - self.first] + self._window):
+            return later
+        return number if found else None
+
+    def credit(self, number: int | None, value: float, time: float | None, now: float) -> Status:
+        """Give a decision its reward, which happened at `time`. With no time, it counts while the window is open."""
+        status: Status
+        if number is None:
+            status = "unknown"
+        elif (i := number - self.first) < 0:
+            status = "expired"
+        elif self._values[i] is not None:
+            status = "duplicate"
+        elif not self.observes[arm := self.arms[i]]:
+            status = "ignored"
+        elif (
+            number < self.closed
+            or (now > self._times[i] + self._life and not self.held)
+            or (time is not None and time > self._times[i] + self._window)
+        ):
+            status = "expired"
+        else:
+            self._values[i] = value
+            self.accepted += 1
+            if self._rewarded is not None:
+                self._rewarded.append(number)
+            if self._default is None:
+                self.pending[arm] -= 1
+                self.ripe_arms.append(arm)
+                self.ripe_values.append(value)
+                self.ripened += 1
+            return "accepted"
+        self.counts[status] += 1
+        return status
+
+    def expire(self, now: float) -> None:
+        """Close the windows that have run out, and forget decisions that closed a window ago."""
+        if not self.held:
+            self._close(self._first_after(self.closed, self.next, now - self._life))
+            self._forget(self._first_after(self.first, self.closed, now - self._life - self._window))
+
+    def _first_after(self, number: int, end: int, time: float) -> int:
+        while number < end and self._times[number - self.first] < time:
+            number += 1
+        return number
+
+    def _make_room(self) -> None:
+        """At the cap, the oldest 64th of the open decisions close early, and a quarter as many closed ones stay."""
+        upto = self.next - self._max_open + max(1, self._max_open // 64)
+        span = self._values[self.closed - self.first : upto - self.first]
+        self.counts["early"] += span.count(None)
+        self._close(upto)
+        self._forget(max(self.first, upto - self._max_open // 4))
+
+    def _close(self, upto: int) -> None:
+        span = slice(self.closed - self.first, upto - self.first)
+        self.closed, default, silent = upto, self._default, 0
+        for arm, value in zip(self.arms[span], self._values[span], strict=True):
+            if (value is None or default is not None) and self.observes[arm]:
+                self.pending[arm] -= 1
+                silent += value is None
+                if default is not None:
+                    self.ripe_arms.append(arm)
+                    self.ripe_values.append(default if value is None else value)
+                    self.ripened += 1
+        self.counts["silent"] += silent
+
+    def _forget(self, upto: int) -> None:
+        size = upto - self.first
+        for number, key in enumerate(self._keys[:size], self.first):
+            if key is not None:
+                self._earlier.pop(number, None)
+                if self._latest[key] == number:
+                    del self._latest[key]
+        for column in (self.arms, self._times, self._probabilities, self._keys, self._values):
+            del column[:size]
+        self.first = upto
+
+    def observe(self, observes: list[bool]) -> None:
+        """Take the arms that the site observes now, which may be more or others than before."""
+        self.observes, self.pending = observes, [0] * len(observes)
+        start = self.closed - self.first
+        for arm, value in zip(self.arms[start:], self._values[start:], strict=True):
+            self.pending[arm] += observes[arm] and (value is None or self._default is not None)
+
+    def summary(self) -> list[Any]:
+        """What is saved beside the journal."""
+        runs = self._runs | {self.prefix: range(self._run_start, self.next)}
+        kept = {prefix: [numbers.start, numbers.stop] for prefix, numbers in runs.items() if numbers.stop > self.first}
+        return [self.prefix[:_TAG], self.first, self.closed, self.next, kept]
+
+    def entry(self) -> list[Any] | None:
+        """The decisions and rewards that the journal lacks, if any; call `journalled` once they are saved."""
+        start = max(self._journalled, self.first)
+        rewarded = self._rewarded or []
+        if start == self.next and not rewarded:
+            return None
+        columns = (self.arms, self._probabilities, self._keys, self._times)
+        rewards = [[number, self._values[number - self.first]] for number in rewarded if number >= self.first]
+        return [start, *(list(column[start - self.first :]) for column in columns), rewards, len(rewarded)]
+
+    def journalled(self, entry: list[Any]) -> None:
+        assert self._rewarded is not None
+        self._journalled = entry[0] + len(entry[1])
+        del self._rewarded[: entry[-1]]
+
+    def restore(self, summary: list[Any] | None, journal: Iterable[list[Any]]) -> bool:
+        """Begin to keep a journal, after reading the earlier runs'. False if it does not hold what the summary says."""
+        self._rewarded = []
+        if summary is None:
+            return True
+        tag, self.first, closed, end, runs = summary
+        self.prefix, self._runs = tag + self.prefix[_TAG:], {prefix: range(*ends) for prefix, ends in runs.items()}
+        self.next, self.closed = self.first, end  # so that nothing closes while the journal is read
+        for start, *columns, rewards, _ in journal:
+            for number, decision in enumerate(zip(*columns, strict=True), start):
+                if number == self.next:
+                    self.add(*decision)
+            for number, value in rewards:
+                if self.first <= number < self.next:
+                    self._values[number - self.first] = value
+        self.closed, self._run_start, self._journalled, self.newest = closed, end, end, None
+        self.observe(self.observes)
+        return bool(self.next == end)

@@ -1,0 +1,69 @@
+"""Random numbers that depend only on seed, trial, agent, purpose and pull, so batching or a restart changes nothing.
+
+Each row has a key, and its n-th number is SplitMix64's output for the state key + n·γ.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedbandit_protocol.statistics.tally import Array
+
+_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_BLOCK_CELLS = 16_384
+
+
+def _mixed(z: Array) -> Array:
+    """Scrambles the array in place."""
+    z ^= z >> 30
+    z *= np.uint64(0xBF58476D1CE4E5B9)
+    z ^= z >> 27
+    z *= np.uint64(0x94D049BB133111EB)
+    z ^= z >> 31
+    return z
+
+
+class Stream:
+    """One sequence of random numbers for each of trials x agents rows."""
+
+    def __init__(self, seed: int, trials: Sequence[int], agents: Sequence[str], purpose: str) -> None:
+        digests = (hashlib.blake2b(f"{seed}\0{purpose}\0{name}".encode(), digest_size=8).digest() for name in agents)
+        names = np.frombuffer(b"".join(digests), dtype="<u8")
+        self._keys = _mixed(names[:, None] + _mixed(np.array(trials, dtype=np.uint64) * _GAMMA))
+        self._length = max(1, min(256, _BLOCK_CELLS // self._keys.size))
+        self._first = self._end = 0
+        self._block = np.empty((0, 0, 0))
+
+    def uniforms(self, pulls: Array) -> Array:
+        """Numbers in [0, 1), shaped (trials, agents, pulls)."""
+        states = self._keys + pulls.astype(np.int64).view(np.uint64)[:, None, None] * _GAMMA
+        return ((_mixed(states) >> 11).view(np.int64) * 2.0**-53).T
+
+    def normals(self, pulls: Array) -> Array:
+        """Standard normal numbers, shaped (trials, agents, pulls), by the Box-Muller transform."""
+        radius: Array = np.sqrt(-2 * np.log(1 - self.uniforms(2 * pulls)))
+        # The angle is in single precision, whose cosine NumPy takes ten times as fast.
+        radius *= np.cos((2 * np.pi * self.uniforms(2 * pulls + 1)).astype(np.float32))
+        return radius
+
+    def draw(self, pulls: Array) -> Array:
+        return self.uniforms(pulls)
+
+    def at(self, pull: int) -> Array:
+        """Each row's number for one pull. They are made in blocks, as pulls mostly come in order."""
+        if not self._first <= pull < self._end:
+            self._first, self._end = pull, pull + self._length
+            self._block = self.draw(np.arange(pull, self._end))
+        return self._block[..., pull - self._first]
+
+
+class NormalStream(Stream):
+    def __init__(
+        self, seed: int, trials: Sequence[int], agents: Sequence[str], purpose: str, deviation: float = 1.0
+    ) -> None:
+        super().__init__(seed, trials, agents, purpose)
+        self._deviation = deviation
+
+    def draw(self, pulls: Array) -> Array:
+        return self._deviation * self.normals(pulls)

@@ -1,0 +1,1 @@
+"""fedbandit's own policy."""

@@ -1,0 +1,107 @@
+"""What an agent believes about each arm under the experiment's objective, from its last view and its own rewards."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedbandit_protocol.statistics.aggregation.noise import noise_variances, over_arms
+from fedbandit_protocol.statistics.tally import Array, every, ratio, some
+
+from ..base import Situation
+
+_TINY = 1e-30
+_ONE = np.ones(1)
+
+
+@dataclass(frozen=True, slots=True)
+class Beliefs:
+    """An arm's value is as uncertain as the mean of `counts` rewards with the variance `noise`."""
+
+    means: Array
+    counts: Array
+    noise: Array
+    """For a binary reward, whose mean gives its variance, it may be left at 1."""
+    known: Array
+    """Whether any site has a reward for the arm. The rest means nothing where none has."""
+    depth: Array
+    """The rewards behind the belief, on the scale of this agent's traffic."""
+
+
+def beliefs(s: Situation) -> Beliefs:
+    own, sent, viewed = s.tally, s.sent, s.view["counts"]
+    everyone = np.maximum(viewed - sent.counts, 0.0) + own.counts
+    shared = np.where(viewed > 0, s.view["estimates"], 0.0)
+    settled = every(own.counts) and every(sent.counts) and every(viewed) and s.spec.objective != "personal"
+    noise = _ONE if settled and s.spec.reward.kind == "binary" else _noise(s, everyone)
+    traffic = (over_arms(own.counts) + 1) / (over_arms(everyone) + 1)
+    if s.spec.objective == "pooled":
+        surplus = own.counts * (own.means - shared) - sent.counts * (sent.means - shared)
+        means, counts = shared + surplus / np.maximum(everyone, _TINY), everyone
+    else:
+        share = traffic if s.spec.objective == "traffic" else np.array(1 / s.agents)
+        alone = _alone(s, share)
+        # This site's weight in an arm's mean. Few rewards mean few sites, each with more weight.
+        weight = np.where(everyone > own.counts, np.maximum(share, 1 / np.maximum(everyone, 1.0)), 1.0)
+        if settled and not some(alone) and every(s.observes):  # all that is left of the general case, to the bit
+            means = shared + weight * (own.means - sent.means)
+            counts = np.minimum(np.maximum(own.counts, 1.0) / share, everyone)
+        else:
+            compared = own.counts * (viewed > 0)
+            level = ratio(over_arms(compared * (own.means - shared)), over_arms(compared))
+            local = own.means - level
+            means, counts = _over_sites(s, shared, local, everyone, share, weight, alone, noise)
+            if s.spec.objective == "personal":
+                means, counts = _at_this_site(s, means, counts, local, noise)
+                means, counts = means + level, np.minimum(counts, everyone)
+    return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone))
+
+
+def _noise(s: Situation, everyone: Array) -> Array:
+    """σ² as the view has it, giving way to the agent's own estimate as its unreported rewards outgrow the view."""
+    own, viewed = s.tally, s.view["counts"]
+    freedom = np.maximum(own.counts - 1, 0.0)
+    local = noise_variances(s.spec.reward, own.counts, own.means, own.counts * own.variances, freedom)
+    shared = s.view["noise"] ** 2
+    shared = np.where(viewed > 0, shared, shared.max(-1, keepdims=True))
+    total = over_arms(everyone)
+    part = ratio(np.minimum(over_arms(viewed), total), total)
+    noise: Array = np.maximum(part * shared + (1 - part) * local, _TINY**2)
+    return noise
+
+
+def _over_sites(
+    s: Situation, shared: Array, local: Array, everyone: Array, share: Array, weight: Array, alone: Array, noise: Array
+) -> tuple[Array, Array]:
+    """The mean over sites, of which this one has the given share. `local` is its means less its level.
+
+    The effective count is n / share, from the agent's own count n, so an agent that lags on an arm tries it more.
+    """
+    own, sent = s.tally, s.sent
+    tried = own.counts > 0
+    weight, alone = weight * tried, alone * tried
+    # The view holds this site's old mean, or a stand-in for it.
+    means = shared + weight * np.where(sent.counts > 0, own.means - sent.means, local - shared)
+    means = np.where(s.view["counts"] > 0, means, local)
+    counts = np.minimum(np.maximum(own.counts, 1.0) / (share + alone * (1 - share)), everyone)
+    # The more sites differ, the less the others' rewards say about an arm that this site has yet to try.
+    counts = np.where(tried, counts, counts / (1 + 2 * s.view["spreads"] ** 2 / noise))
+    return means + alone * (local - means), np.where(s.observes, counts, everyone)
+
+
+def _alone(s: Situation, share: Array) -> Array:
+    """How far the agent goes by its own rewards: 0 until it has twice those of its next sync, then rising to 1."""
+    sync = s.spec.sync
+    due = over_arms(s.sent.counts) * (sync.growth or 1.0) + (sync.every or 1)
+    late = share * np.maximum(over_arms(s.tally.counts) / (2 * due) - 1, 0.0)
+    alone: Array = late / (late + 1)
+    return alone
+
+
+def _at_this_site(s: Situation, means: Array, counts: Array, local: Array, noise: Array) -> tuple[Array, Array]:
+    """The site's own means, shrunk toward those over all sites by the factor σ²/n over τ² + σ²/n."""
+    error = noise / np.maximum(s.tally.counts, _TINY)
+    # A site that stands out on an arm by more than two errors has shown that sites differ on it, whatever the rest do.
+    spread = np.maximum(s.view["spreads"] ** 2, (local - means) ** 2 - 4 * error)
+    shrink = error / (spread + error)
+    variance = shrink * spread + shrink**2 * noise / np.maximum(counts, _TINY)
+    return local + shrink * (means - local), noise / variance

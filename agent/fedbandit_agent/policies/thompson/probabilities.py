@@ -1,0 +1,73 @@
+"""The chance that each of several independent normal variables is the largest, by quadrature."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from fedbandit_protocol.statistics.tally import Array, every
+
+_STEPS = np.arange(24) / 23
+_BELOW, _ABOVE = 3.502, 4.5
+"""The grid spans the largest variable's range, to this many deviations either way. Its low end lies inside an entry of
+the table, as on an edge rounding would choose between two."""
+_LOWEST, _HIGHEST, _PER_UNIT = -4, 8, 256
+"""The table of ln Φ: its range in deviations, and its entries per deviation."""
+_BLOCK = 2048
+"""Rows times arms that are worked on at once, so as to stay in the processor's cache."""
+
+
+@cache
+def _log_cdf() -> Array:
+    middles = (np.arange((_HIGHEST - _LOWEST) * _PER_UNIT) + 0.5) / _PER_UNIT + _LOWEST
+    return np.array([*(math.log1p(-math.erfc(z / math.sqrt(2)) / 2) for z in middles), 0.0])
+
+
+def chances(centres: Array, deviations: Array, among: Array) -> Array:
+    """Each marked arm's chance of being the largest of those marked in its row; all 0 in a row with none.
+
+    The arrays have one shape, and deviations are positive. The cost is linear in the number of arms.
+    """
+    arms = among.shape[-1]
+    flat = [np.ascontiguousarray(values).reshape(-1, arms) for values in (centres, deviations, among)]
+    found = np.empty(flat[0].shape)
+    rows = max(1, _BLOCK // arms)
+    for start in range(0, len(found), rows):
+        found[start : start + rows] = _block(*(values[start : start + rows] for values in flat))
+    return found.reshape(among.shape)
+
+
+def _block(centres: Array, deviations: Array, among: Array) -> Array:
+    """With F an arm's distribution function and H the product of them all, the largest falls into a cell of the grid
+    with chance ΔH, which the arms share in proportion to Δ ln F."""
+    left_out = None if every(among) else ~among & among.any(-1, keepdims=True)
+
+    def marked(values: Array, otherwise: float) -> Array:
+        return values if left_out is None else np.where(left_out, otherwise, values)
+
+    centres = centres - np.maximum.reduce(marked(centres - _BELOW * deviations, -np.inf), -1, keepdims=True)
+    reach = marked(centres + _ABOVE * deviations, -np.inf)
+    span = np.maximum.reduce(reach, -1, keepdims=True)
+    # An arm that matters lies within a few of its own deviations of the low end, so a grid whose cells widen from
+    # there resolves narrow and wide arms alike.
+    narrowest = np.minimum.reduce(np.where(reach > 0, deviations, np.inf), -1, keepdims=True)
+    finest = np.maximum(6 * narrowest, 1e-9 * span)
+    grid = finest * np.expm1(np.log1p(span / finest) * _STEPS)
+    scale = _PER_UNIT / deviations
+    places = grid[:, None, :] * scale[..., None]
+    places += marked(-_LOWEST * _PER_UNIT - centres * scale, np.inf)[..., None]
+    table = _log_cdf()
+    logs = table.take(places.clip(0.0, len(table) - 1.0, out=places).astype(np.intp))
+    logs[..., -1] = 0.0
+    joint = np.add.reduce(logs, 1)
+    shares = _rises(logs)
+    shares *= (_rises(np.exp(joint)) / np.maximum(_rises(joint), 1e-300))[:, None, :]
+    found = np.add.reduce(shares, -1) * among
+    normalised: Array = found / np.maximum(np.add.reduce(found, -1, keepdims=True), 1e-300)
+    return normalised
+
+
+def _rises(values: Array) -> Array:
+    """`np.diff` without its fixed cost."""
+    rises: Array = values[..., 1:] - values[..., :-1]
+    return rises

@@ -1,0 +1,1 @@
+"""What joins learning, storage and sync into a running agent."""

@@ -1,0 +1,1 @@
+"""An agent that pulls its rewards from a source."""

@@ -1,0 +1,75 @@
+"""An agent that pulls its rewards from a source, in lockstep or live."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from threading import Event
+
+from ...config.site_file import SiteFile, blaming
+from ...learning.learner import Learner
+from ...sources import Rewards
+from ...sync.client import Stopped, patiently
+from ...sync.session import Reporter
+from ..site import Setup, Site
+from .live import play_live
+from .lockstep import Watch, play_lockstep
+from .player import Player
+
+log = logging.getLogger("fedbandit")
+
+
+class Puller:
+    """Call `pull`; or `join` and then `play`, which may raise `Stopped`. Another thread may call `stop`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.site = Site(setup)
+        self.site.restore()
+        self._reporter, self._stop = Reporter(self.site), Event()
+        self._must_finish = False
+
+    def pull(self, file: SiteFile) -> None:
+        """Play the file's source until the end or a stop, and release the state."""
+        source, setup = file.source, self.site.setup
+        assert source is not None
+
+        def open_rewards(learner: Learner) -> Rewards:
+            with blaming(file.path, file.text):
+                return source.open(learner.spec, learner.rows)
+
+        with closing(setup), suppress(Stopped):
+            outline = source.prepare(file.path.parent, setup.name)
+            for note in outline.notes:
+                log.warning("%s", note)
+            self.join()
+            self.play(open_rewards, outline.supply is not None and "horizon" not in file.keys)
+
+    def join(self) -> None:
+        """Wait for the server, unless this is a live agent that can start from its saved state."""
+        if not self.site.joined or self.site.spec.sync.mode == "lockstep":
+            patiently(self._reporter.join, self._stop)
+
+    def play(
+        self,
+        open_rewards: Callable[[Learner], Rewards],
+        one_pass: bool = False,
+        watch: Watch = lambda t, pulls: None,
+        supply: float | None = None,
+    ) -> int | None:
+        """Play to the end, and in lockstep give the last round. `supply` is the number of all sites' rewards."""
+        with ExitStack() as opened:
+
+            def seat(learner: Learner) -> Player:
+                opened.close()
+                return Player(learner, opened.enter_context(closing(open_rewards(learner))), one_pass)
+
+            if self.site.spec.sync.mode == "lockstep":
+                return play_lockstep(self._reporter, seat(self.site.learner), self._stop, watch, supply)
+            self._must_finish = True
+            play_live(self._reporter, seat, self._stop, watch)
+            return None
+
+    def stop(self) -> None:
+        """Call it again until the agent has stopped: it may just then have been starting a request."""
+        self._stop.set()
+        if not self._must_finish:  # a live agent's last sync
+            self.site.setup.link.interrupt()

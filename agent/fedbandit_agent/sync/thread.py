@@ -1,0 +1,132 @@
+"""Live syncs, in a thread of their own, so that no decision waits on the network."""
+
+import logging
+import threading
+import time
+
+from fedbandit_protocol.errors import FedbanditError
+from fedbandit_protocol.experiment.schedule import next_sync
+
+from ..running.site import Superseded
+from ..storage.state import StateError
+from .client import Backoff
+from .connection import Unreachable
+from .session import Reporter
+
+log = logging.getLogger("fedbandit")
+LAST_SYNC_SECONDS = 5.0
+
+
+class Syncer:
+    """Syncs at the start, when asked, and at least every `[sync] interval`; after a failure, until it succeeds."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter, self._site = reporter, reporter.site
+        self.due = 0
+        """The number of decisions at which the next sync falls due."""
+        self.error: FedbanditError | None = None
+        """Why the last attempt failed, if it did."""
+        self.obstacle: Superseded | StateError | None = None
+        """That error, if it means that a new reward could not be reported or saved. An outage is no obstacle."""
+        self.greeted = False
+        """Until then, a refusal is raised to the owner rather than logged."""
+        self._changed = threading.Condition()
+        self._asked, self._begun, self._done = 1, 0, 0
+        """Requests are numbered; a sync answers all that were made before it began."""
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="fedbandit-sync", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def greet(self, seconds: float, patient: bool = False) -> None:
+        """Give the first sync so long, to raise whatever the server has against this agent."""
+        self.wait(1, seconds, patient)
+        self.greeted = True
+
+    def ask(self, decisions: int) -> int:
+        """Have a sync made soon, as `decisions` have been made. Gives the number to `wait` for."""
+        if self.due <= decisions:
+            self.due = next_sync(self._site.spec.sync, decisions)
+        with self._changed:
+            if self._asked == self._begun:
+                self._asked += 1
+                self._changed.notify_all()
+            return self._asked
+
+    def wait(self, request: int, seconds: float, patient: bool = True) -> bool:
+        """Whether a sync has answered the request in time. It raises if the server refuses; it gives up at the first
+        failure to reach the server unless `patient`."""
+
+        def settled() -> bool:
+            waiting = self.error is None or (patient and isinstance(self.error, Unreachable))
+            return self._done >= request or self._stopping or not waiting
+
+        with self._changed:
+            self._changed.wait_for(settled, seconds)
+            if self._done < request and self.error is not None and not isinstance(self.error, Unreachable):
+                raise self.error
+            return self._done >= request
+
+    def finish(self, seconds: float) -> bool:
+        """Try a last sync for at most so long, and stop. It goes on trying only if the server names a time."""
+        request = None
+        with self._changed:
+            if not isinstance(self.error, Superseded) and self._thread.is_alive() and self._site.joined:
+                if not getattr(self.error, "retry_after", 0):
+                    self.error = self.obstacle = None  # which ends the pause
+                self._asked = request = self._asked + 1
+                self._changed.notify_all()
+                self._changed.wait_for(
+                    lambda: self._done >= request or not getattr(self.error, "retry_after", self.error is None),
+                    seconds,
+                )
+        self.stop()
+        return request is not None and self._done >= request
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+        while self._thread.is_alive():
+            self._site.setup.link.interrupt()
+            self._thread.join(0.05)
+
+    def _run(self) -> None:
+        backoff, pause = Backoff(), 0.0
+        while True:
+            with self._changed:
+                if self.error is None:
+                    self._changed.wait_for(lambda: self._stopping or self._asked > self._done, pause)
+                else:
+                    self._changed.wait_for(lambda: self._stopping or self.error is None, pause)
+                if self._stopping:
+                    return
+                self._begun = request = self._asked
+            began, error = time.monotonic(), self._attempt()
+            if self._stopping:
+                return
+            if error is None:
+                if backoff.failures and not getattr(self.error, "retry_after", 0):
+                    log.info("%s answers again", self._site.setup.link.address)
+                backoff, pause = Backoff(), self._site.spec.sync.interval - (time.monotonic() - began)
+            elif isinstance(error, Unreachable) or (self.greeted and not isinstance(error, Superseded)):
+                pause = backoff.after(error)
+            else:
+                pause = 5.0  # whoever waits for the first sync, or next hands in a reward, is told
+            with self._changed:
+                self.error, self._done = error, request if error is None else self._done
+                self.obstacle = error if isinstance(error, Superseded | StateError) else None
+                self._changed.notify_all()
+            if isinstance(error, Superseded):
+                return
+
+    def _attempt(self) -> FedbanditError | None:
+        try:
+            self._reporter.sync()
+        except FedbanditError as error:
+            return error
+        except Exception as error:  # a user's policy may raise anything, and this thread must outlive it
+            log.debug("the sync failed", exc_info=True)
+            return FedbanditError(f"the sync failed: {error!r}")
+        return None

@@ -1,0 +1,1 @@
+"""The commands that play experiments on this machine."""

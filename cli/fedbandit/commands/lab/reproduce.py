@@ -1,0 +1,68 @@
+"""`fedbandit reproduce`."""
+
+import sys
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedbandit_protocol.errors import InputError
+
+from .simulate import MAX_TRIALS, Jobs, Scheduler, working
+
+
+class Paper(StrEnum):
+    FEDUCB_UE = "feducb-ue"
+    AAE_LCB = "aae-lcb"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(reproduce)
+
+
+def reproduce(
+    paper: Annotated[Paper, typer.Argument(help="The paper, by its policy's name.", show_default=False)],
+    quick: Annotated[bool, typer.Option("--quick", help="Few rounds and trials, in under a minute.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write figures and numbers here.", show_default="results/PAPER")
+    ] = None,
+    means: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="aae-lcb: real rates, as a CSV with `rate`, or `clicks` and `impressions`."),
+    ] = None,
+    trials: Annotated[
+        int | None, typer.Option(min=2, max=MAX_TRIALS, metavar="N", help="Trials.", show_default="the paper's")
+    ] = None,
+    horizon: Annotated[
+        int | None, typer.Option(min=100, max=10**6, metavar="N", help="Rounds.", show_default="the paper's")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**62, metavar="N", help="The seed of the trials.")] = 1,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+) -> None:
+    """Redo a paper's experiments, draw its figures, and judge its claims."""
+    from fedbandit_lab.studies import aae_lcb, claims, feducb_ue
+    from fedbandit_lab.studies.rates import read_rates
+
+    from ...output.summary import say, show_table
+
+    if means is not None and paper is not Paper.AAE_LCB:
+        raise InputError("--means is for aae-lcb; the other paper's rewards are synthetic")
+    rates = None if means is None else read_rates(means)
+    study, out = aae_lcb if paper is Paper.AAE_LCB else feducb_ue, out or Path("results", paper)
+    size = study.QUICK if quick else study.FULL
+    size = replace(size, horizon=horizon or size.horizon, trials=trials or size.trials, seed=seed)
+    with working(f"Reproducing {paper}", out, jobs, scheduler):
+        findings = study.reproduce(size, out, _tell) if rates is None else aae_lcb.reproduce(size, out, _tell, rates)
+    if size.horizon < study.FULL.horizon or size.trials < study.FULL.trials:
+        findings.notes.append("This run is smaller than the paper's, so its verdicts are not verdicts on the paper.")
+    findings.write(out)
+    show_table(findings.title, claims.HEADER, findings.claims)
+    for note in [*findings.notes, claims.RULE, f"Figures and numbers are in {out}"]:
+        say(note)
+
+
+def _tell(step: str) -> None:
+    print(step, file=sys.stderr)

@@ -1,0 +1,134 @@
+"""`run` and `demo`: an experiment played by real processes."""
+
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedbandit_protocol.errors import InputError
+
+from ... import options
+
+if TYPE_CHECKING:
+    from fedbandit_lab.processes.launcher import Run, Venue
+
+_DEMO = Path(__file__).parents[2] / "demo.toml"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(demo)
+    app.command()(run)
+
+
+def demo(
+    out: options.Out = None,
+    trace: options.Trace = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Play slowly, and keep the dashboard up until Ctrl-C.")
+    ] = False,
+    seconds: Annotated[
+        int | None,
+        typer.Option(min=1, max=86_400, metavar="N", help="With --watch: how long it plays.", show_default="60"),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65_535, help="With --watch: the dashboard's port.", show_default="any free one"),
+    ] = None,
+) -> None:
+    """Run a small example: a server and six agents find the best of five mirrors."""
+    if watch:
+        _prepare(out, trace)
+        with suppress(KeyboardInterrupt):
+            _watch(out, trace, seconds or 60, port or 0)
+    elif (seconds, port) != (None, None):
+        raise InputError("--seconds and --port need --watch")
+    else:
+        run(_DEMO, out, trace)
+
+
+def _watch(out: Path | None, trace: bool, seconds: int, port: int) -> None:
+    from fedbandit_agent.config.site_file import load_experiment
+    from fedbandit_lab.processes.launcher import Run, Venue
+
+    from .local_server import local_server
+    from .pacing import paced
+
+    with local_server(port) as local:
+        planned = Run(paced(load_experiment(_DEMO), seconds))
+        address = local.address()
+        typer.echo(f"Watch it at {address}/ (it plays for about {seconds} s)")
+        play(planned, Venue(address), out, trace, local.check)
+        typer.echo(f"The run has ended. The dashboard stays at {address}/ until you press Ctrl-C.")
+        local.process.wait()
+        local.check()
+
+
+def _prepare(out: Path | None, trace: bool) -> None:
+    """Check the options that all runs share, and see to it that the children are cleared up after a signal."""
+    if trace and out is None:
+        raise InputError("--trace writes decisions.csv, so it needs --out")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job inherits it as ignored
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        signal.signal(ending, lambda number, frame: sys.exit(128 + number))
+
+
+def run(
+    file: options.File,
+    out: options.Out = None,
+    trace: options.Trace = False,
+    server: Annotated[
+        str | None, typer.Option(envvar="FEDBANDIT_SERVER", metavar="URL", help="Use this server, and start none.")
+    ] = None,
+    token: options.Token = None,
+    ca: options.Ca = None,
+    plain: options.Plain = False,
+) -> None:
+    """Play an experiment to its horizon, with a server process and one process for each agent."""
+    from fedbandit_agent.config.site_file import load_experiment
+    from fedbandit_agent.secrets import secret
+    from fedbandit_lab.processes.launcher import Run, Venue
+
+    from .local_server import local_server
+
+    _prepare(out, trace)
+    with ExitStack() as held:
+        local = None if server else held.enter_context(local_server())
+        experiment = load_experiment(file)
+        for note in experiment.notes:
+            typer.echo(f"note: {note}", err=True)
+        planned = Run(experiment)
+        if local is None:
+            venue = Venue(server or "", token or secret(experiment.file.site.token_env), ca, plain)
+        else:
+            venue = Venue(local.address(), plain=plain)
+        play(planned, venue, out, trace, local.check if local else lambda: None)
+
+
+def play(planned: "Run", venue: "Venue", out: Path | None, trace: bool, check: Callable[[], None]) -> None:
+    """Play with a progress bar, then show and write the results. `check` may raise to end the run."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from ...output.summary import say, show_outcome
+
+    if out is not None:
+        out.mkdir(parents=True, exist_ok=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), Progress.get_default_columns()[-1])
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("rounds", total=planned.horizon)
+
+        def progress(t: float) -> None:
+            check()
+            bar.update(task, completed=t)
+
+        outcome = planned.play(venue, trace, progress)
+    show_outcome(outcome)
+    if out is not None:
+        from fedbandit_lab.results.files import write_results
+
+        write_results(outcome, out)
+        say(f"The results are in {out}")

@@ -1,0 +1,79 @@
+"""`create`, `revise` and `delete`: experiments on a running server."""
+
+from typing import Annotated
+
+import typer
+
+from fedbandit_protocol.errors import InputError, listed
+
+from ... import options
+from ...remote import ask
+
+_Names = list[str] | None
+
+
+def register(app: typer.Typer) -> None:
+    for command in (create, revise, delete):
+        app.command()(command)
+
+
+def create(
+    file: options.File,
+    server: options.Server = options.DEFAULT_SERVER,
+    token: options.Token = None,
+    ca: options.Ca = None,
+) -> None:
+    """Create a file's experiment on a running server. The same again is fine."""
+    from fedbandit_agent.config.site_file import load_experiment
+    from fedbandit_agent.sync.client import route
+
+    experiment = load_experiment(file)
+    for note in experiment.notes:
+        typer.echo(f"note: {note}", err=True)
+    spec = ask(server, token, ca, "PUT", route(experiment.spec.name), experiment.spec.document())["spec"]
+    typer.echo(f"{spec['name']!r} is on the server, at revision {spec['revision']}")
+
+
+def revise(
+    name: options.ExperimentName,
+    add_arm: Annotated[_Names, typer.Option(metavar="ARM", help="Add an arm.")] = None,
+    retire_arm: Annotated[_Names, typer.Option(metavar="ARM", help="Choose this arm no more, for good.")] = None,
+    admit_agent: Annotated[_Names, typer.Option(metavar="AGENT", help="Let this agent take part.")] = None,
+    remove_agent: Annotated[_Names, typer.Option(metavar="AGENT", help="Leave this agent's reports out.")] = None,
+    finish: Annotated[str | None, typer.Option(metavar="ARM", help="Have every agent choose this arm.")] = None,
+    server: options.Server = options.DEFAULT_SERVER,
+    token: options.Token = None,
+    ca: options.Ca = None,
+) -> None:
+    """Change a live experiment, keeping what it has learned. Agents follow at their next sync."""
+    from fedbandit_agent.sync.client import route
+
+    change = {
+        "add_arms": add_arm,
+        "retire_arms": retire_arm,
+        "admit_agents": admit_agent,
+        "remove_agents": remove_agent,
+        "finish": finish,
+    }
+    change = {key: value for key, value in change.items() if value is not None}
+    if not change:
+        raise InputError("say what to change: --add-arm, --retire-arm, --admit-agent, --remove-agent or --finish")
+    spec = ask(server, token, ca, "POST", route(name, "revisions"), change)["spec"]
+    playing = [spec["finished"]] if spec.get("finished") else [a for a in spec["arms"] if a not in spec["retired"]]
+    typer.echo(f"{name!r} is at revision {spec['revision']}; in play: {listed(playing)}")
+
+
+def delete(
+    name: options.ExperimentName,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    server: options.Server = options.DEFAULT_SERVER,
+    token: options.Token = None,
+    ca: options.Ca = None,
+) -> None:
+    """Remove an experiment from a server, with its reports, history and tokens."""
+    from fedbandit_agent.sync.client import route
+
+    if not yes:
+        typer.confirm(f"Remove {name!r} and all its reports from {server}?", abort=True)
+    ask(server, token, ca, "DELETE", route(name))
+    typer.echo(f"{name!r} is removed")

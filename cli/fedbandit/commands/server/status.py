@@ -1,0 +1,123 @@
+"""`fedbandit status`: how a server's experiments stand."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from fedbandit_protocol.errors import FedbanditError, InputError
+
+from ... import options
+from ...remote import ask
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_Document = dict[str, Any]
+_PAUSE = 1.0
+"""Seconds between looks at a followed experiment."""
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(status)
+
+
+def status(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="The experiment; left out, list all.", show_default=False)
+    ] = None,
+    server: options.Server = options.DEFAULT_SERVER,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the server's whole document.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a whole table as CSV.")] = False,
+    table: Annotated[
+        Literal["arms", "agents"] | None, typer.Option(help="With NAME and --csv: which table.", show_default="arms")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep it up to date, until Ctrl-C.")] = False,
+    rows: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Show this many arms and agents.")] = 20,
+    token: options.Token = None,
+    ca: options.Ca = None,
+) -> None:
+    """Show an experiment's verdict, estimates, agents and traffic, or list a server's experiments."""
+    from rich.console import Console
+
+    from fedbandit_agent.sync.client import route
+    from fedbandit_protocol.experiment.parsing import check_experiment_name
+
+    from ...output import status_pages
+
+    if as_csv and (as_json or follow):
+        raise InputError(f"--csv prints one table once, so it does not go with {'--json' if as_json else '--follow'}")
+    if table and not (as_csv and name is not None):
+        raise InputError("--table chooses what --csv prints of one experiment, so it needs NAME and --csv")
+    path = "/v1/experiments" if name is None else route(check_experiment_name(name))
+    if name is not None and not as_json and table != "agents":
+        path += f"?agents={rows}"
+
+    def fetch() -> Any:
+        return ask(server, token, ca, "GET", path)
+
+    def page(document: _Document) -> "RenderableType":
+        return status_pages.list_page(document) if name is None else status_pages.experiment_page(document, rows)
+
+    def show(document: _Document) -> None:
+        if as_json:
+            typer.echo(json.dumps(document))
+        else:
+            Console().print(page(document))
+
+    if as_csv:
+        from fedbandit_lab.results.csvfile import write_csv
+
+        rows_of = status_pages.agent_rows if table == "agents" else status_pages.arm_rows
+        write_csv(sys.stdout, *(status_pages.experiment_rows if name is None else rows_of)(fetch()))
+    elif not follow:
+        show(fetch())
+    else:
+        with suppress(KeyboardInterrupt):
+            if as_json or not Console().is_terminal:
+                _print_changes(_looks(fetch), show)
+            else:
+                _redraw(_looks(fetch), page)
+
+
+def _looks(fetch: Callable[[], _Document]) -> Iterator[tuple[_Document, FedbanditError | None]]:
+    """The newest document, again and again, with the reason whenever a server that has answered is away."""
+    from fedbandit_agent.sync.connection import Unreachable
+
+    document = fetch()
+    yield document, None
+    while True:
+        time.sleep(_PAUSE)
+        try:
+            document = fetch()
+        except Unreachable as error:
+            yield document, error
+        else:
+            yield document, None
+
+
+def _print_changes(looks: Iterator[tuple[_Document, FedbanditError | None]], show: Callable[[_Document], None]) -> None:
+    last, away = None, False
+    for document, error in looks:
+        if error and not away:
+            typer.echo(f"warning: {error}; trying again", err=True)
+        if (timeless := document | {"time": None}) != last:
+            show(document)
+        last, away = timeless, error is not None
+
+
+def _redraw(
+    looks: Iterator[tuple[_Document, FedbanditError | None]], page: Callable[[_Document], "RenderableType"]
+) -> None:
+    from rich.console import Group
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False) as live:
+        for document, error in looks:
+            trouble = [Text(f"warning: {error}; trying again", style="bold")] if error else []
+            live.update(Group(*trouble, page(document)), refresh=True)

@@ -1,0 +1,72 @@
+"""The short tables that close a run, a simulation, a comparison or a reproduction."""
+
+import sys
+from collections.abc import Container, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Column, Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from fedbandit_lab.results.result import Outcome
+
+_PIPED_WIDTH = 250
+"""In a file or a pipe, each row stays on one line."""
+
+
+def show_outcome(outcome: "Outcome") -> None:
+    result = outcome.document()
+    trials, traffic = result["trials"], result["traffic"]
+    each, first = (" per trial", " (first trial)") if trials > 1 else ("", "")
+    rows = [("leader", (result["leader"] or "none") + first), ("winner", result["winner"] or "none yet")]
+    if result["true_best"] is not None:
+        rows.append(("true best", result["true_best"]))
+    rows.append(("regret", _regret(result["regret"], result["regret_se"], result["regret_worst"])))
+    rows.append(("decisions", f"{result['decisions']:,.0f}{each}"))
+    rows.append(("syncs", f"{traffic['syncs']:,.0f}{each}"))
+    if traffic["bytes_up"] is None:
+        rows.append(("bytes", "none: this policy has no wire form"))
+    else:
+        up, down = decimal(round(traffic["bytes_up"])), decimal(round(traffic["bytes_down"]))
+        rows.append(("bytes", f"{up} up, {down} down{each} ({'measured' if traffic['measured'] else 'estimated'})"))
+    heading = f"{result['experiment']}: {result['policy']}, objective {result['objective']}"
+    show_table(heading + (f", {trials:,} trials" if trials > 1 else ""), [], rows)
+    say(result["message"])
+    for warning in result["warnings"]:
+        say(f"warning: {warning}")
+
+
+def show_table(heading: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    console.print(Text(heading, style="bold"), soft_wrap=True)
+    console.print(plain_table(header, rows))
+
+
+def plain_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Container[str] = ()) -> Table:
+    """A table of plain text; with no `header`, one of labels and values. The columns in `right` hold numbers."""
+    columns = [
+        Column(Text(name), overflow="fold", justify="right" if name in right else "left") for name in header or ("", "")
+    ]
+    frame = box.SIMPLE_HEAD if header else None
+    table = Table(*columns, show_header=bool(header), box=frame, show_edge=False, padding=(0, 1 if header else 2, 0, 0))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def say(text: str) -> None:
+    Console().print(Text(text), soft_wrap=True)
+
+
+def amount(value: float) -> str:
+    """A regret to three digits or more, whatever the rewards' units."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _regret(mean: float | None, error: float | None, worst: float) -> str:
+    if mean is None:
+        return "unknown: the source has no true means"
+    return amount(mean) if error is None else f"{amount(mean)} ± {amount(error)} (worst trial {amount(worst)})"

@@ -1,0 +1,1 @@
+"""Playing one trial with a real process for each agent."""

@@ -1,0 +1,111 @@
+"""One agent process of a local run. It takes its job from standard input, and ends when that closes.
+
+Messages are pickles, between this process and the launcher that started it: in come the launcher's `sys.path`, the
+`Job`, and the word to begin; out go `JOINED`, the rounds played now and then, and a `Result` or an error's text.
+"""
+
+import logging
+import os
+import pickle
+import sys
+import threading
+from array import array
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fedbandit_agent.learning.learner import NO_ARM
+from fedbandit_agent.running.pulling.player import Pulls
+from fedbandit_agent.running.pulling.puller import Puller
+from fedbandit_agent.running.site import Setup
+from fedbandit_agent.sync.connection import Connection
+from fedbandit_protocol.errors import FedbanditError
+
+from .jobs import JOINED, Job, Result
+
+
+class _Record:
+    """The agent's regret and bytes at each checkpoint, and its trace."""
+
+    def __init__(self, job: Job, link: Connection, out: BinaryIO) -> None:
+        self._job, self._link, self._out = job, link, out
+        self._pulls = [0] * job.arms
+        self.curve: list[tuple[float, int, int]] = []
+        self.trace = array("d")
+        self.t = 0
+
+    def __call__(self, t: int, pulls: Pulls) -> None:
+        if t > self._job.rounds[len(self.curve)]:
+            self.reach(t)
+            _tell(self._out, t)
+        if (arm := pulls[0].item()) != NO_ARM:
+            self.t = t
+            self._pulls[arm] += 1
+            if self._job.trace:
+                self.trace.extend((t, arm, pulls[1].item()))
+
+    def reach(self, t: float) -> None:
+        """Fill in the checkpoints before round t."""
+        regret = float((np.array(self._pulls) * self._job.costs).sum())
+        passed = sum(point < t for point in self._job.rounds[len(self.curve) :])
+        self.curve += [(regret, self._link.bytes_up, self._link.bytes_down)] * passed
+
+
+def _tell(out: BinaryIO, message: Any) -> None:
+    pickle.dump(message, out)
+    out.flush()
+
+
+def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> Result:
+    link = Connection(job.server, job.token, job.ca)
+    puller = Puller(Setup(job.experiment, job.name, link, None, job.own_policy, job.min_batch, job.plain))
+    begin = threading.Event()
+    threading.Thread(target=_obey, args=(orders, begin), daemon=True).start()
+    puller.join()
+    _tell(out, JOINED)
+    begin.wait()
+    record = _Record(job, link, out)
+    last = puller.play(lambda learner: job.rewards, job.one_pass, record, job.supply)
+    record.reach(np.inf)
+    site = puller.site
+    return Result(
+        last_round=record.t if last is None else last,
+        curve=np.array(record.curve),
+        trace=np.array(record.trace).reshape(-1, 3),
+        decisions=site.decided,
+        observations=site.tally.counts.sum(),
+        syncs=site.syncs,
+    )
+
+
+def _obey(orders: BinaryIO, begin: threading.Event) -> None:
+    if orders.read(1):
+        begin.set()
+        orders.read()
+    os._exit(1)
+
+
+def main() -> None:
+    # A user's policy or source gets the standard streams that it would expect, and cannot disturb the messages.
+    orders, out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    try:
+        sys.path[:] = pickle.load(orders)
+        job = pickle.load(orders)
+    except (EOFError, pickle.UnpicklingError):
+        return
+    logging.basicConfig(level=logging.WARNING if job.spokesman else logging.ERROR, format="warning: %(message)s")
+    try:
+        result: Result | str = _work(job, orders, out)
+    except FedbanditError as error:
+        result = str(error)
+    except BrokenPipeError:
+        os._exit(1)
+    _tell(out, result)
+    sys.stdout.flush()
+    os._exit(0)  # the thread that reads the orders would hold up a normal exit
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What a run or a simulation found: its scoring, files and plots."""

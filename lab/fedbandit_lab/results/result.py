@@ -1,0 +1,78 @@
+"""What a run or a simulation found."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.tally import Array
+
+RESULT_FORMAT = 1
+"""The version of `result.json`."""
+TRACE = np.dtype([("t", np.int64), ("agent", np.int32), ("arm", np.int32), ("reward", float)])
+"""One decision; `agent` and `arm` are positions in the spec, and an unobserved reward is NaN."""
+
+
+def checkpoints(horizon: int) -> list[int]:
+    """The rounds after which curves are sampled: evenly spaced ones, and more of them early on."""
+    points = np.concatenate([np.linspace(0, horizon, 101), np.geomspace(1, horizon, 40)])
+    return sorted(set(np.rint(points).astype(int).tolist()))
+
+
+def standard_error(values: Array) -> float | None:
+    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Arrays have trials on their first axis."""
+
+    spec: Spec
+    rounds: list[int]
+    """The checkpoints: the last axis of `regrets` and `bytes`."""
+    regrets: Array | None
+    """Regret so far, (trials, checkpoints); None where the true means are unknown."""
+    agent_regrets: Array | None
+    """Each agent's final regret, (trials, agents)."""
+    decisions: Array
+    observations: Array
+    """The decisions whose reward was seen: what the AAE-LCB paper would broadcast."""
+    syncs: Array
+    bytes: Array | None
+    """Bytes so far, up then down, (trials, 2, checkpoints); None for a policy that has no wire form."""
+    measured: bool
+    verdicts: list[dict[str, Any]]
+    """Each trial's last verdict: `leader`, `winner`, `estimates`, `intervals`, `message` and `warnings`."""
+    true_best: list[str] | None
+    trace: Array | None = None
+    """The first trial's decisions, of dtype `TRACE`, ordered by round and then agent."""
+
+    def document(self) -> dict[str, Any]:
+        """The content of `result.json`: numbers are means per trial, and names are the first trial's."""
+        up, down = (None, None) if self.bytes is None else map(_mean, self.bytes[..., -1].T)
+        verdict = self.verdicts[0]
+        return {
+            "format": RESULT_FORMAT,
+            "experiment": self.spec.name,
+            "policy": self.spec.policy_name,
+            "objective": self.spec.objective,
+            "trials": len(self.decisions),
+            "decisions": _mean(self.decisions),
+            "observations": _mean(self.observations),
+            "leader": verdict["leader"],
+            "winner": verdict["winner"],
+            "true_best": self.true_best and self.true_best[0],
+            "regret": None if self.regrets is None else float(self.regrets[:, -1].mean()),
+            "regret_se": None if self.regrets is None else standard_error(self.regrets[:, -1]),
+            "regret_worst": None if self.regrets is None else float(self.regrets[:, -1].max()),
+            "traffic": {"syncs": _mean(self.syncs), "bytes_up": up, "bytes_down": down, "measured": self.measured},
+            "arms": self.spec.arms,
+            **{key: verdict[key] for key in ("estimates", "intervals", "message", "warnings")},
+        }
+
+
+def _mean(values: Array) -> float:
+    mean = float(values.mean())
+    return int(mean) if mean.is_integer() else mean

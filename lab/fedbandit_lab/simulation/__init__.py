@@ -1,0 +1,1 @@
+"""Playing many trials in one process."""

@@ -1,0 +1,78 @@
+"""Estimating a simulation's bytes. Encoding every sync would cost more than the simulation, so a sample is encoded."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedbandit_agent.policies import Policy
+from fedbandit_protocol.experiment.schedule import meetings
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.tally import Array
+
+from .wire import Exchange, join_bytes, sync_bytes
+
+SAMPLES = (500, 100, 100, 100)
+"""How many syncs are encoded in each of the first trials. Later trials are given their mean."""
+_JOINS = 20
+
+
+def sync_count(spec: Spec, gap: int, horizon: int) -> int:
+    """The syncs of one agent that plays to the horizon."""
+    step = gap if spec.sync.mode == "live" else 1
+    if spec.sync.every is not None:
+        return 1 + -(-horizon // (spec.sync.every * step))
+    return sum(1 for _ in meetings(spec.sync, -(-horizon // step)))
+
+
+class Meter:
+    """The bytes of some agents that sync together, in one trial.
+
+    Their syncs are cut into equal stretches. One sync of each stretch, picked at random, stands for all of it.
+    """
+
+    def __init__(self, spec: Spec, policy: Policy, positions: Sequence[int], trial: int, samples: int) -> None:
+        assert spec.agents and spec.horizon
+        self._spec, self._policy = spec, policy
+        self._names = [spec.agents[i].name for i in positions]
+        share = len(positions) / len(spec.agents) * min(1, 100 / len(spec.arms))
+        samples = max(10, math.ceil(samples * share))
+        syncs = sync_count(spec, spec.agents[positions[0]].gap, spec.horizon)
+        stretches = min(syncs - 1, samples)
+        self._edges = np.array([0, *(1 + (syncs - 1) * i // stretches for i in range(stretches + 1))])
+        random = np.random.default_rng(trial)
+        self._picked = set(random.integers(self._edges[:-1], self._edges[1:]).tolist())
+        self._turns, self._turn = random.permutation(len(positions)), 0
+        self._per_sync = min(len(positions), samples // stretches)
+        self._sizes: list[Array] = []
+
+    def needs(self, seq: int) -> bool:
+        return seq in self._picked or seq + 1 in self._picked
+
+    def measure(self, row: int, now: Exchange, before: Exchange | None) -> None:
+        """`row` is the trial's place in the exchanges' arrays."""
+        if now.seq in self._picked:
+            spec, policy, sizes = self._spec, self._policy, []
+            for agent in self._next_agents(self._per_sync):
+                earlier = None if before is None else before.of_row(spec, policy, row, agent)
+                sizes.append(sync_bytes(spec, self._names[agent], now.of_row(spec, policy, row, agent), earlier))
+            self._sizes.append(np.mean(sizes, axis=0))
+
+    def bytes_after(self, syncs: Array) -> Array:
+        """All these agents' bytes, (2, points), once each has joined and made so many syncs."""
+        joining = self._turns[:_JOINS]
+        joins = np.mean([join_bytes(self._spec, self._names[agent]) for agent in joining], axis=0)
+        # A run that ended early leaves stretches unmeasured.
+        sizes = np.array(self._sizes)[np.minimum(np.arange(len(self._edges) - 1), len(self._sizes) - 1)]
+        totals = np.cumsum([joins, *(sizes * np.diff(self._edges)[:, None])], axis=0) * len(self._names)
+        return np.array([np.interp(syncs, self._edges, direction) for direction in totals.T])
+
+    def _next_agents(self, count: int) -> list[int]:
+        self._turn += count
+        agents: list[int] = self._turns.take(range(self._turn - count, self._turn), mode="wrap").tolist()
+        return agents
+
+
+def for_all_trials(metered: Array, trials: int) -> Array:
+    """The metered trials' bytes, followed by their mean for each other trial."""
+    return np.concatenate([metered, np.repeat(metered.mean(0, keepdims=True), trials - len(metered), axis=0)])

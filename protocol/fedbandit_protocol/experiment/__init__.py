@@ -1,0 +1,1 @@
+"""An experiment: its spec, its revisions, its schedule and the limits."""

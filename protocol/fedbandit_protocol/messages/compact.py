@@ -1,0 +1,178 @@
+"""The compact sync: msgpack arrays that hold only the arms that changed, as absolute 64-bit values.
+
+    report  [seq, base, writer, decisions, fields, held, arms, counts, means, variances, options?]
+    view    [agents, revision, arms, one array per field asked for..., extras?]
+
+In both, `arms` lists the positions that the arrays cover, or is nil for all of them. `base` is the seq of the report
+that this one changes, or nil. `fields` has bit i set for the i-th of the view's fields. `held` is the fingerprint of
+the view that the agent holds, or nil; a server that remembers that view answers with the changes to it. `options` is
+a map with any of the plain report's `id`, `replaces` and `extras`.
+"""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from ..errors import Problem
+from ..experiment.limits import MAX_ARMS
+from ..experiment.parsing import parse
+from ..statistics.tally import Array
+from .report import Report
+from .view import FIELDS, PLAIN_FIELDS, View, numbers
+
+MEDIA_TYPE = "application/msgpack"
+
+
+def pack_report(report: Report, base: Report | None, held: View | None) -> bytes:
+    """`base` is the last report that the server took from this writer, and `held` the view that it answered with."""
+    columns, before = _report_columns(report), [] if base is None else _report_columns(base)
+    changed = None
+    if [c and len(c) for c in before] == [c and len(c) for c in columns]:
+        pairs = [(new, old) for new, old in zip(columns, before, strict=True) if new and old]
+        changed = sorted({i for new, old in pairs for i, value in enumerate(new) if value != old[i]})
+        columns = [column and [column[i] for i in changed] for column in columns]
+    counts, means, variances, *extras = [column and [*map(_short, column)] for column in columns]
+    options = {
+        "id": report.id if changed is None else None,  # a stored base has proved the id already
+        "replaces": report.replaces,
+        "extras": dict(zip(report.extras, extras, strict=True)) if report.extras else None,
+    }
+    options = {key: value for key, value in options.items() if value is not None}
+    fields = PLAIN_FIELDS if report.fields is None else report.fields
+    mask = sum(1 << i for i, name in enumerate(FIELDS) if name in fields)
+    head = [report.seq, None if base is None or changed is None else base.seq, report.writer, _short(report.decisions)]
+    fingerprint = None if held is None else _fingerprint(_view_columns(held, fields))
+    return _pack([*head, mask, fingerprint, changed, counts, means, variances, *([options] if options else [])])
+
+
+@dataclass(frozen=True, slots=True)
+class CompactReport:
+    """A compact report as it arrived: `report`'s arrays cover `arms` only, unless that is None."""
+
+    report: Report
+    base: int | None
+    arms: list[int] | None
+    held: int | None
+
+    def whole(self, stored: Report | None) -> Report:
+        """The full report. A retry finds itself stored in place of its base, which serves as well."""
+        part = self.report
+        if self.arms is None:
+            return part
+        if stored is None or stored.writer != part.writer or stored.seq not in (self.base, part.seq):
+            raise Problem("unknown-base", "the stored report is not this one's base; send the full form")
+        arms = self.arms
+
+        def patched(old: list[Any] | None, new: list[Any] | None) -> list[Any] | None:
+            if old is None and new is None:
+                return None
+            if old is None or new is None or len(new) != len(arms) or (arms and max(arms) >= len(old)):
+                raise Problem("unknown-base", "the changes do not fit the stored report; send the full form")
+            values = list(old)
+            for arm, value in zip(arms, new, strict=True):
+                values[arm] = value
+            return values
+
+        update: dict[str, Any] = {
+            name: patched(getattr(stored, name), getattr(part, name)) for name in ("counts", "means", "variances")
+        }
+        extras = {name: patched((stored.extras or {}).get(name), new) for name, new in (part.extras or {}).items()}
+        return part.model_copy(update=update | {"extras": extras or None})
+
+
+def unpack_report(body: bytes) -> CompactReport:
+    try:
+        seq, base, writer, decisions, mask, held, arms, counts, means, variances, *rest = msgpack.unpackb(
+            body, max_array_len=MAX_ARMS, max_map_len=64
+        )
+        keys = {**(rest[0] if rest else {}), "fields": [name for i, name in enumerate(FIELDS) if mask >> i & 1]}
+        wholes = [mask, *(arms or ()), *(x for x in (base, held) if x is not None)]
+        if any(type(x) is not int or x < 0 for x in wholes) or mask >> len(FIELDS) or (base is None) != (arms is None):
+            raise ValueError
+        arms = None if arms is None else [*arms]
+    except (ValueError, TypeError):
+        raise Problem("malformed-body", "the body is not a compact report") from None
+    keys |= {"seq": seq, "writer": writer, "decisions": decisions}
+    report = parse(Report, keys | {"counts": counts, "means": means, "variances": variances})
+    return CompactReport(report, base, arms, held)
+
+
+class ViewPacker:
+    """Packs views, and remembers the latest ones so as to send only what has changed since."""
+
+    def __init__(self, cells: int = 200_000) -> None:
+        self._room = cells
+        self._sent: OrderedDict[int, Array] = OrderedDict()
+        self._view: View | None = None
+        self._packed: dict[tuple[tuple[str, ...], int | None], bytes] = {}
+
+    def pack(self, view: View, fields: Sequence[str], held: int | None) -> bytes:
+        if view is not self._view:
+            self._view, self._packed = view, {}
+        key = tuple(fields), held if held in self._sent else None
+        if key not in self._packed:
+            self._packed[key] = self._pack(view, *key)
+        return self._packed[key]
+
+    def _pack(self, view: View, fields: Sequence[str], held: int | None) -> bytes:
+        columns = _view_columns(view, fields)
+        old = None if held is None else self._sent[held]
+        fingerprint = _fingerprint(columns)
+        self._sent[fingerprint] = columns
+        self._sent.move_to_end(fingerprint)
+        while len(self._sent) > max(4, self._room // (columns.size + 100)):
+            self._sent.popitem(last=False)
+        changed = None
+        if old is not None and old.shape == columns.shape:
+            differs = (columns.view(np.int64) != old.view(np.int64)).any(0)
+            if not differs.all():
+                changed, columns = np.flatnonzero(differs).tolist(), columns[:, differs]
+        arrays: list[Any] = [numbers(column) for column in columns]
+        if view.extras:
+            split = len(arrays) - len(view.extras)
+            arrays[split:] = [dict(zip(sorted(view.extras), arrays[split:], strict=True))]
+        return _pack([view.agents, view.revision, changed, *arrays])
+
+
+def unpack_view(body: bytes, fields: Sequence[str], held: View | None) -> View:
+    """The server's answer to a report that asked for `fields` and named `held`."""
+    agents, revision, changed, *arrays = msgpack.unpackb(body)
+    names = [name for name in FIELDS if name in fields]
+    found = {name: np.array(values, dtype=float) for name, values in zip(names, arrays, strict=False)}
+    extras = {k: np.array(v, dtype=float) for k, v in arrays[len(names)].items()} if len(arrays) > len(names) else {}
+    if changed is not None and held is not None:
+        for new, old in ((found, held.fields), (extras, held.extras)):
+            for name, values in new.items():
+                new[name] = old[name].copy()
+                new[name][changed] = values
+    return View(agents, found, extras, revision)
+
+
+def _report_columns(report: Report) -> list[list[Any] | None]:
+    return [report.counts, report.means, report.variances, *(report.extras or {}).values()]
+
+
+def _view_columns(view: View, fields: Sequence[str]) -> Array:
+    """The arrays that travel, in one order and with one spelling of zero and of NaN."""
+    rows = [view[name] for name in FIELDS if name in fields] + [view.extras[name] for name in sorted(view.extras)]
+    columns: Array = np.array(rows, dtype="<f8", ndmin=2)[: len(rows)] + 0.0
+    columns[np.isnan(columns)] = np.nan
+    return columns
+
+
+def _fingerprint(columns: Array) -> int:
+    return int.from_bytes(hashlib.blake2b(columns.tobytes(), digest_size=8).digest())
+
+
+def _short(value: float | None) -> float | None:
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def _pack(message: list[Any]) -> bytes:
+    packed: bytes = msgpack.packb(message)
+    return packed

@@ -1,0 +1,85 @@
+"""A view: the per-arm aggregates that the server sends back."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..statistics.tally import Array, widened
+
+
+class ViewField(NamedTuple):
+    signed: bool
+    """Whether it is in the reward's units, and so changes sign with it."""
+    empty: float
+    """Its value for an arm that no agent has observed."""
+    meaning: str
+
+
+# The compact form names a field by its position here, so new fields go at the end.
+FIELDS = {
+    "means": ViewField(True, math.nan, "The mean of the agents' means, over agents that have observed the arm"),
+    "max_counts": ViewField(False, 0.0, "The largest of the agents' counts"),
+    "counts": ViewField(False, 0.0, "The sum of the agents' counts"),
+    "pooled_means": ViewField(True, math.nan, "The mean of all rewards"),
+    "estimates": ViewField(True, math.nan, "The arm's value under the experiment's objective"),
+    "effective_counts": ViewField(False, 0.0, "How many rewards from one site would give an estimate as precise"),
+    "noise": ViewField(False, 0.0, "The standard deviation of one reward within a site"),
+    "spreads": ViewField(False, 0.0, "The standard deviation of the arm's true mean between sites"),
+}
+PLAIN_FIELDS = ("means", "max_counts", "counts", "pooled_means")
+"""What a report that asks for nothing in particular is answered with."""
+
+
+def numbers(values: Array) -> list[Any]:
+    """One row for the wire, exactly: whole numbers as integers, NaN as null."""
+    return [None if x != x else int(x) if x.is_integer() and abs(x) < 2**53 else x for x in values.tolist()]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """`view["means"]` is an array with arms on the last axis; `agents` is how many have reported."""
+
+    agents: int
+    fields: Mapping[str, Array]
+    extras: Mapping[str, Array] = field(default_factory=dict)
+    revision: int = 1
+
+    def __getitem__(self, name: str) -> Array:
+        return self.fields[name]
+
+    @classmethod
+    def empty(cls, arms: int, fields: Iterable[str] = FIELDS, extras: Iterable[str] = ()) -> "View":
+        """The view before any report."""
+        return cls(
+            0,
+            {name: np.full(arms, FIELDS[name].empty) for name in fields},
+            {name: np.zeros(arms) for name in extras},
+        )
+
+    def signed(self, sign: float) -> "View":
+        """The view of the rewards times 1 or -1. Extras are the policy's own, and stay as they are."""
+        if sign > 0:
+            return self
+        return replace(self, fields={k: 0.0 - v if FIELDS[k].signed else v for k, v in self.fields.items()})
+
+    def widened(self, arms: int) -> "View":
+        fields = {name: widened(values, arms, FIELDS[name].empty) for name, values in self.fields.items()}
+        return View(self.agents, fields, {k: widened(v, arms) for k, v in self.extras.items()}, self.revision)
+
+    def document(self, fields: Sequence[str] | None = None) -> dict[str, Any]:
+        """The plain form, with the named fields or else all that this view has."""
+        arrays = {name: numbers(self.fields[name]) for name in (self.fields if fields is None else fields)}
+        extras = {"extras": {name: numbers(values) for name, values in self.extras.items()}} if self.extras else {}
+        return {"agents": self.agents, **arrays, **extras, "revision": self.revision}
+
+    @classmethod
+    def from_document(cls, document: Mapping[str, Any]) -> "View":
+        return cls(
+            int(document["agents"]),
+            {name: np.array(document[name], dtype=float) for name in FIELDS if name in document},
+            {name: np.array(values, dtype=float) for name, values in document.get("extras", {}).items()},
+            int(document.get("revision", 1)),
+        )

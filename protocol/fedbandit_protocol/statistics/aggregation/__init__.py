@@ -1,0 +1,1 @@
+"""From all sites' tallies to a view."""

@@ -1,0 +1,36 @@
+"""The noise of one reward, estimated from tallies: by the server from all sites', and by an agent from its own."""
+
+import numpy as np
+
+from ...experiment.spec import RewardSpec
+from ..tally import Array, ratio
+
+_FEW = 8.0
+"""With fewer degrees of freedom than this, a variance is not trusted on its own."""
+
+
+def over_arms(values: Array) -> Array:
+    """The sum over the last axis, which is kept. A row's sum has the same bits in any batch and any memory order."""
+    total: Array = np.add.reduce(np.ascontiguousarray(values), -1, keepdims=True)
+    return total
+
+
+def noise_variances(reward: RewardSpec, counts: Array, means: Array, squares: Array, freedom: Array) -> Array:
+    """σ² of each arm: the larger of its own variance within sites and that of all arms together. Always positive.
+
+    `squares` sums the rewards' squared deviations from their own site's mean, with `freedom` degrees of freedom. An
+    arm's own variance alone would not do: a few rewards that happen to agree would end its exploration for good.
+    """
+    all_squares, all_freedom = over_arms(squares), over_arms(freedom)
+    if reward.kind == "binary":
+        common = (all_squares + 0.5) / (all_freedom + 2)
+    else:
+        # Until rewards repeat, the differences between arms are the only clue to their scale.
+        total = over_arms(counts)
+        level = ratio(over_arms(counts * means), total)
+        guess = reward.sigma**2 if reward.sigma else ratio(over_arms(counts * (means - level) ** 2), total - 1)
+        doubt = np.maximum(1 - all_freedom / _FEW, 0.0) * 2
+        common = (all_squares + doubt * guess) / (all_freedom + doubt)
+        common = np.maximum(common, (1e-12 * level) ** 2 + 1e-60)  # differences below this are rounding
+    variances: Array = np.maximum((squares + common) / (freedom + 1), common)
+    return variances

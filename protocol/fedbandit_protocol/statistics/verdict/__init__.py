@@ -1,0 +1,1 @@
+"""From all sites' statistics to a leader and a winner."""

@@ -1,0 +1,1 @@
+"""An experiment in memory. Nothing here knows of SQL or HTTP."""

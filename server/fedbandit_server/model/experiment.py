@@ -1,0 +1,130 @@
+"""A board: one experiment as a process holds it in memory. It knows nothing of SQL or HTTP."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedbandit_protocol.errors import Problem, shown
+from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_CELLS
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.report import Report
+from fedbandit_protocol.messages.view import PLAIN_FIELDS
+
+from .meetings import Meetings
+from .member import STRANGERS, Member
+from .replies import Replies
+from .report_table import Sheet
+
+
+@dataclass(slots=True)
+class Traffic:
+    syncs: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+
+
+class Board:
+    def __init__(self, key: int, experiment_id: str, spec: Spec, sizes: set[int]) -> None:
+        self.key = key
+        self.id = experiment_id
+        self.spec = spec
+        self.sizes = sizes
+        """Each revision's number of arms."""
+        self.removed = set(spec.removed)
+        self.members: dict[str, Member] = {}
+        self.reporting = 0
+        """How many members have a report."""
+        self.traffic = Traffic()
+        self.sheet = Sheet(spec)
+        self.meetings = Meetings(spec) if spec.sync.mode == "lockstep" else None
+        self.replies = Replies()
+        self._identity: dict[str, Any] = {}
+
+        self.version = -1
+        """The experiment's version in the database, of which this is a copy."""
+        self.unsaved: dict[str, Member] = {}
+        self.saved_meeting = -1
+        self.history_due = 0.0
+
+    def identity(self) -> dict[str, Any]:
+        """The id and the spec as JSON. It is shared, and must not be changed."""
+        self._identity = self._identity or {"id": self.id, "spec": self.spec.document()}
+        return self._identity
+
+    def takes(self, agent: str) -> bool:
+        return agent not in self.removed and (self.spec.agents is None or agent in self.spec.agent_index)
+
+    def check_agent(self, agent: str) -> None:
+        if not self.takes(agent):
+            why = "was removed from" if agent in self.removed else "is not listed in"
+            raise Problem("unknown-agent", f"the agent {shown(agent)} {why} the experiment {self.spec.name!r}")
+
+    def check_room(self, agents: int, arms: int) -> None:
+        if agents > MAX_AGENTS or agents * arms > MAX_CELLS:
+            limits = f"{MAX_AGENTS:,} agents, and {MAX_CELLS:,} agents times arms"
+            raise Problem("experiment-full", f"an experiment takes at most {limits}")
+
+    def changing(self, agent: str) -> Member:
+        """The agent's member, which will be saved with this transaction."""
+        member = self.members.get(agent)
+        if member is None:
+            member = self.members[agent] = Member(agent)
+        self.unsaved[agent] = member
+        return member
+
+    def replace(self, member: Member, report: Report, now: float) -> None:
+        """Take an agent's next report."""
+        first = member.report is None
+        member.earlier_at, member.earlier_decisions = now if first else member.at, member.decisions
+        member.at = now
+        member.keep(report)
+        member.plain = all(name in PLAIN_FIELDS for name in report.fields or ())
+        member.syncs += 1
+        self.traffic.syncs += 1
+        self.reporting += first
+        self._count(member, report)
+        self.meet(now)
+
+    def charge(self, agent: str, up: int, down: int) -> None:
+        """Add to an agent's bytes."""
+        if agent not in self.members and not (self.takes(agent) and len(self.members) < MAX_AGENTS):
+            agent = STRANGERS
+        member = self.changing(agent)
+        for counter in (member, self.traffic):
+            counter.bytes_up += up
+            counter.bytes_down += down
+
+    def meet(self, now: float) -> None:
+        """Close the meetings that everyone has come to, or whose deadline has passed."""
+        while self.meetings and (seq := self.meetings.due(now)) is not None:
+            plain = self.reporting == self.meetings.size and all(
+                member.plain for member in self.members.values() if member.report is not None
+            )
+            self.meetings.close(seq, self.sheet.plain_view() if plain else self.sheet.exact_view(), self.members)
+
+    def restore(self, member: Member) -> None:
+        """Take a member as the database has it."""
+        old = self.members.get(member.name) or Member(member.name)
+        self.members[member.name] = member
+        member.rested = old.rested
+        self.traffic.syncs += member.syncs - old.syncs
+        self.traffic.bytes_up += member.bytes_up - old.bytes_up
+        self.traffic.bytes_down += member.bytes_down - old.bytes_down
+        if (report := member.stored()) is not None:
+            member.note(report)
+            self.reporting += old.report is None
+            self._count(member, report)
+
+    def revise(self, spec: Spec, sizes: set[int]) -> None:
+        returning = self.removed.difference(spec.removed)
+        self.spec, self.sizes, self.removed = spec, sizes, set(spec.removed)
+        self._identity = {}
+        self.sheet.revise(spec, self.removed)
+        for name in sorted(returning & self.members.keys()):
+            if (report := self.members[name].stored()) is not None:
+                self._count(self.members[name], report)
+
+    def _count(self, member: Member, report: Report) -> None:
+        if member.name not in self.removed:
+            self.sheet.put(member, report)
+            if self.meetings:
+                self.meetings.attend(member)

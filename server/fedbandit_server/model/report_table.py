@@ -1,0 +1,173 @@
+"""The agents' newest reports as arrays, and the views of them."""
+
+from bisect import insort
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from fedbandit_protocol.experiment.parsing import natural_key
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.report import Report, filled
+from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
+from fedbandit_protocol.statistics.aggregation.aggregate import Totals, add_up, aggregate, finish, survey
+from fedbandit_protocol.statistics.aggregation.estimate import Basis
+from fedbandit_protocol.statistics.report_arrays import Reports, decision_rate
+from fedbandit_protocol.statistics.tally import Array, Tally, widened
+
+from .member import Member
+
+_FEW_CELLS = 400
+"""Up to this many agents times arms, adding everything up again is as cheap as following the changes."""
+_QUEUE_CELLS = 100_000
+
+
+@dataclass(slots=True)
+class _Running:
+    """Totals that follow the reports. They are made anew, at an amortised cost, before they can drift far."""
+
+    fields: Collection[str]
+    basis: Basis | None
+    totals: Totals
+    allowance: int
+    """How many more reports they may follow."""
+    until: float
+    view: View | None = None
+
+
+class Sheet:
+    """A row per agent that counts in views. Reports queue up, as NumPy takes many for the price of one."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._live = spec.sync.mode == "live"
+        self._rows: dict[str, int] = {}
+        self._queue: dict[str, tuple[Member, Report]] = {}
+        self._arrays = self._blank(0)
+        self._order: list[str] = []
+        self._running: dict[bool, _Running] = {}
+        self._exact: View | None = None
+
+    def __len__(self) -> int:
+        self._flush()
+        return len(self._rows)
+
+    def put(self, member: Member, report: Report) -> None:
+        self._queue[member.name] = member, report
+        if len(self._queue) * len(self._spec.arms) > _QUEUE_CELLS:
+            self._flush()
+
+    def revise(self, spec: Spec, removed: Collection[str]) -> None:
+        """Make room for new arms, and leave out the removed agents."""
+        self._flush()
+        kept = {name: row for name, row in self._rows.items() if name not in removed}
+        old, arms = self._arrays.take(np.array(list(kept.values()), dtype=int)), len(spec.arms)
+        extras = {name: widened(values, arms) for name, values in old.extras.items()}
+        self._arrays = replace(old, tally=old.tally.widened(arms), extras=extras)
+        self._spec, self._rows = spec, {name: row for row, name in enumerate(kept)}
+        self._order, self._running, self._exact = [], {}, None
+
+    def names(self) -> list[str]:
+        """The agents, in natural order."""
+        self._flush()
+        if len(self._rows) > 1.05 * len(self._order):
+            self._order = sorted(self._rows, key=natural_key)
+        for name in islice(reversed(self._rows), len(self._rows) - len(self._order)):
+            insort(self._order, name, key=natural_key)
+        return self._order
+
+    def reports(self, names: Sequence[str]) -> Reports:
+        self._flush()
+        return self._arrays.take(np.array([self._rows[name] for name in names], dtype=int))
+
+    def decisions(self) -> float:
+        agents = len(self)
+        return float(self._arrays.decisions[:agents].sum())
+
+    def exact_view(self) -> View:
+        """The view with all fields, as of the last report. Every replica gets the same, to the bit."""
+        if not len(self):
+            empty = View.empty(len(self._spec.arms), FIELDS, self._spec.sync.extras)
+            return replace(empty, revision=self._spec.revision)
+        if self._exact is None:
+            reports = self.reports(self.names())
+            self._exact = aggregate(self._spec, reports, FIELDS, float(reports.at.max()))
+        return self._exact
+
+    def plain_view(self) -> View:
+        """The plain fields of `exact_view`, which take an eighth of its time."""
+        return aggregate(self._spec, self.reports(self.names()), PLAIN_FIELDS) if len(self) else self.exact_view()
+
+    def running_view(self, fields: Collection[str], now: float) -> View:
+        """A view with at least these fields, at a cost that does not grow with the number of agents."""
+        if not (agents := len(self)):
+            return self.exact_view()
+        plain = all(name in PLAIN_FIELDS for name in fields)
+        running = self._running.get(plain)
+        if running is None or (not plain and now > running.until):
+            reports, cells = self._arrays.take(slice(agents)), agents * len(self._spec.arms)
+            basis, fields = (None, PLAIN_FIELDS) if plain else (survey(self._spec, reports, now), tuple(FIELDS))
+            totals = add_up(self._spec, reports, basis, fields)
+            allowance = 0 if cells <= _FEW_CELLS else agents if plain else agents // 2
+            running = self._running[plain] = _Running(fields, basis, totals, allowance, now + max(1, cells / 50_000))
+        if running.view is None:
+            running.view = finish(self._spec, running.totals, running.basis, running.fields)
+        return running.view
+
+    def _flush(self) -> None:
+        if not self._queue:
+            return
+        queue, self._queue, self._exact = self._queue, {}, None
+        known = len(self._rows)
+        rows = np.array([self._rows.setdefault(name, len(self._rows)) for name in queue])
+        self._grow(known)
+        new = self._as_arrays(*zip(*queue.values(), strict=True))
+        self._follow(rows[rows < known], new)
+        for kept, values in zip(_columns(self._arrays), _columns(new), strict=True):
+            kept[rows] = values
+
+    def _follow(self, replaced: Array, new: Reports) -> None:
+        old = self._arrays.take(replaced) if len(replaced) and self._running else None
+        for plain, running in list(self._running.items()):
+            running.allowance -= len(new.decisions)
+            totals = None
+            if running.allowance >= 0:
+                before = None if old is None else add_up(self._spec, old, running.basis, running.fields)
+                totals = running.totals.replacing(before, add_up(self._spec, new, running.basis, running.fields))
+            if totals is None:
+                del self._running[plain]
+            else:
+                running.totals, running.view = totals, None
+
+    def _as_arrays(self, members: Sequence[Member], reports: Sequence[Report]) -> Reports:
+        arms = len(self._spec.arms)
+
+        def table(rows: list[Any], fill: float = 0.0) -> Array:
+            """A report from before arms were added is shorter."""
+            if not any(rows):
+                return np.full((len(rows), arms), fill)
+            return np.array([row if len(row) == arms else row + [fill] * (arms - len(row)) for row in rows], float)
+
+        counts, means = table([report.counts for report in reports]), table([report.means for report in reports])
+        tally = filled(counts, means, table([report.variances or [] for report in reports], np.nan), self._spec.reward)
+        extras = {name: table([(report.extras or {})[name] for report in reports]) for name in self._spec.sync.extras}
+        times = np.array([(m.earlier_decisions, m.earlier_at, m.decisions, m.at) for m in members]).T.copy()
+        at, rates = (times[3], decision_rate(*times)) if self._live else np.zeros((2, len(members)))
+        return Reports(tally, times[2], at, rates, extras)
+
+    def _grow(self, used: int) -> None:
+        if len(self._rows) > len(self._arrays.decisions):
+            old, self._arrays = self._arrays, self._blank(len(self._rows) * 5 // 4)
+            for values, kept in zip(_columns(self._arrays), _columns(old), strict=True):
+                values[:used] = kept[:used]
+
+    def _blank(self, rows: int) -> Reports:
+        shape = rows, len(self._spec.arms)
+        extras = {name: np.zeros(shape) for name in self._spec.sync.extras}
+        return Reports(Tally.empty(shape), np.zeros(rows), np.zeros(rows), np.zeros(rows), extras)
+
+
+def _columns(reports: Reports) -> list[Array]:
+    return [*reports.tally, reports.decisions, reports.at, reports.rates, *reports.extras.values()]

@@ -1,0 +1,1 @@
+"""What can be done to an experiment, each as a job within one transaction."""

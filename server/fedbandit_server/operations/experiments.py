@@ -1,0 +1,105 @@
+"""The jobs that create, revise and delete an experiment."""
+
+import hashlib
+import json
+import logging
+import secrets
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from fedbandit_protocol.errors import Problem
+from fedbandit_protocol.experiment import revisions
+from fedbandit_protocol.experiment.parsing import natural_key
+from fedbandit_protocol.experiment.spec import Spec
+
+from ..model.replies import encode
+from ..storage import schema, store
+from ..storage.database import insert_new, upsert
+from . import tokens
+from .service import Turn
+
+logger = logging.getLogger(__name__)
+
+
+def names(turn: Turn) -> list[str]:
+    return sorted(store.names(turn.connection), key=natural_key)
+
+
+def create(turn: Turn, spec: Spec) -> tuple[bool, dict[str, Any]]:
+    """Whether the experiment is new, and what it is. An existing one must match the spec, or have done so once."""
+    key = None
+    if turn.found is None:
+        if (key := claim(turn.connection, spec, turn.service.new_id())) is not None:
+            _add_revision(turn, key, spec, None)
+            logger.info("created the experiment %r", spec.name)
+        turn.found = store.lock(turn.connection, turn.name, None)
+    board = turn.board
+    if key is None:
+        different = revisions.differences(spec.document() | {"revision": board.spec.revision}, board.identity()["spec"])
+        kept = schema.revisions.c
+        earlier = select(kept.revision).where(kept.experiment == board.key, kept.digest == _digest(spec))
+        if different and turn.connection.execute(earlier).first() is None:
+            raise Problem(
+                "spec-conflict",
+                f"the experiment {spec.name!r} exists with another spec: {'; '.join(different[:5])}. "
+                "Choose another name, or revise or delete the existing one",
+            )
+    return key is not None, board.identity()
+
+
+def claim(connection: Connection, spec: Spec, experiment_id: str) -> int | None:
+    """Store a new experiment's row and spec, and give its key; or None, if the name is taken."""
+    key = secrets.randbits(62)
+    row = {"key": key, "name": spec.name, "id": experiment_id, "version": 0, "revision": spec.revision}
+    if not insert_new(connection, schema.experiments, **row):
+        return None
+    _save_spec(connection, key, spec)
+    return key
+
+
+def revise(turn: Turn, change: revisions.Change) -> dict[str, Any]:
+    board = turn.board
+    spec = revisions.revise(board.spec, change)
+    if spec is not board.spec:
+        board.check_room(board.reporting, len(spec.arms))
+        board.revise(spec, board.sizes | {len(spec.arms)})
+        _save_spec(turn.connection, board.key, spec)
+        _add_revision(turn, board.key, spec, encode(change.model_dump(exclude_defaults=True)))
+        store.bump(turn.connection, board)
+        logger.info("the experiment %r is at revision %d", spec.name, spec.revision)
+    return board.identity()
+
+
+def list_revisions(turn: Turn) -> dict[str, Any]:
+    kept = schema.revisions.c
+    rows = select(kept.revision, kept.time, kept.change).where(kept.experiment == turn.board.key)
+    return {
+        "revisions": [
+            {"revision": revision, "time": time, "change": change and json.loads(change)}
+            for revision, time, change in turn.connection.execute(rows.order_by(kept.revision))
+        ]
+    }
+
+
+def delete(turn: Turn) -> None:
+    turn.connection.execute(schema.experiments.delete().where(schema.experiments.c.key == turn.board.key))
+    tokens.announce_revocation(turn.connection)
+    turn.found = None
+    logger.info("deleted the experiment %r", turn.name)
+
+
+def _save_spec(connection: Connection, key: int, spec: Spec) -> None:
+    row = {"experiment": key, "spec": encode(spec.document())}
+    connection.execute(upsert(connection.dialect.name, schema.specs), row)
+
+
+def _add_revision(turn: Turn, key: int, spec: Spec, change: bytes | None) -> None:
+    row = {"revision": spec.revision, "time": turn.now, "arms": len(spec.arms), "digest": _digest(spec)}
+    turn.connection.execute(schema.revisions.insert(), row | {"experiment": key, "change": change})
+
+
+def _digest(spec: Spec) -> str:
+    """Stands for an earlier revision's spec. Defaults are left out, so that a key added in future changes nothing."""
+    keys = spec.model_dump(exclude={"revision"}, exclude_defaults=True)
+    return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,137 @@
+"""The sync: the rules by which a report is taken or refused, and its answer."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+from fedbandit_protocol.errors import Problem
+from fedbandit_protocol.experiment.parsing import parse_json
+from fedbandit_protocol.messages.compact import CompactReport, unpack_report
+from fedbandit_protocol.messages.report import Report, check_report
+from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
+
+from ..model.experiment import Board
+from ..model.member import Member
+from ..model.replies import Reply, encode
+from .service import Later, Turn
+
+_NAMED = 20
+"""Awaited agents that a 202 names."""
+
+
+class RateLimit(NamedTuple):
+    """Live syncs of one agent at one replica."""
+
+    per_second: float
+    burst: int
+
+
+class RateLimited(Problem):
+    def __init__(self, seconds: float) -> None:
+        self.retry_after = math.ceil(seconds)
+        super().__init__("rate-limited", f"this agent syncs too often; try again in {self.retry_after} s")
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """A stored report whose meeting is still open."""
+
+    id: str
+    seq: int
+    wish: "_Wish"
+
+    def reply(self, board: Board) -> Reply | None:
+        """The answer, once the meeting has closed on a board that is committed."""
+        view = board.meetings.view(self.seq) if board.meetings else None
+        return None if view is None else self.wish.answer(board, view)
+
+
+class _Wish(NamedTuple):
+    """The form in which an agent wants its view."""
+
+    fields: tuple[str, ...]
+    compact: bool
+    held: int | None
+
+    def answer(self, board: Board, view: View) -> Reply:
+        if not all(name in view.fields for name in self.fields):  # a meeting at which nobody asked for them
+            view = replace(view, fields={**board.sheet.exact_view().fields, **view.fields})
+        if self.compact:
+            return board.replies.compact(view, self.fields, self.held)
+        return board.replies.plain(view, self.fields)
+
+
+def read_report(body: bytes, *, compact: bool) -> Report | CompactReport:
+    return unpack_report(body) if compact else parse_json(Report, body)
+
+
+def sync(
+    turn: Turn, agent: str, sent: Report | CompactReport, limit: RateLimit | None = None, received: int = 0
+) -> Any:
+    """The job of a sync. It results in a `Reply`, or in `Waiting`, after which the same job may be run again.
+
+    `received` is the size of the request on the wire, if it was measured. It is committed with the report, and so is
+    the size of a `Reply`, which saves the sync a second write.
+    """
+    board = turn.board
+    part = sent if isinstance(sent, Report) else sent.report
+    if part.id is not None and part.id != board.id:
+        raise Problem("other-experiment", f"the report is for an earlier or another experiment named {turn.name!r}")
+    board.check_agent(agent)
+    stored = board.members.get(agent) or Member(agent)
+    if stored.report is None:
+        board.check_room(board.reporting + 1, len(board.spec.arms))
+    if limit and not board.meetings:
+        _pace(stored, limit, turn.now)
+    report = part if isinstance(sent, Report) or sent.arms is None else sent.whole(stored.stored())
+    check_report(report, board.spec, board.sizes)
+    _check_order(stored, report)
+
+    member = board.changing(agent)
+    member.last_sync, member.rested = turn.now, stored.rested
+    if report.seq > member.seq:
+        board.replace(member, report, turn.now)
+    elif report.writer not in (None, member.writer):
+        member.keep(report)
+    fields = PLAIN_FIELDS if report.fields is None else tuple(report.fields)
+    wish = _Wish(fields, False, None) if isinstance(sent, Report) else _Wish(fields, True, sent.held)
+
+    def finish() -> Reply | Waiting:
+        view = board.meetings.view(report.seq) if board.meetings else board.sheet.running_view(fields, turn.now)
+        reply = None if view is None else wish.answer(board, view)
+        if received:
+            reply = reply and Reply(reply.status, reply.body, reply.compact, reply.size)
+            board.charge(agent, received, reply.charged if reply else 0)
+        return reply or Waiting(board.id, report.seq, wish)
+
+    return Later(finish)
+
+
+def still_waiting(board: Board) -> Reply:
+    """The answer that tells an agent to ask again."""
+    return Reply(202, encode({"waiting_for": list(islice(board.meetings.awaited() if board.meetings else (), _NAMED))}))
+
+
+def _check_order(stored: Member, report: Report) -> None:
+    if stored.report is None:
+        return
+    if report.writer is not None and report.writer != stored.writer and report.replaces != stored.seq:
+        raise Problem(
+            "other-writer",
+            f"another process has reported as {stored.name!r}, up to seq {stored.seq}; "
+            "a new writer takes over by naming that seq in `replaces`",
+        )
+    if report.seq < stored.seq:
+        raise Problem("stale-report", f"seq {stored.seq} is stored, which is newer than {report.seq}")
+    if report.seq == stored.seq and not report.same_tally(stored.stored() or report):
+        raise Problem("conflicting-report", f"seq {report.seq} is stored with another tally; send a higher seq")
+
+
+def _pace(member: Member, limit: RateLimit, now: float) -> None:
+    """A token bucket, kept as the time at which it is full again. The `min` forgives a clock that was set back."""
+    rested = min(max(member.rested, now), now + limit.burst / limit.per_second)
+    if (early := rested - now - (limit.burst - 1) / limit.per_second) > 1e-4:
+        member.rested = rested
+        raise RateLimited(early)
+    member.rested = rested + 1 / limit.per_second

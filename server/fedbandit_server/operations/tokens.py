@@ -1,0 +1,107 @@
+"""The jobs that issue, find, list and revoke tokens. Only a token's hash is stored."""
+
+import hashlib
+import logging
+import secrets
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+from sqlalchemy import Connection, bindparam, select
+
+from fedbandit_protocol.errors import InputError, Problem, shown
+from fedbandit_protocol.experiment.parsing import AgentName, Model
+
+from ..storage.schema import experiments, revocations, tokens
+from .service import NO_EXPERIMENT, Turn
+
+logger = logging.getLogger(__name__)
+
+_ALL = select(
+    tokens.c.id, tokens.c.role, experiments.c.name.label("experiment"), tokens.c.agent, tokens.c.created
+).select_from(tokens.outerjoin(experiments))
+_BY_DIGEST = _ALL.where(tokens.c.digest == bindparam("digest"))
+
+
+class Grant(NamedTuple):
+    """What a token opens."""
+
+    role: str
+    experiment: str | None = None
+    agent: str | None = None
+
+
+class TokenRequest(Model):
+    """Either `agent`, or the role `enrol` or `read`."""
+
+    agent: AgentName | None = Field(None, description="The name that the token opens")
+    role: Literal["agent", "enrol", "read"] = "agent"
+    token: str | None = Field(
+        None,
+        pattern="^fb_[A-Za-z0-9_-]{32}$",
+        description="A random token that the caller has made and saved, so that it can ask again after a lost reply",
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.agent is None) == (self.role == "agent"):
+            raise InputError('give either "agent", or a "role" of "enrol" or "read"')
+        return self
+
+
+def digest_of(token: bytes) -> str:
+    """A token is 192 random bits, so a fast hash is enough."""
+    return hashlib.sha256(token).hexdigest()
+
+
+def issue(turn: Turn, wanted: TokenRequest, enrolling: bool = False) -> dict[str, Any]:
+    """A new token for the turn's experiment, or for all. One who is `enrolling` may only have a name not yet taken."""
+    board = None if turn.name == NO_EXPERIMENT else turn.board
+    if board is None and wanted.role != "read":
+        raise InputError('a token for all experiments has the role "read"; ask one experiment for any other')
+    token = wanted.token or "fb_" + secrets.token_urlsafe(24)
+    if known := turn.connection.execute(_BY_DIGEST, {"digest": digest_of(token.encode())}).first():
+        if (known.role, known.experiment, known.agent) != (wanted.role, board and board.spec.name, wanted.agent):
+            raise InputError("this token is in use for something else; make a new one")
+        return {"token": token, **known._asdict()}
+    if board and wanted.agent is not None:
+        board.check_agent(wanted.agent)
+        if enrolling:
+            member = board.members.get(wanted.agent)
+            held = select(tokens.c.id).where(tokens.c.experiment == board.key, tokens.c.agent == wanted.agent)
+            if (member and member.report) or turn.connection.execute(held).first():
+                raise Problem("name-taken", f"the agent {wanted.agent!r} has a token or a report already")
+            board.check_room(len(board.members) + (member is None), 1)
+            board.changing(wanted.agent)  # Its row counts towards the limit, which thereby bounds the tokens.
+    row = {"id": secrets.token_hex(6), "role": wanted.role, "agent": wanted.agent, "created": turn.now}
+    turn.connection.execute(
+        tokens.insert(), row | {"digest": digest_of(token.encode()), "experiment": board and board.key}
+    )
+    logger.info("issued the %s token %s", wanted.role, row["id"])
+    return {"token": token, **row, "experiment": board and board.spec.name}
+
+
+def find(turn: Turn, digest: str) -> Grant | None:
+    row = turn.connection.execute(_BY_DIGEST, {"digest": digest}).first()
+    return None if row is None else Grant(row.role, row.experiment, row.agent)
+
+
+def list_tokens(turn: Turn) -> dict[str, Any]:
+    """The tokens of the turn's experiment, or all."""
+    rows = _ALL if turn.name == NO_EXPERIMENT else _ALL.where(tokens.c.experiment == turn.board.key)
+    return {"tokens": [row._asdict() for row in turn.connection.execute(rows.order_by(tokens.c.created, tokens.c.id))]}
+
+
+def revoke(turn: Turn, token_id: str) -> None:
+    # The id is not echoed, as someone may have pasted the token in its place.
+    if not (token_id.isalnum() and turn.connection.execute(tokens.delete().where(tokens.c.id == token_id)).rowcount):
+        raise Problem("unknown-token", "no token has this id; the list of tokens gives their ids")
+    announce_revocation(turn.connection)
+    logger.info("revoked the token %s", shown(token_id))
+
+
+def announce_revocation(connection: Connection) -> None:
+    connection.execute(revocations.update().values(count=revocations.c["count"] + 1))
+
+
+def count_revocations(turn: Turn) -> int:
+    return int(turn.connection.execute(select(revocations)).scalar_one())

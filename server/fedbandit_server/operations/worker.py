@@ -1,0 +1,206 @@
+"""The one thread that runs the service: it commits jobs in groups, and holds the syncs that wait for a meeting."""
+
+import asyncio
+import queue
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from fedbandit_protocol.errors import Problem
+
+from ..storage import store
+from .service import NO_EXPERIMENT, Job, Service, Turn
+from .syncing import Waiting, still_waiting
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LARGEST_GROUP = 1000
+_LINGER = 0.01
+"""Seconds for which reports that would have to wait for their meeting anyway wait to share a commit."""
+_FIRST_POLL, _SLOWEST_POLL = 0.01, 0.2
+"""Seconds between looks for a meeting that another replica has closed. They lengthen while nothing happens."""
+
+_Entry = tuple[Job, asyncio.Future[Any]]
+
+
+class _Waiter(NamedTuple):
+    waiting: Waiting
+    future: asyncio.Future[Any]
+    until: float
+
+
+@dataclass(slots=True)
+class _Room:
+    """The waiters of one experiment, by meeting and then by arrival."""
+
+    id: str
+    waiters: dict[int, deque[_Waiter]] = field(default_factory=dict)
+    pause: float = _FIRST_POLL
+    next_poll: float = 0.0
+
+
+class Worker:
+    """Start it, give it jobs and stop it from one event loop."""
+
+    def __init__(self, service: Service, wait: float) -> None:
+        self._service = service
+        self._wait = wait
+        self._queue: queue.SimpleQueue[list[_Entry] | None] = queue.SimpleQueue()
+        self._gathered: list[_Entry] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._fleets: dict[str, int] = {}
+        """The agents that each lockstep experiment's meetings need."""
+        self._unanswered: Counter[str] = Counter()
+        self._rooms: dict[str, _Room] = {}
+        self._answers: list[tuple[asyncio.Future[Any], Any]] = []
+        self.releasing = False
+        self.waiting = 0
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.Thread(target=self._work, name="fedbandit-worker", daemon=True)
+        self._thread.start()
+
+    def release(self) -> None:
+        """From now on, answer every waiter at once."""
+        self.releasing = True
+        self._queue.put([])
+
+    async def stop(self) -> None:
+        self._queue.put(None)
+        await asyncio.to_thread(self._thread.join, 2.0)
+
+    def call(
+        self, experiment: str, act: Callable[Concatenate[Turn, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """The result of a job, once it is committed."""
+        return self._gather(Job(experiment, lambda turn: act(turn, *args, **kwargs)), linger=False)
+
+    async def sync(self, job: Job) -> Any:
+        """`call` for a sync. While too few are here to close a meeting, it lingers."""
+        name = job.experiment
+        if name not in self._fleets:
+            return await self._gather(job, linger=False)
+        self._unanswered[name] += 1
+        try:
+            return await self._gather(job, linger=self._unanswered[name] < self._fleets.get(name, 0))
+        finally:
+            self._unanswered[name] -= 1
+
+    def _gather(self, job: Job, *, linger: bool) -> asyncio.Future[Any]:
+        if linger and not self._gathered:
+            self._timer = self._loop.call_later(_LINGER, self._hand_over)
+        elif not linger and (self._timer or not self._gathered):
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            self._loop.call_soon(self._hand_over)  # after the other requests that are ready, to make one group
+        self._gathered.append((job, future := self._loop.create_future()))
+        return future
+
+    def _hand_over(self) -> None:
+        self._queue.put(self._gathered)
+        self._gathered, self._timer = [], None
+
+    def _work(self) -> None:
+        while (entries := self._next_group()) is not None:
+            self._run(entries)
+            for name in list(self._rooms):
+                self._attend(name)
+            if self._answers and not self._loop.is_closed():
+                self._loop.call_soon_threadsafe(_deliver, self._answers)
+            self._answers = []
+
+    def _next_group(self) -> list[_Entry] | None:
+        polls = [room.next_poll for room in self._rooms.values()]
+        try:
+            entries = self._queue.get(timeout=max(0.0, min(polls) - time.monotonic()) if polls else None)
+        except queue.Empty:
+            return []
+        while entries is not None and len(entries) < _LARGEST_GROUP and not self._queue.empty():
+            more = self._queue.get()
+            entries = None if more is None else entries + more
+        return entries
+
+    def _run(self, entries: list[_Entry]) -> None:
+        for (job, future), result in zip(entries, self._results([job for job, _ in entries]), strict=True):
+            if not isinstance(result, Waiting):
+                self._answers.append((future, result))
+                continue
+            if job.experiment in self._rooms and self._rooms[job.experiment].id != result.id:
+                self._dismiss(job.experiment, _deleted(job.experiment))
+            room, now = self._rooms.setdefault(job.experiment, _Room(result.id)), time.monotonic()
+            room.waiters.setdefault(result.seq, deque()).append(_Waiter(result, future, now + self._wait))
+            room.pause, room.next_poll = _FIRST_POLL, now + _FIRST_POLL
+            self.waiting += 1
+        for name in {job.experiment for job, _ in entries}:
+            if (board := self._service.boards.get(name)) and board.meetings:
+                self._fleets[name] = board.meetings.size
+            else:
+                self._fleets.pop(name, None)
+
+    def _results(self, jobs: list[Job]) -> list[Any]:
+        try:
+            return self._service.run(jobs) if jobs else []
+        except Exception as fault:
+            # A bug that one job meets must not fail the rest of its group.
+            return [fault] if len(jobs) == 1 else [self._results([job])[0] for job in jobs]
+
+    def _attend(self, name: str) -> None:
+        room, now = self._rooms[name], time.monotonic()
+        if now >= room.next_poll or name not in self._service.boards:
+            room.pause = min(room.pause * 1.5, _SLOWEST_POLL)
+            room.next_poll = now + room.pause
+            [outcome] = self._results([Job(NO_EXPERIMENT, partial(_has_news, name=name))])
+            if outcome is True:
+                [outcome] = self._results([Job(name, lambda turn: None)])
+            if isinstance(outcome, Exception):
+                return self._dismiss(name, outcome)
+        board = self._service.boards.get(name)
+        if board is None or board.id != room.id or board.meetings is None:
+            return self._dismiss(name, _deleted(name))
+        ask_again = None
+        for seq, waiters in list(room.waiters.items()):
+            while waiters and (seq <= board.meetings.closed or self.releasing or waiters[0].until <= now):
+                waiter = waiters.popleft()
+                if (reply := waiter.waiting.reply(board)) is None:
+                    reply = ask_again = ask_again or still_waiting(board)
+                self._answers.append((waiter.future, reply))
+                self.waiting -= 1
+            if not waiters:
+                del room.waiters[seq]
+        if not room.waiters:
+            del self._rooms[name]
+        return None
+
+    def _dismiss(self, name: str, reason: Exception) -> None:
+        for waiters in self._rooms.pop(name).waiters.values():
+            self._answers += [(waiter.future, reason) for waiter in waiters]
+            self.waiting -= len(waiters)
+
+
+def _has_news(turn: Turn, name: str) -> bool:
+    """Whether a deadline has passed or another replica has written. Asking takes no lock on the experiment."""
+    board = turn.service.boards.get(name)
+    if board is None or (board.meetings and board.meetings.due(turn.now) is not None):
+        return True
+    return not store.is_current(turn.connection, board)
+
+
+def _deleted(name: str) -> Problem:
+    return Problem("unknown-experiment", f"the experiment {name!r} was deleted")
+
+
+def _deliver(answers: list[tuple[asyncio.Future[Any], Any]]) -> None:
+    for future, result in answers:
+        if future.done():
+            continue
+        if isinstance(result, Exception):
+            future.set_exception(result)
+        else:
+            future.set_result(result)

@@ -1,0 +1,1 @@
+"""The database: its schema and migrations, loading and saving, and exports."""
