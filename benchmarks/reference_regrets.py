@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedbandit_agent.sources.synthetic import Gaussian
-from fedbandit_lab.results.result import Outcome, standard_error
+from fedbandit_lab.results.result import Result, standard_error
 from fedbandit_lab.simulation.trials import Plan, simulate_each, spread_over
 from fedbandit_lab.studies.instances import AGENTS, FAST, HORIZON, MODELS, partial_observation, sites_differ
 from fedbandit_lab.studies.rates import read_rates
@@ -96,8 +96,8 @@ def personalised() -> Iterator[Reference]:
         yield Reference(f"pf-ucb, personalization {a}, noise {noise}", plan, 40 if noise else 1, regret, error)
 
 
-def judge(reference: Reference, outcome: Outcome) -> bool:
-    regrets = outcome.regrets[:, -1] - (0 if reference.opening else outcome.regrets[:, 0])
+def judge(reference: Reference, result: Result) -> bool:
+    regrets = result.regrets[:, -1] - (0 if reference.opening else result.regrets[:, 0])
     mean, error = regrets.mean(), standard_error(regrets)
     if error is None:
         met = abs(mean - reference.regret) <= 0.01

@@ -57,7 +57,9 @@ class Fleet:
         with open_database(db) as engine:
             service = Service(engine)
             service.call(spec.name, experiments.create, spec)
-            issued = service.run([Job(spec.name, lambda turn, w=w: tokens.issue(turn, w)) for w in wanted])
+            issued = service.run(
+                [Job(spec.name, lambda transaction, w=w: tokens.issue(transaction, w)) for w in wanted]
+            )
         path = folder / f"{spec.name}.tokens"
         path.write_text("\n".join(entry["token"] for entry in issued))
         fields = ",".join(f'"{name}"' for name in make_policy(spec).view_fields)

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbandit_lab.results.result import Outcome, standard_error
+from fedbandit_lab.results.result import Result, standard_error
 from fedbandit_lab.simulation.trials import Plan, simulate
 from fedbandit_lab.studies.instances import AGENTS, HORIZON, MODELS, partial_observation
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.statistics.verdict.intervals import NO_WINNER
 
 from . import thompson_cases as cases
@@ -35,7 +35,7 @@ class Bench:
     trials: int
     data: Path | None
 
-    def run(self, plan: Plan, trials: int | None = None) -> Outcome:
+    def run(self, plan: Plan, trials: int | None = None) -> Result:
         return simulate(plan, range(trials or self.trials))
 
     def file(self, name: str) -> Path | None:
@@ -47,14 +47,14 @@ class Bench:
     def sites_differ(self, centres: list[float], spread: float = 1.0, agents: object = AGENTS) -> Plan:
         return plan_of(gaussian(centres, spread), agents=agents, objective="sites", horizon=HORIZON, seed=self.seed)
 
-    def paper(self, plan: Plan, mode: str) -> Outcome:
+    def paper(self, plan: Plan, mode: str) -> Result:
         keys = {"policy": {"name": "feducb-ue"}, "sync": {"mode": mode, "every": 10}, "reward": {"sigma": 1.0}}
         return self.run(varied(plan, **keys))
 
 
-def final(outcome: Outcome) -> Array:
-    assert outcome.regrets is not None
-    return outcome.regrets[:, -1]
+def final(result: Result) -> Array:
+    assert result.regrets is not None
+    return result.regrets[:, -1]
 
 
 def summary(regrets: Array) -> str:
@@ -135,9 +135,9 @@ def latency(bench: Bench) -> Table:
     if path := bench.file("seattle_latency.csv"):
         for mode in MODES:
             keys = {"horizon": HORIZON, "seed": bench.seed, "reward": {"goal": "min"}, "sync": {"mode": mode}}
-            outcome = bench.run(cases.seattle(path, "rtt", **keys))
-            leads = sum(verdict["leader"] == "26" for verdict in outcome.verdicts)
-            yield mode, f"{leads} of {bench.trials}", summary(final(outcome))
+            result = bench.run(cases.seattle(path, "rtt", **keys))
+            leads = sum(verdict["leader"] == "26" for verdict in result.verdicts)
+            yield mode, f"{leads} of {bench.trials}", summary(final(result))
 
 
 def units(bench: Bench) -> Table:
@@ -171,8 +171,8 @@ def clicks(bench: Bench) -> Table:
     yield "Rewards", "Winner after any sync", "Message"
     if path := bench.file("obd_random_men.csv"):
         plan = cases.one_pass_of_clicks(path, bench.seed)
-        outcome, ever = bench.run(plan, 1), watched(plan, range(1)).first[0] != NO_WINNER
-        yield int(outcome.observations[0]), "yes" if ever else "none", outcome.verdicts[0]["message"]
+        result, ever = bench.run(plan, 1), watched(plan, range(1)).first[0] != NO_WINNER
+        yield int(result.observations[0]), "yes" if ever else "none", result.verdicts[0]["message"]
 
 
 SECTIONS = {f.__name__: f for f in (models, sizes, partial, slow, personal, latency, units, ties, gaps, clicks)}

@@ -10,8 +10,8 @@ from fedbandit_agent.sources import Source, Table
 from fedbandit_agent.sources.synthetic import Bernoulli, Gaussian
 from fedbandit_lab.simulation.simulator import Simulation
 from fedbandit_lab.simulation.trials import Plan, batches
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 from fedbandit_protocol.statistics.verdict.intervals import NO_WINNER, winners
 
 BINARY = {"kind": "binary"}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 
 
 def central(means: Array, horizon: int, seed: int) -> Array:

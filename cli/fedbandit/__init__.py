@@ -4,12 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedbandit_agent.errors import StateError, Superseded, Unreachable
     from fedbandit_agent.learning.ledger import Decision
     from fedbandit_agent.policies import Policy, Situation
     from fedbandit_agent.running.agent import Agent
-    from fedbandit_agent.running.site import Superseded
-    from fedbandit_agent.storage.state import StateError
-    from fedbandit_agent.sync.connection import Unreachable
     from fedbandit_protocol.errors import FedbanditError, InputError
 
 __all__ = [
@@ -32,9 +30,9 @@ _HOMES = {
     "InputError": "fedbandit_protocol.errors",
     "Policy": "fedbandit_agent.policies",
     "Situation": "fedbandit_agent.policies",
-    "StateError": "fedbandit_agent.storage.state",
-    "Superseded": "fedbandit_agent.running.site",
-    "Unreachable": "fedbandit_agent.sync.connection",
+    "StateError": "fedbandit_agent.errors",
+    "Superseded": "fedbandit_agent.errors",
+    "Unreachable": "fedbandit_agent.errors",
 }
 
 if not TYPE_CHECKING:

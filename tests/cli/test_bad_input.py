@@ -26,7 +26,7 @@ def refusal(tmp_path, monkeypatch, capsys, shared_server):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEDBANDIT_SERVER", shared_server.url)
     monkeypatch.setattr("signal.signal", lambda number, handler: None)
-    monkeypatch.setattr("fedbandit.logs.configure", lambda *_: None)
+    monkeypatch.setattr("fedbandit.output.logs.configure", lambda *_: None)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["fedbandit", *map(str, arguments)])

@@ -82,7 +82,9 @@ class Cluster:
         world, i = self._world, self._world.random.randrange(2)
         self._clock.now += 0.1
         self.database.failing = lambda: world.strikes("failed commit")
-        results = self.replicas[i].run([Job("e", lambda turn, r=r: self._route(turn, r)) for r in requests])
+        results = self.replicas[i].run(
+            [Job("e", lambda transaction, r=r: self._route(transaction, r)) for r in requests]
+        )
         self.database.failing = lambda: False
         for agent, report in self.database.reports().items():
             if report != self._seen.get(agent):
@@ -95,19 +97,19 @@ class Cluster:
 
     def look_again(self, waiting):
         """What a sync that waits for its meeting is told now."""
-        board = self._world.random.choice(self.replicas).call("e", lambda turn: turn.board)
-        return waiting.reply(board) or syncing.still_waiting(board)
+        experiment = self._world.random.choice(self.replicas).call("e", lambda transaction: transaction.experiment)
+        return waiting.reply(experiment) or syncing.still_waiting(experiment)
 
-    def _route(self, turn, request):
+    def _route(self, transaction, request):
         agent, last = request.agent, urlsplit(request.path).path.rpartition("/")[2]
         if self._guarded:
-            if (grant := tokens.find(turn, tokens.digest_of(request.token.encode()))) is None:
+            if (grant := tokens.find(transaction, tokens.digest_of(request.token.encode()))) is None:
                 raise Problem("unauthenticated", "the token is not known")
             if not allows(Access.ENROLLER if last == "tokens" else Access.AGENT, grant, "e", agent):
                 raise Problem("forbidden", "the token does not open this route")
         if last == "tokens":
-            return tokens.issue(turn, parse_json(tokens.TokenRequest, request.body), enrolling=True)
+            return tokens.issue(transaction, parse_json(tokens.TokenRequest, request.body), enrolling=True)
         if last == "sync":
             sent = syncing.read_report(request.body, compact=request.media_type == MEDIA_TYPE)
-            return syncing.sync(turn, agent, sent)
-        return status.briefing(turn, agent) if last == "spec" else status.stored_report(turn, agent)
+            return syncing.sync(transaction, agent, sent)
+        return status.briefing(transaction, agent) if last == "spec" else status.stored_report(transaction, agent)

@@ -8,9 +8,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from fedbandit_agent.errors import Superseded, Unreachable
 from fedbandit_agent.learning.local_experiment import Desk
-from fedbandit_agent.running.site import Superseded
-from fedbandit_agent.sync.connection import Unreachable
 from fedbandit_agent.sync.session import Reporter
 
 from .fleet import NAMES, Fleet

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from fedbandit_agent.sync.connection import Reply, Unreachable
+from fedbandit_agent.errors import Unreachable
+from fedbandit_agent.sync.connection import Reply
 from fedbandit_protocol.errors import FedbanditError, Problem
 from fedbandit_server.model import replies
 from fedbandit_server.operations import syncing

@@ -34,7 +34,7 @@ def plan_of(policy="feducb-ue", metered=False, delay=0, **keys):
 
 
 def assert_same(first, second):
-    """Two outcomes are equal to the last bit."""
+    """Two results are equal to the last bit."""
     np.testing.assert_equal(
         *(dataclasses.asdict(dataclasses.replace(o, spec=None, trace=None)) for o in (first, second))
     )

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.messages.view import numbers
-from fedbandit_protocol.statistics.tally import Array, Tally
+from fedbandit_protocol.statistics.tally import Tally
 
 from ..policies import Policy
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array, every
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.tally import Array, Tally, every
+from fedbandit_protocol.statistics.tally import Tally
 
 from ..policies import Policy, Situation
 from .randomness import Stream

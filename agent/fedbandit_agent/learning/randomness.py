@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK_CELLS = 16_384

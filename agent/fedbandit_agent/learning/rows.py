@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import AgentSpec, Spec
 from fedbandit_protocol.messages.briefing import Briefing
-from fedbandit_protocol.statistics.tally import Array
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
-from fedbandit_protocol.statistics.tally import Array
 
 _NO_CHOICE = "the policy gave no allowed arm any probability"
 

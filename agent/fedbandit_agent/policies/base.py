@@ -7,10 +7,11 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array, every
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
-from fedbandit_protocol.statistics.tally import Array, Tally, every
+from fedbandit_protocol.statistics.tally import Tally
 
 _T = TypeVar("_T")
 

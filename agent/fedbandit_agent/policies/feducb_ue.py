@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from fedbandit_protocol.arrays import Array, every, some
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array, every, some
 
 from .base import Policy, Situation, best, first_of
 

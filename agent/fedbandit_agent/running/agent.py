@@ -14,20 +14,21 @@ from weakref import WeakSet
 
 import numpy as np
 
+from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.experiment.limits import MAX_VALUE
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_experiment_name, parse, whole_number_as_text
-from fedbandit_protocol.messages.view import numbers
 
 from ..config.site_file import SiteSettings
+from ..errors import StateError, Unreachable
 from ..events import MAX_KEY, Status, instant
 from ..learning.ledger import Decision
 from ..learning.local_experiment import Desk
 from ..policies import Policy
 from ..secrets import secret
 from ..storage.decision_log import DecisionLog
-from ..storage.state import State, StateError
-from ..sync.connection import Connection, Unreachable
+from ..storage.state import State
+from ..sync.connection import Connection
 from ..sync.session import Reporter
 from ..sync.thread import LAST_SYNC_SECONDS, Syncer
 from .site import Setup

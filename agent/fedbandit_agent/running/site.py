@@ -8,25 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_protocol.errors import FedbanditError
+from fedbandit_protocol.arrays import Array, widened
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.tally import Array, Tally, widened
+from fedbandit_protocol.statistics.tally import Tally
 
+from ..errors import StateError, Superseded
 from ..learning.disclosure import make_report
 from ..learning.learner import Learner
 from ..learning.rows import Rows
 from ..policies import Policy, make_policy
-from ..storage.state import State, StateError
+from ..storage.state import State
 from ..sync.connection import Link
 from ..sync.known_reports import Lineage
-
-
-class Superseded(FedbanditError):
-    """This process may report no more: another has taken its name, or the experiment is a new one."""
 
 
 @dataclass(frozen=True)

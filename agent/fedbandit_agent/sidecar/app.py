@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, FedbanditError, InputError, Problem, shown
 
+from ..errors import Superseded
 from ..running.hosted import HostedAgent
-from ..running.site import Superseded
 from .metrics import AgentMetrics
 from .ofrep import add_ofrep
 from .routes import add_routes

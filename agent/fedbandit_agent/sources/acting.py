@@ -7,10 +7,10 @@ from abc import abstractmethod
 import numpy as np
 from pydantic import Field
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError, InputError
 from fedbandit_protocol.experiment.parsing import Value
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from .base import Rewards, Source
 

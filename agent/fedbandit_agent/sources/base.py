@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from ..learning.rows import Rows
 

@@ -10,7 +10,7 @@ import httpx
 from fedbandit_protocol.errors import InputError
 
 from ..addresses import authorities
-from ..sync.connection import Unreachable
+from ..errors import Unreachable
 
 MAX_FETCHED = 2**20
 _NEW_STREAM = ("connect_tcp.complete", "start_tls.complete")

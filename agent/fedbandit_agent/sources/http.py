@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError, InputError, listed, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name
 from fedbandit_protocol.experiment.spec import RewardSpec, Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from ..addresses import check_url
 from ..json_path import ABSENT, dig

@@ -6,10 +6,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, field_validator
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Value
 from fedbandit_protocol.experiment.spec import RewardSpec, Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from ..learning.randomness import NormalStream, Stream
 from ..learning.rows import Rows

@@ -5,8 +5,8 @@ from collections import deque
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ..errors import StateError
 from ..learning.ledger import Decision
-from .state import StateError
 
 LOG_FORMAT = 1
 _UNWRITTEN = 1_000_000

@@ -17,7 +17,7 @@ from typing import Any
 
 import msgpack
 
-from fedbandit_protocol.errors import FedbanditError
+from ..errors import StateError
 
 STATE_FORMAT = 1
 _APPLICATION = 0x66624167  # "fbAg"
@@ -32,10 +32,6 @@ _CONTENTS = "contents"
 _folders: dict[Path, tuple[sqlite3.Connection, set[str]]] = {}
 """The folders that this process has locked, each with the experiments that use it."""
 _folders_lock = threading.Lock()
-
-
-class StateError(FedbanditError):
-    """The state cannot be read or saved."""
 
 
 def file_stem(name: str) -> str:

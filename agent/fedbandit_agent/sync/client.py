@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from fedbandit_protocol.errors import FedbanditError, Problem
 
-from .connection import Link, Reply, Unreachable
+from ..errors import Unreachable
+from .connection import Link, Reply
 
 log = logging.getLogger("fedbandit")
 _T = TypeVar("_T")

@@ -19,19 +19,12 @@ import httptools
 from fedbandit_protocol.errors import FedbanditError, InputError
 
 from ..addresses import PORTS, authorities, is_loopback, proxy_for, server_url
+from ..errors import Unreachable
 
 log = logging.getLogger("fedbandit")
 _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 55.0
 """Less than servers and load balancers keep an idle connection for."""
-
-
-class Unreachable(FedbanditError):
-    """No usable answer came. The request may or may not have taken effect, and trying again may help."""
-
-    def __init__(self, message: str, retry_after: float = 0.0) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 @dataclass(frozen=True, slots=True)

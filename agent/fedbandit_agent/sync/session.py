@@ -17,9 +17,9 @@ from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.statistics.tally import Tally
 
-from ..running.site import Site, Superseded
+from ..errors import Superseded, Unreachable
+from ..running.site import Site
 from .client import JSON, REPLY_SECONDS, call, route, send
-from .connection import Unreachable
 
 log = logging.getLogger("fedbandit")
 _MEETING_SECONDS = 40.0

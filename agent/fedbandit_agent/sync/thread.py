@@ -7,10 +7,8 @@ import time
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.schedule import next_sync
 
-from ..running.site import Superseded
-from ..storage.state import StateError
+from ..errors import StateError, Superseded, Unreachable
 from .client import Backoff
-from .connection import Unreachable
 from .session import Reporter
 
 log = logging.getLogger("fedbandit")

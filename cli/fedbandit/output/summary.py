@@ -11,31 +11,31 @@ from rich.table import Column, Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from fedbandit_lab.results.result import Outcome
+    from fedbandit_lab.results.result import Result
 
 _PIPED_WIDTH = 250
 """In a file or a pipe, each row stays on one line."""
 
 
-def show_outcome(outcome: "Outcome") -> None:
-    result = outcome.document()
-    trials, traffic = result["trials"], result["traffic"]
+def show_result(result: "Result") -> None:
+    document = result.document()
+    trials, traffic = document["trials"], document["traffic"]
     each, first = (" per trial", " (first trial)") if trials > 1 else ("", "")
-    rows = [("leader", (result["leader"] or "none") + first), ("winner", result["winner"] or "none yet")]
-    if result["true_best"] is not None:
-        rows.append(("true best", result["true_best"]))
-    rows.append(("regret", _regret(result["regret"], result["regret_se"], result["regret_worst"])))
-    rows.append(("decisions", f"{result['decisions']:,.0f}{each}"))
+    rows = [("leader", (document["leader"] or "none") + first), ("winner", document["winner"] or "none yet")]
+    if document["true_best"] is not None:
+        rows.append(("true best", document["true_best"]))
+    rows.append(("regret", _regret(document["regret"], document["regret_se"], document["regret_worst"])))
+    rows.append(("decisions", f"{document['decisions']:,.0f}{each}"))
     rows.append(("syncs", f"{traffic['syncs']:,.0f}{each}"))
     if traffic["bytes_up"] is None:
         rows.append(("bytes", "none: this policy has no wire form"))
     else:
         up, down = decimal(round(traffic["bytes_up"])), decimal(round(traffic["bytes_down"]))
         rows.append(("bytes", f"{up} up, {down} down{each} ({'measured' if traffic['measured'] else 'estimated'})"))
-    heading = f"{result['experiment']}: {result['policy']}, objective {result['objective']}"
+    heading = f"{document['experiment']}: {document['policy']}, objective {document['objective']}"
     show_table(heading + (f", {trials:,} trials" if trials > 1 else ""), [], rows)
-    say(result["message"])
-    for warning in result["warnings"]:
+    say(document["message"])
+    for warning in document["warnings"]:
         say(f"warning: {warning}")
 
 

@@ -9,19 +9,20 @@ import numpy as np
 from fedbandit_agent.learning.randomness import Stream
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.sources import Source
+from fedbandit_protocol.arrays import Array, ratio
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.report_arrays import Reports
-from fedbandit_protocol.statistics.tally import Array, Tally, ratio
+from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.tally import Tally
 
-from ..results.result import Outcome
+from ..results.result import Result
 from ..results.scoring import Score, verdict_of
 from ..results.truth import regret_per_pull, true_best
 
 
-class Game:
+class BaselineTrials:
     """Trials of one experiment: the same instances and rewards as in a `Simulation`, and every agent's tally.
 
     In `sums`, larger is better. With `own_share`, regret is taken against means that are that part the site's own.
@@ -71,11 +72,11 @@ class Game:
         for kept, values in zip(self._reported, (counts, means, variances), strict=True):
             kept[trials] = values
 
-    def outcome(self) -> Outcome:
+    def result(self) -> Result:
         reported = self._reported.counts.sum(-1)
-        view = aggregate(self.spec, Reports(self._reported, reported, reported * 0, reported * 0))
+        view = aggregate(self.spec, ReportArrays(self._reported, reported, reported * 0, reported * 0))
         decisions = self.counts.sum((1, 2))
-        return Outcome(
+        return Result(
             spec=self.spec,
             rounds=self.score.rounds,
             regrets=self.score.regrets,
@@ -116,5 +117,5 @@ class Baseline(Model):
         return []
 
     @abstractmethod
-    def play(self, game: Game) -> None:
+    def play(self, batch: BaselineTrials) -> None:
         """Play all rounds."""

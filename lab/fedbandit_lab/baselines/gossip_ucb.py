@@ -9,9 +9,9 @@ from pydantic import Field
 from fedbandit_agent.learning.randomness import Stream
 from fedbandit_agent.learning.sampler import draw
 from fedbandit_agent.policies.base import best, first_of
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 
-from .base import Baseline, Game
+from .base import Baseline, BaselineTrials
 
 
 class GossipUcb(Baseline):
@@ -31,35 +31,35 @@ class GossipUcb(Baseline):
     scale: float = Field(1.0, ge=0, le=1e6)
     graph: Literal["complete", "ring"] = "complete"
 
-    def play(self, game: Game) -> None:
-        gossip = Gossip(self, game)
-        game.reached(0)
-        for t in range(1, game.horizon + 1):
+    def play(self, batch: BaselineTrials) -> None:
+        gossip = Gossip(self, batch)
+        batch.reached(0)
+        for t in range(1, batch.horizon + 1):
             gossip.play(t)
-            game.reached(t)
-        game.syncs += game.horizon * len(game.rows.names)
-        game.report(slice(None))
+            batch.reached(t)
+        batch.syncs += batch.horizon * len(batch.rows.names)
+        batch.report(slice(None))
 
 
 class Gossip:
     """The agents' state, after their opening pulls."""
 
-    def __init__(self, settings: GossipUcb, game: Game) -> None:
-        self._settings, self._game, rows = settings, game, game.rows
+    def __init__(self, settings: GossipUcb, batch: BaselineTrials) -> None:
+        self._settings, self._batch, rows = settings, batch, batch.rows
         for arm in range(rows.shape[2]):
-            game.pull(np.full(rows.shape[:2], arm), range(-1 - arm, -arm))
-        self.means, self.estimates = rows.spread(game.sums), rows.spread(game.sums)
+            batch.pull(np.full(rows.shape[:2], arm), range(-1 - arm, -arm))
+        self.means, self.estimates = rows.spread(batch.sums), rows.spread(batch.sums)
         self.top, self._narrowing = rows.spread(np.ones(1)), rows.spread(np.ones(1))
-        self._edges = Stream(game.spec.seed, rows.trials, ["one end", "other end"], "edge")
+        self._edges = Stream(batch.spec.seed, rows.trials, ["one end", "other end"], "edge")
 
     def play(self, t: int) -> None:
-        game, rows = self._game, self._game.rows
+        batch, rows = self._batch, self._batch.rows
         trials, agents, _ = rows.shape
         index = self._settings.scale * math.sqrt(2 * agents * math.log(t)) * self._narrowing
         index += self.estimates
-        arms = draw(first_of(game.counts + agents < self.top, best(index, np.ones(1, bool))), game.choices.at(t))
-        self.top = np.maximum(game.counts, self._neighbours_top())
-        cells = game.pull(arms, range(t, t + 1))
+        arms = draw(first_of(batch.counts + agents < self.top, best(index, np.ones(1, bool))), batch.choices.at(t))
+        self.top = np.maximum(batch.counts, self._neighbours_top())
+        cells = batch.pull(arms, range(t, t + 1))
 
         uniforms, each = self._edges.at(t), np.arange(trials)
         one = (uniforms[:, 0] * agents).astype(np.intp)
@@ -68,8 +68,8 @@ class Gossip:
         theta = self.estimates
         theta[each, one] = theta[each, other] = (theta[each, one] + theta[each, other]) / 2
 
-        counts = rows.flat(game.counts)[cells]
-        means = rows.flat(game.sums)[cells] / counts
+        counts = rows.flat(batch.counts)[cells]
+        means = rows.flat(batch.sums)[cells] / counts
         rows.flat(theta)[cells] += means - rows.flat(self.means)[cells]
         rows.flat(self.means)[cells], rows.flat(self._narrowing)[cells] = means, 1 / np.sqrt(counts)
 

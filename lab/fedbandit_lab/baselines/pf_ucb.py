@@ -8,9 +8,9 @@ from pydantic import Field
 
 from fedbandit_agent.learning.sampler import draw
 from fedbandit_agent.policies.base import best
-from fedbandit_protocol.statistics.tally import Array, ratio
+from fedbandit_protocol.arrays import Array, ratio
 
-from .base import Baseline, Game
+from .base import Baseline, BaselineTrials
 
 _NOT_FIXED = -1
 
@@ -39,17 +39,17 @@ class PfUcb(Baseline):
     def own_share(self) -> float:
         return self.personalization
 
-    def play(self, game: Game) -> None:
-        Phases(self, game).play()
+    def play(self, batch: BaselineTrials) -> None:
+        Phases(self, batch).play()
 
 
 class Phases:
     """Every trial's current phase. Rounds are played in stretches, during which no agent changes its arm."""
 
-    def __init__(self, settings: PfUcb, game: Game) -> None:
-        self._settings, self._game = settings, game
-        trials, agents, arms = shape = game.rows.shape
-        self._log_horizon = math.log(max(game.horizon, 2))
+    def __init__(self, settings: PfUcb, batch: BaselineTrials) -> None:
+        self._settings, self._batch = settings, batch
+        trials, agents, arms = shape = batch.rows.shape
+        self._log_horizon = math.log(max(batch.horizon, 2))
         self.active, self.fixed = np.ones(shape, dtype=bool), np.full((trials, agents), _NOT_FIXED)
         self._global_means = np.zeros((trials, 1, arms))
         self._f, self._sum_of_f = np.full(trials, self._log_horizon), np.zeros(trials)
@@ -60,21 +60,21 @@ class Phases:
         self._blocks, self._spans = np.zeros((2, 2, trials, agents), dtype=np.int64)
 
     def play(self) -> None:
-        game, t = self._game, 0
+        batch, t = self._batch, 0
         self._begin(np.arange(len(self.start)), t)
-        game.reached(t)
-        while t < game.horizon:
+        batch.reached(t)
+        while t < batch.horizon:
             arms, rounds = self._stretch(t)
-            rounds = min(rounds, game.score.due - t)
-            if self.active.any() or game.tracing:
-                game.pull(arms, range(t + 1, t + 1 + rounds))
+            rounds = min(rounds, batch.score.due - t)
+            if self.active.any() or batch.tracing:
+                batch.pull(arms, range(t + 1, t + 1 + rounds))
             else:  # Nobody will look at these rewards.
-                game.rows.flat(game.counts)[game.rows.cells(arms)] += rounds
+                batch.rows.flat(batch.counts)[batch.rows.cells(arms)] += rounds
             t += rounds
             if len(ended := np.flatnonzero(self._end == t)):
                 self._sync(ended)
                 self._begin(ended, t)
-            game.reached(t)
+            batch.reached(t)
 
     def _begin(self, trials: Array, t: int) -> None:
         a, local = self._settings.personalization, self.active[trials]
@@ -87,7 +87,7 @@ class Phases:
             self._orders[part, trials] = np.argsort(~arms, axis=-1, kind="stable")
             self._blocks[part, trials], self._spans[part, trials] = np.maximum(block, 1), block * arms.sum(-1)
         length = self._spans[:, trials].sum(0).max(-1)
-        self.start[trials], self._end[trials] = t, np.where(length > 0, t + length, self._game.horizon + 1)
+        self.start[trials], self._end[trials] = t, np.where(length > 0, t + length, self._batch.horizon + 1)
 
     def _stretch(self, t: int) -> tuple[Array, int]:
         """Each row's arm in round t + 1, and for how many rounds all of them keep it."""
@@ -101,24 +101,24 @@ class Phases:
             done = done - span
         if (waiting := arms == _NOT_FIXED).any():
             greedy = best(self._mixed_means(slice(None)), np.ones(1, bool))
-            arms, rounds = np.where(waiting, draw(greedy, self._game.choices.at(t + 1)), arms), 1
+            arms, rounds = np.where(waiting, draw(greedy, self._batch.choices.at(t + 1)), arms), 1
         return arms, rounds
 
     def _sync(self, trials: Array) -> None:
-        game, settings, agents = self._game, self._settings, self.active.shape[1]
-        game.syncs[trials] += agents
-        game.report(trials)
+        batch, settings, agents = self._batch, self._settings, self.active.shape[1]
+        batch.syncs[trials] += agents
+        batch.report(trials)
         self._global_means[trials] = self._own_means(trials).mean(1, keepdims=True)
         mixed, active = self._mixed_means(trials), self.active[trials]
         squared = settings.c * self._log_horizon / (agents * self._sum_of_f[trials, None, None])
-        radius = settings.scale * game.spec.reward.scale * np.sqrt(squared)
+        radius = settings.scale * batch.spec.reward.scale * np.sqrt(squared)
         active = (active & (mixed + radius >= mixed.max(-1, keepdims=True) - radius)) | best(mixed, active)
         settled = active.sum(-1) == 1
         self.fixed[trials] = np.where(settled, active.argmax(-1), self.fixed[trials])
         self.active[trials] = active & ~settled[..., None]
 
     def _own_means(self, trials: Array | slice) -> Array:
-        return np.ascontiguousarray(ratio(self._game.sums[trials], self._game.counts[trials]))
+        return np.ascontiguousarray(ratio(self._batch.sums[trials], self._batch.counts[trials]))
 
     def _mixed_means(self, trials: Array | slice) -> Array:
         a = self._settings.personalization

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.sources import Rewards
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 
 JOINED = -1
 
@@ -30,12 +30,12 @@ class Job:
     rounds: list[int]
     """The checkpoints."""
     trace: bool
-    spokesman: bool
+    logs_warnings: bool
     """Whether this is the one agent that passes on warnings, which all of them would give."""
 
 
 @dataclass(frozen=True)
-class Result:
+class AgentResult:
     last_round: int
     curve: Array
     """Regret, bytes up and bytes down at each checkpoint."""

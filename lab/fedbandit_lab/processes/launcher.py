@@ -19,16 +19,16 @@ from fedbandit_agent.sync.client import call, patiently, route
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import FedbanditError, InputError
 
-from ..results.result import TRACE, Outcome, checkpoints
+from ..results.result import TRACE, Result, checkpoints
 from ..results.truth import regret_per_pull, true_best
 from .child import child
-from .jobs import JOINED, Job, Result
+from .jobs import JOINED, AgentResult, Job
 
 MAX_PROCESSES = 250
 
 
 @dataclass(frozen=True)
-class Venue:
+class RunServer:
     """The server of a run, and how to speak to it."""
 
     server: str
@@ -64,10 +64,12 @@ class Run:
         shape = 1, 1, len(self._spec.arms)
         return np.concatenate([np.broadcast_to(getattr(rewards, name), shape) for rewards in self._rewards], axis=1)
 
-    def play(self, venue: Venue, trace: bool = False, progress: Callable[[float], None] = lambda t: None) -> Outcome:
+    def play(
+        self, server: RunServer, trace: bool = False, progress: Callable[[float], None] = lambda t: None
+    ) -> Result:
         """`progress` is told the agents' average round, at least twice a second; it may raise to end the run."""
         path = route(self._spec.name)
-        with contextlib.closing(Connection(venue.server, venue.token, venue.ca)) as link:
+        with contextlib.closing(Connection(server.server, server.token, server.ca)) as link:
             call(link, "PUT", path, self._spec.document())
             if call(link, "GET", path)["view"]["agents"]:
                 raise InputError(
@@ -76,14 +78,14 @@ class Run:
                 )
             with contextlib.ExitStack() as children:
                 workers = [children.enter_context(child("fedbandit_lab.processes.worker")) for _ in self._names]
-                results = self._conduct(workers, [self._job(i, venue, trace) for i in range(len(workers))], progress)
+                results = self._conduct(workers, [self._job(i, server, trace) for i in range(len(workers))], progress)
             status = patiently(lambda: call(link, "GET", path), threading.Event())
-        return self._outcome(results, status, trace)
+        return self._result(results, status, trace)
 
-    def _job(self, i: int, venue: Venue, trace: bool) -> Job:
+    def _job(self, i: int, server: RunServer, trace: bool) -> Job:
         file = self._experiment.file
         return Job(
-            **vars(venue),
+            **vars(server),
             experiment=self._spec.name,
             name=self._names[i],
             arms=len(self._spec.arms),
@@ -95,17 +97,17 @@ class Run:
             costs=self._costs[0, i],
             rounds=self._rounds,
             trace=trace,
-            spokesman=i == 0,
+            logs_warnings=i == 0,
         )
 
     def _conduct(
         self, workers: list["subprocess.Popen[bytes]"], jobs: list[Job], progress: Callable[[float], None]
-    ) -> list[Result]:
+    ) -> list[AgentResult]:
         """Start all agents at once when all have joined, and gather their results."""
         messages: queue.Queue[tuple[int, Any]] = queue.Queue()
         for i, (worker, job) in enumerate(zip(workers, jobs, strict=True)):
             threading.Thread(target=_attend, args=(worker, job, i, messages), daemon=True).start()
-        results: dict[int, Result] = {}
+        results: dict[int, AgentResult] = {}
         joined, reached = 0, [0] * len(workers)
         while len(results) < len(workers):
             progress(sum(reached) / len(reached))
@@ -115,7 +117,7 @@ class Run:
                 continue
             if isinstance(message, str):
                 raise FedbanditError(f"the agent {self._names[i]!r} stopped: {message}")
-            if isinstance(message, Result):
+            if isinstance(message, AgentResult):
                 results[i], reached[i] = message, self.horizon
             elif message != JOINED:
                 reached[i] = message
@@ -124,13 +126,13 @@ class Run:
                     _send(worker, b"!")
         return [results[i] for i in range(len(workers))]
 
-    def _outcome(self, results: list[Result], status: dict[str, Any], trace: bool) -> Outcome:
+    def _result(self, results: list[AgentResult], status: dict[str, Any], trace: bool) -> Result:
         last = self.horizon if self._supply is None else max(result.last_round for result in results)
         rounds = [t for t in self._rounds if t < last]
         curves = np.stack([result.curve for result in results])[:, [*range(len(rounds)), -1]]
         totals, known = curves.sum(0).T, self._true_best is not None
         verdict = {key: status[key] for key in ("leader", "winner", "intervals", "message", "warnings")}
-        return Outcome(
+        return Result(
             spec=self._spec,
             rounds=[*rounds, last],
             regrets=totals[None, 0] if known else None,
@@ -159,7 +161,7 @@ def _attend(worker: "subprocess.Popen[bytes]", job: Job, i: int, messages: "queu
     message = None
     try:
         _send(worker, pickle.dumps(sys.path) + pickle.dumps(job))
-        while not isinstance(message, Result | str):
+        while not isinstance(message, AgentResult | str):
             messages.put((i, message := pickle.load(worker.stdout)))
     except (EOFError, pickle.UnpicklingError):
         messages.put((i, f"its process ended with the code {worker.wait()}"))
@@ -167,7 +169,7 @@ def _attend(worker: "subprocess.Popen[bytes]", job: Job, i: int, messages: "queu
         messages.put((i, repr(error)))
 
 
-def _merged(results: list[Result]) -> Any:
+def _merged(results: list[AgentResult]) -> Any:
     rows = np.concatenate([result.trace for result in results])
     lines = np.empty(len(rows), TRACE)
     lines["t"], lines["arm"], lines["reward"] = rows.T

@@ -1,7 +1,7 @@
 """One agent process of a local run. It takes its job from standard input, and ends when that closes.
 
 Messages are pickles, between this process and the launcher that started it: in come the launcher's `sys.path`, the
-`Job`, and the word to begin; out go `JOINED`, the rounds played now and then, and a `Result` or an error's text.
+`Job`, and the word to begin; out go `JOINED`, the rounds played now and then, and a `AgentResult` or an error's text.
 """
 
 import logging
@@ -21,7 +21,7 @@ from fedbandit_agent.running.site import Setup
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import FedbanditError
 
-from .jobs import JOINED, Job, Result
+from .jobs import JOINED, AgentResult, Job
 
 
 class _Record:
@@ -56,7 +56,7 @@ def _tell(out: BinaryIO, message: Any) -> None:
     out.flush()
 
 
-def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> Result:
+def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> AgentResult:
     link = Connection(job.server, job.token, job.ca)
     puller = Puller(Setup(job.experiment, job.name, link, None, job.own_policy, job.min_batch, job.plain))
     begin = threading.Event()
@@ -68,7 +68,7 @@ def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> Result:
     last = puller.play(lambda learner: job.rewards, job.one_pass, record, job.supply)
     record.reach(np.inf)
     site = puller.site
-    return Result(
+    return AgentResult(
         last_round=record.t if last is None else last,
         curve=np.array(record.curve),
         trace=np.array(record.trace).reshape(-1, 3),
@@ -95,9 +95,9 @@ def main() -> None:
         job = pickle.load(orders)
     except (EOFError, pickle.UnpicklingError):
         return
-    logging.basicConfig(level=logging.WARNING if job.spokesman else logging.ERROR, format="warning: %(message)s")
+    logging.basicConfig(level=logging.WARNING if job.logs_warnings else logging.ERROR, format="warning: %(message)s")
     try:
-        result: Result | str = _work(job, orders, out)
+        result: AgentResult | str = _work(job, orders, out)
     except FedbanditError as error:
         result = str(error)
     except BrokenPipeError:

@@ -7,39 +7,39 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from . import plots
 from .csvfile import write_csv
-from .result import Outcome
+from .result import Result
 
 _SHOWN_ARMS = 20
 _OPTIONAL = ("decisions.csv", "regret.png", "bytes.png", "estimates.png")
 
 
-def write_results(outcome: Outcome, out: Path) -> None:
+def write_results(result: Result, out: Path) -> None:
     """Write result.json, curves.csv, the plots, and decisions.csv if there is a trace."""
     out.mkdir(parents=True, exist_ok=True)
     for name in _OPTIONAL:  # An earlier run's file would pass for this one's.
         (out / name).unlink(missing_ok=True)
-    write_json(out / "result.json", outcome.document())
-    write_csv(out / "curves.csv", ["round", "regret", "bytes"], curve_rows(outcome))
-    if outcome.trace is not None:
-        write_csv(out / "decisions.csv", ["t", "agent", "arm", "reward"], _trace_rows(outcome.spec, outcome.trace))
-    _plot_curves(outcome, out)
-    _plot_estimates(outcome, out)
+    write_json(out / "result.json", result.document())
+    write_csv(out / "curves.csv", ["round", "regret", "bytes"], curve_rows(result))
+    if result.trace is not None:
+        write_csv(out / "decisions.csv", ["t", "agent", "arm", "reward"], _trace_rows(result.spec, result.trace))
+    _plot_curves(result, out)
+    _plot_estimates(result, out)
 
 
 def write_json(path: Path, document: dict[str, Any]) -> None:
     path.write_text(json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def curve_rows(outcome: Outcome) -> Iterator[tuple[int, float | None, int | None]]:
+def curve_rows(result: Result) -> Iterator[tuple[int, float | None, int | None]]:
     """Round, regret and bytes at each checkpoint, as means per trial."""
-    for i, t in enumerate(outcome.rounds):
-        regret = None if outcome.regrets is None else float(outcome.regrets[:, i].mean())
-        yield t, regret, None if outcome.bytes is None else round(float(outcome.bytes[..., i].sum(1).mean()))
+    for i, t in enumerate(result.rounds):
+        regret = None if result.regrets is None else float(result.regrets[:, i].mean())
+        yield t, regret, None if result.bytes is None else round(float(result.bytes[..., i].sum(1).mean()))
 
 
 def _trace_rows(spec: Spec, trace: Array) -> Iterator[tuple[int, str, str, float]]:
@@ -49,22 +49,22 @@ def _trace_rows(spec: Spec, trace: Array) -> Iterator[tuple[int, str, str, float
             yield t, agents[agent], spec.arms[arm], reward
 
 
-def _plot_curves(outcome: Outcome, out: Path) -> None:
-    title, trials = f"{outcome.spec.name}: {outcome.spec.policy_name}", len(outcome.decisions)
+def _plot_curves(result: Result, out: Path) -> None:
+    title, trials = f"{result.spec.name}: {result.spec.policy_name}", len(result.decisions)
     note = f"Mean of {trials:,} trials ± one standard error" if trials > 1 else ""
-    if outcome.regrets is not None:
+    if result.regrets is not None:
         with plots.figure(out / "regret.png", title) as (panel,):
-            plots.curve(panel, outcome.rounds, outcome.regrets, "regret")
+            plots.curve(panel, result.rounds, result.regrets, "regret")
             plots.label(panel, "Round", "Regret, all agents", note)
-    if outcome.bytes is not None:
+    if result.bytes is not None:
         with plots.figure(out / "bytes.png", title) as (panel,):
             for i, direction in enumerate(("up, to the server", "down, to the agents")):
-                plots.curve(panel, outcome.rounds, outcome.bytes[:, i].mean(0, keepdims=True), direction, i)
-            plots.label(panel, "Round", "Bytes, all agents", "Measured" if outcome.measured else "Estimated")
+                plots.curve(panel, result.rounds, result.bytes[:, i].mean(0, keepdims=True), direction, i)
+            plots.label(panel, "Round", "Bytes, all agents", "Measured" if result.measured else "Estimated")
 
 
-def _plot_estimates(outcome: Outcome, out: Path) -> None:
-    spec, verdict = outcome.spec, outcome.verdicts[0]
+def _plot_estimates(result: Result, out: Path) -> None:
+    spec, verdict = result.spec, result.verdicts[0]
     estimates, intervals = np.array(verdict["estimates"], dtype=float), verdict["intervals"]
     arms = [arm for arm in np.argsort(-spec.reward.sign * estimates)[:_SHOWN_ARMS] if np.isfinite(estimates[arm])]
     if not arms:
@@ -75,7 +75,7 @@ def _plot_estimates(outcome: Outcome, out: Path) -> None:
                 panel.hlines(row, *intervals[arm], color=plots.colour(0))
         panel.plot(estimates[arms], range(len(arms)), "o", color=plots.colour(0))
         which = f"The best {len(arms)} of {len(spec.arms):,} arms" if len(arms) < len(spec.arms) else "All arms"
-        which += " in the first trial" if len(outcome.decisions) > 1 else ""
+        which += " in the first trial" if len(result.decisions) > 1 else ""
         plots.label(panel, f"Estimated reward (objective: {spec.objective}), and its interval if it has one", "", which)
         panel.set_yticks(range(len(arms)), [plots.literal(spec.arms[arm], 28) for arm in arms])
         panel.invert_yaxis()

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 
 _STYLE = {
     "font.size": 9,

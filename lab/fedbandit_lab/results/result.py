@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 RESULT_FORMAT = 1
 """The version of `result.json`."""
@@ -26,7 +26,7 @@ def standard_error(values: Array) -> float | None:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Result:
     """Arrays have trials on their first axis."""
 
     spec: Spec

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fedbandit_agent.learning.learner import NO_ARM
+from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import View, numbers
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.statistics.verdict.judge import judge
 
 from .result import TRACE, checkpoints
@@ -56,7 +56,7 @@ class Score:
 
 
 def verdict_of(spec: Spec, view: View, trial: int) -> dict[str, Any]:
-    """One trial's entry in `Outcome.verdicts`, from a view of (trials, arms) that has all fields."""
+    """One trial's entry in `Result.verdicts`, from a view of (trials, arms) that has all fields."""
     view = replace(view, fields={name: values[trial] for name, values in view.fields.items()}, extras={})
     verdict = judge(spec, view)
     bounds = zip(numbers(verdict.lower), numbers(verdict.upper), strict=True)

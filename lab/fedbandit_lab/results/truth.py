@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array, ratio
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array, ratio
 
 
 def true_values(spec: Spec, means: Array, observes: Array) -> Array:

@@ -16,7 +16,7 @@ from ..baselines import BASELINES
 from ..results import plots
 from ..results.csvfile import write_csv
 from ..results.files import curve_rows, write_json
-from ..results.result import Outcome, standard_error
+from ..results.result import Result, standard_error
 from ..studies.figures import final_regrets, over_time
 from .trials import Plan
 
@@ -92,65 +92,65 @@ def schedule(spec: Spec) -> str:
     return pace + ", live" * (spec.sync.mode == "live")
 
 
-def standings(outcomes: dict[str, Outcome]) -> list[dict[str, Any]]:
+def standings(results: dict[str, Result]) -> list[dict[str, Any]]:
     """A row for each policy. `excess` is its regret less that of the policy with the least, paired by trial."""
-    least = min(map(final_regrets, outcomes.values()), key=lambda regrets: regrets.mean())
+    least = min(map(final_regrets, results.values()), key=lambda regrets: regrets.mean())
     rows = []
-    for label, outcome in outcomes.items():
-        result, excess = outcome.document(), final_regrets(outcome) - least
-        leaders = zip(outcome.verdicts, outcome.true_best or [], strict=True)
+    for label, result in results.items():
+        document, excess = result.document(), final_regrets(result) - least
+        leaders = zip(result.verdicts, result.true_best or [], strict=True)
         rows.append(
             {
                 "policy": label,
-                "objective": result["objective"],
-                "schedule": schedule(outcome.spec),
-                **{key: result[key] for key in ("trials", "regret", "regret_se", "regret_worst")},
+                "objective": document["objective"],
+                "schedule": schedule(result.spec),
+                **{key: document[key] for key in ("trials", "regret", "regret_se", "regret_worst")},
                 "excess": float(excess.mean()),
                 "excess_se": standard_error(excess),
                 "best_leads": sum(verdict["leader"] == best for verdict, best in leaders) / len(excess),
-                "observations": result["observations"],
-                **{key: result["traffic"][key] for key in ("syncs", "bytes_up", "bytes_down")},
+                "observations": document["observations"],
+                **{key: document["traffic"][key] for key in ("syncs", "bytes_up", "bytes_down")},
             }
         )
     return rows
 
 
-def write_comparison(outcomes: dict[str, Outcome], out: Path) -> None:
+def write_comparison(results: dict[str, Result], out: Path) -> None:
     """Write result.json, comparison.csv, curves.csv, and the plots of regret against rounds and against bytes."""
     out.mkdir(parents=True, exist_ok=True)
-    rows, spec = standings(outcomes), next(iter(outcomes.values())).spec
+    rows, spec = standings(results), next(iter(results.values())).spec
     head = {"format": COMPARISON_FORMAT, "experiment": spec.name, "objective": spec.objective}
-    results = [outcome.document() | {"label": label} for label, outcome in outcomes.items()]
-    write_json(out / "result.json", head | {"trials": rows[0]["trials"], "policies": results})
+    documents = [result.document() | {"label": label} for label, result in results.items()]
+    write_json(out / "result.json", head | {"trials": rows[0]["trials"], "policies": documents})
     write_csv(out / "comparison.csv", list(rows[0]), (row.values() for row in rows))
-    curves = ((label, *row) for label, outcome in outcomes.items() for row in curve_rows(outcome))
+    curves = ((label, *row) for label, result in results.items() for row in curve_rows(result))
     write_csv(out / "curves.csv", ["policy", "round", "regret", "bytes"], curves)
     title = f"{spec.name}, objective {spec.objective} ({rows[0]['trials']:,} trials ± one standard error)"
     finals = [row["regret"] for row in rows]
     log = "y" if max(finals) > 10 * min(finals) > 0 else ""
     with plots.figure(out / "regret.png", title) as (panel,):
-        for series, (label, outcome) in enumerate(outcomes.items()):
-            plots.curve(panel, *over_time(outcome), label, series)
+        for series, (label, result) in enumerate(results.items()):
+            plots.curve(panel, *over_time(result), label, series)
         plots.label(panel, "Round", "Regret, all agents", "", log)
         if log:
             panel.set_ylim(bottom=min(finals) / 10)
-    plot_regret_against_bytes(outcomes, out / "regret_bytes.png", title, log)
+    plot_regret_against_bytes(results, out / "regret_bytes.png", title, log)
 
 
-def plot_regret_against_bytes(outcomes: dict[str, Outcome], path: Path, title: str, log: str = "y") -> None:
+def plot_regret_against_bytes(results: dict[str, Result], path: Path, title: str, log: str = "y") -> None:
     """Each policy's path through a run, ending in a dot. One with no wire form is a level line at its final regret."""
     with plots.figure(path, title) as (panel,):
-        for series, (label, outcome) in enumerate(outcomes.items()):
-            regrets, colour = over_time(outcome)[1], plots.colour(series)
+        for series, (label, result) in enumerate(results.items()):
+            regrets, colour = over_time(result)[1], plots.colour(series)
             mean, error = plots.mean_and_error(regrets[:, -1])
-            if outcome.bytes is None:
+            if result.bytes is None:
                 panel.axhline(float(mean), color=colour, linestyle=":", gid=f"{label} (no wire form)")
             else:
-                spent = outcome.bytes.sum(1).mean(0)
+                spent = result.bytes.sum(1).mean(0)
                 plots.curve(panel, spent, regrets, label, series)
                 panel.errorbar(spent[-1], mean, error, fmt="o", color=colour, capsize=3)
-        metered = any(outcome.bytes is not None for outcome in outcomes.values())
+        metered = any(result.bytes is not None for result in results.values())
         x_label = "Bytes so far, all agents, both ways (estimated)"
         plots.label(panel, x_label, "Regret so far, all agents", "A dot marks the horizon", log + "x" * metered)
-        if log and (least := min(final_regrets(outcome).mean() for outcome in outcomes.values())) > 0:
+        if log and (least := min(final_regrets(result).mean() for result in results.values())) > 0:
             panel.set_ylim(bottom=least / 10)

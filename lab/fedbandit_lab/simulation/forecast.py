@@ -44,10 +44,10 @@ def forecast(experiment: Experiment, agents: int = 10, horizon: int = 10_000) ->
     short = parse_reply(Spec, spec.document() | {"agents": [agent.document() for agent in few], "horizon": rounds})
     if source is None or source.acts or few != spec.agents:
         short, source = _made_up(short)
-    outcome = Simulation(short, experiment.policy(), source, [0], samples=[200]).run()
-    assert outcome.bytes is not None
+    result = Simulation(short, experiment.policy(), source, [0], samples=[200]).run()
+    assert result.bytes is not None
     joins = np.mean([join_bytes(short, agent.name) for agent in few], axis=0)
-    per_sync = (outcome.bytes[0, :, -1] - joins * len(few)) / outcome.syncs[0]
+    per_sync = (result.bytes[0, :, -1] - joins * len(few)) / result.syncs[0]
     up, down = joins * len(fleet) + per_sync * syncs
     return Forecast(len(fleet), horizon, syncs, round(up), round(down))
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedbandit_agent.policies import Policy
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.schedule import meetings
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from .wire import Exchange, join_bytes, sync_bytes
 

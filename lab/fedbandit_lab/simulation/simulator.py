@@ -14,16 +14,17 @@ from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.running.pulling.player import Player
 from fedbandit_agent.sources import Source
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.schedule import next_sync
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import filled
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.report_arrays import Reports, decision_rate
-from fedbandit_protocol.statistics.tally import Array, Tally
+from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.statistics.tally import Tally
 
-from ..results.result import Outcome
+from ..results.result import Result
 from ..results.scoring import Score, verdict_of
 from ..results.truth import regret_per_pull, true_best
 from .meter import SAMPLES, Meter, for_all_trials
@@ -124,7 +125,7 @@ class Simulation:
         """Each agent's row in `reports`, which is in name order as on the server."""
         extras = {name: np.zeros(shape) for name in spec.sync.extras}
         decisions, at, rates = np.zeros((3, *shape[:2]))
-        self.reports = Reports(Tally.empty(shape), decisions, at, rates, extras)
+        self.reports = ReportArrays(Tally.empty(shape), decisions, at, rates, extras)
         self.t = 0
         supplies = [cohort.player.supply for cohort in self.cohorts if cohort.player.supply is not None]
         self._supply = sum(supply.sum((1, 2)) for supply in supplies) if supplies else None
@@ -139,7 +140,7 @@ class Simulation:
         total: Array = np.sum([cohort.syncs * len(cohort.positions) for cohort in self.cohorts], axis=0)
         return total
 
-    def run(self, *, trace: bool = False, watch: "Callable[[Simulation, bool], None] | None" = None) -> Outcome:
+    def run(self, *, trace: bool = False, watch: "Callable[[Simulation, bool], None] | None" = None) -> Result:
         """Play to the horizon. `watch` is called after every round, and told whether anyone synced in it."""
         score = Score(self.horizon, regret_per_pull(self.spec, self.means, self.observes), trace)
         syncs = []
@@ -155,7 +156,7 @@ class Simulation:
                 syncs.append([cohort.syncs.copy() for cohort in self.cohorts])
             if ended:
                 break
-        return Outcome(
+        return Result(
             spec=self.spec,
             rounds=score.rounds,
             regrets=score.regrets,

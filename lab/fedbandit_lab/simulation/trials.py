@@ -18,15 +18,15 @@ from fedbandit_agent.config.site_file import Experiment
 from fedbandit_agent.extras import need_extra
 from fedbandit_agent.policies import Policy, load_policy_class, make_policy
 from fedbandit_agent.sources import Source
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.experiment.limits import MAX_CELLS
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from ..baselines import BASELINES, Baseline
-from ..baselines.base import Game
-from ..results.result import Outcome
+from ..baselines.base import BaselineTrials
+from ..results.result import Result
 from .meter import SAMPLES, for_all_trials, sync_count
 from .simulator import Simulation
 
@@ -126,13 +126,13 @@ def batches(plan: Plan, trials: range, at_least: int = 1) -> list[range]:
     return [trials[start:stop] for start, stop in pairwise(len(trials) * i // count for i in range(count + 1))]
 
 
-def simulate(plan: Plan, trials: range, trace: bool = False) -> Outcome:
-    (outcome,) = simulate_each([plan], trials, trace)
-    return outcome
+def simulate(plan: Plan, trials: range, trace: bool = False) -> Result:
+    (result,) = simulate_each([plan], trials, trace)
+    return result
 
 
-def simulate_each(plans: Sequence[Plan], trials: range, trace: bool = False) -> Iterator[Outcome]:
-    """The same trials of each plan; outcomes come in order, as they are ready."""
+def simulate_each(plans: Sequence[Plan], trials: range, trace: bool = False) -> Iterator[Result]:
+    """The same trials of each plan; results come in order, as they are ready."""
     workers = joblib.effective_n_jobs(None)
     cuts = [batches(plan, trials, math.ceil(workers / len(plans))) for plan in plans]
     calls = [
@@ -146,12 +146,12 @@ def simulate_each(plans: Sequence[Plan], trials: range, trace: bool = False) -> 
     next(parts, None)  # lets joblib finish
 
 
-def _simulate_batch(plan: Plan, trials: range, samples: Sequence[int], trace: bool) -> Outcome:
+def _simulate_batch(plan: Plan, trials: range, samples: Sequence[int], trace: bool) -> Result:
     policy = plan.policy()
     if isinstance(policy, Baseline):
-        game = Game(plan.spec, plan.source, trials, policy.own_share if plan.own_aim else None, trace)
-        policy.play(game)
-        return game.outcome()
+        batch = BaselineTrials(plan.spec, plan.source, trials, policy.own_share if plan.own_aim else None, trace)
+        policy.play(batch)
+        return batch.result()
     observes = plan.deal(trials) if plan.deal else None
     return Simulation(
         plan.spec,
@@ -165,7 +165,7 @@ def _simulate_batch(plan: Plan, trials: range, samples: Sequence[int], trace: bo
     ).run(trace=trace)
 
 
-def _joined(parts: list[Outcome]) -> Outcome:
+def _joined(parts: list[Result]) -> Result:
     rounds = max((part.rounds for part in parts), key=lambda rounds: rounds[-1])
 
     def stacked(name: str) -> Array:

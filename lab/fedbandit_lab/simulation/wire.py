@@ -10,13 +10,14 @@ import numpy as np
 from fedbandit_agent.learning.disclosure import make_report
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.sync.client import JSON, route
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, Problem, shown
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages import compact
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.tally import Array, Tally
+from fedbandit_protocol.statistics.tally import Tally
 
 # Only their lengths matter.
 _HOST = "127.0.0.1:45678"

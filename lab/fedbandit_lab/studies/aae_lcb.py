@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import SyncSpec
-from fedbandit_protocol.statistics.tally import Array
 
-from ..results.result import Outcome
+from ..results.result import Result
 from ..simulation.trials import Plan, simulate_each
 from .claims import Claim, Findings, Size, Tell, below
 from .figures import Panel, final_regrets, over_time, write_figure, write_regrets
@@ -25,16 +25,16 @@ _RATIO_LABEL = "Rate of fast agents / rate of slow agents"
 _DELAYED_SYNC = SyncSpec(mode="lockstep", every=10)
 """The simulator keeps every report whose view is under way, which would be thousands at one sync a round."""
 
-Grid = dict[str, dict[int, Outcome]]
+Grid = dict[str, dict[int, Result]]
 """Outcomes by policy, and then by rate ratio or delay."""
-Measure = Callable[[Outcome], Array]
+Measure = Callable[[Result], Array]
 
 
 def reproduce(size: Size, out: Path, tell: Tell, rates: Sequence[float] | None = None) -> Findings:
     def plan(policy: str, ratio: int, worst: bool = False) -> Plan:
         return partial_observation(policy, ratio, size.horizon, size.seed, rates, worst)
 
-    def play(what: str, plans: dict[int, Plan]) -> dict[int, Outcome]:
+    def play(what: str, plans: dict[int, Plan]) -> dict[int, Result]:
         tell(what)
         return dict(zip(plans, simulate_each(list(plans.values()), range(size.trials)), strict=True))
 
@@ -49,7 +49,7 @@ def reproduce(size: Size, out: Path, tell: Tell, rates: Sequence[float] | None =
     _write_figures(out, f"({means}; {size.trials} trials ± one standard error)", average, worst, delayed)
     settings = (("ratio {}", average), ("ratio {}, worst case", worst), (f"ratio {_LOW}, delay {{}}", delayed))
     write_regrets(
-        out, {(name.format(x), p): outcome for name, grid in settings for p in grid for x, outcome in grid[p].items()}
+        out, {(name.format(x), p): result for name, grid in settings for p in grid for x, result in grid[p].items()}
     )
     data = (
         "The paper's click data is not available, so the arms' means are uniform in (0, 1); --means takes real rates."
@@ -63,9 +63,9 @@ def reproduce(size: Size, out: Path, tell: Tell, rates: Sequence[float] | None =
 
 
 def _per_agent(agents: slice) -> Measure:
-    def measure(outcome: Outcome) -> Array:
-        assert outcome.agent_regrets is not None
-        regrets: Array = outcome.agent_regrets[:, agents].mean(-1)
+    def measure(result: Result) -> Array:
+        assert result.agent_regrets is not None
+        regrets: Array = result.agent_regrets[:, agents].mean(-1)
         return regrets
 
     return measure
@@ -102,9 +102,9 @@ def _write_figures(out: Path, note: str, average: Grid, worst: Grid, delayed: Gr
 def _claims(average: Grid, worst: Grid) -> list[Claim]:
     def at_every_ratio(first: str, others: Sequence[str], measure: Measure) -> dict[str, tuple[Array, Array]]:
         return {
-            f"ratio {ratio}" + f", {other}" * (len(others) > 1): (measure(outcome), measure(average[other][ratio]))
+            f"ratio {ratio}" + f", {other}" * (len(others) > 1): (measure(result), measure(average[other][ratio]))
             for other in others
-            for ratio, outcome in average[first].items()
+            for ratio, result in average[first].items()
         }
 
     def ends(policy: str, measure: Measure = final_regrets) -> tuple[Array, Array]:

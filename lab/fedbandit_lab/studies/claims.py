@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 
 from ..results.csvfile import write_csv
 from ..results.result import standard_error

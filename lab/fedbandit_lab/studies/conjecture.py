@@ -11,8 +11,8 @@ from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import make_policy
 from fedbandit_agent.sources import Rewards
 from fedbandit_agent.sources.synthetic import Gaussian, GaussianRewards
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from ..results.result import checkpoints
 from ..simulation.simulator import Simulation

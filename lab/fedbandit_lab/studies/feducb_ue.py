@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 
-from ..results.result import Outcome
+from ..results.result import Result
 from ..simulation.trials import simulate_each
 from .claims import Claim, Findings, Size, Tell, below
 from .conjecture import study_conjecture
@@ -44,7 +44,7 @@ def reproduce(size: Size, out: Path, tell: Tell) -> Findings:
     tell("Figure 2: the conjecture")
     claims = study_conjecture(size, out)
     searches = []
-    outcomes: dict[tuple[str, str], Outcome] = {}
+    results: dict[tuple[str, str], Result] = {}
     for number, model in enumerate(MODELS, 3):
         tell(f"{model}: searching the thresholds")
         search = {label: _search(model, label, tuning) for label in _GRIDS}
@@ -61,21 +61,21 @@ def reproduce(size: Size, out: Path, tell: Tell) -> Findings:
         write_figure(out, f"figure{number}", title, panels)
         claims += _claims(model, theoretical, tuned)
         for thresholds, found in (("theoretical", theoretical), ("tuned", tuned)):
-            outcomes |= {(f"{model}, {thresholds}", label): outcome for label, outcome in found.items()}
+            results |= {(f"{model}, {thresholds}", label): result for label, result in found.items()}
     write_figure(out, "tuning", f"The search for thresholds ({tuning.trials} trials ± one standard error)", searches)
-    write_regrets(out, outcomes)
+    write_regrets(out, results)
     return Findings("Federated Multi-Armed Bandit via Uncoordinated Exploration", notes, claims)
 
 
-def _play(model: str, policies: dict[str, dict[str, Any]], size: Size) -> dict[str, Outcome]:
+def _play(model: str, policies: dict[str, dict[str, Any]], size: Size) -> dict[str, Result]:
     plans = [sites_differ(MODELS[model], policy, size.horizon, size.seed) for policy in policies.values()]
     return dict(zip(policies, simulate_each(plans, range(size.trials)), strict=True))
 
 
 def _search(model: str, label: str, size: Size) -> Array:
     """Regret by trial and point of the grid."""
-    outcomes = _play(model, {str(scale): _THEORETICAL[label] | {"scale": scale} for scale in _GRIDS[label]}, size)
-    return np.stack([final_regrets(outcome) for outcome in outcomes.values()], axis=-1)
+    results = _play(model, {str(scale): _THEORETICAL[label] | {"scale": scale} for scale in _GRIDS[label]}, size)
+    return np.stack([final_regrets(result) for result in results.values()], axis=-1)
 
 
 def _chosen(label: str, scale: float) -> str:
@@ -83,22 +83,22 @@ def _chosen(label: str, scale: float) -> str:
     return f"{scale:g} for {label}" + " (an end of its grid)" * at_edge
 
 
-def _panel(title: str, outcomes: dict[str, Outcome]) -> Panel:
+def _panel(title: str, results: dict[str, Result]) -> Panel:
     curves = {}
-    for label, outcome in outcomes.items():
-        rounds, regrets = over_time(outcome)
+    for label, result in results.items():
+        rounds, regrets = over_time(result)
         curves[label] = rounds[1:], regrets[:, 1:] / rounds[1:]
     return Panel(title, "Round t", "Regret / t, all agents", curves, "xy")
 
 
-def _claims(model: str, theoretical: dict[str, Outcome], tuned: dict[str, Outcome]) -> list[Claim]:
+def _claims(model: str, theoretical: dict[str, Result], tuned: dict[str, Result]) -> list[Claim]:
     claims = [
         below(
             f"{model}, {thresholds}: {_OURS} has less regret than {label}",
-            {"": (final_regrets(outcomes[_OURS]), final_regrets(outcome))},
+            {"": (final_regrets(results[_OURS]), final_regrets(result))},
         )
-        for thresholds, outcomes in (("theoretical", theoretical), ("tuned", tuned))
-        for label, outcome in outcomes.items()
+        for thresholds, results in (("theoretical", theoretical), ("tuned", tuned))
+        for label, result in results.items()
         if label != _OURS
     ]
     text = f"{model}: {_OURS}'s theoretical threshold almost matches the tuned one (at most 25% more regret)"

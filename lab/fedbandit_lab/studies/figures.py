@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedbandit_protocol.statistics.tally import Array
+from fedbandit_protocol.arrays import Array
 
 from ..results import plots
 from ..results.csvfile import write_csv
-from ..results.result import Outcome, standard_error
+from ..results.result import Result, standard_error
 
 
 @dataclass(frozen=True)
@@ -38,21 +38,21 @@ def write_figure(out: Path, name: str, title: str, panels: Sequence[Panel]) -> N
     write_csv(out / f"{name}.csv", ["panel", "series", "x", "mean", "standard_error"], rows)
 
 
-def final_regrets(outcome: Outcome) -> Array:
-    assert outcome.regrets is not None
-    return outcome.regrets[:, -1]
+def final_regrets(result: Result) -> Array:
+    assert result.regrets is not None
+    return result.regrets[:, -1]
 
 
-def over_time(outcome: Outcome) -> tuple[list[int], Array]:
-    assert outcome.regrets is not None
-    return outcome.rounds, outcome.regrets
+def over_time(result: Result) -> tuple[list[int], Array]:
+    assert result.regrets is not None
+    return result.rounds, result.regrets
 
 
-def write_regrets(out: Path, outcomes: Mapping[tuple[str, str], Outcome]) -> None:
+def write_regrets(out: Path, results: Mapping[tuple[str, str], Result]) -> None:
     """Write regrets.csv: the end of each simulation, by setting and policy."""
     rows = []
-    for key, outcome in outcomes.items():
-        regrets, talk = final_regrets(outcome), (outcome.syncs.mean(), outcome.observations.mean())
+    for key, result in results.items():
+        regrets, talk = final_regrets(result), (result.syncs.mean(), result.observations.mean())
         rows.append([*key, len(regrets), regrets.mean(), standard_error(regrets), regrets.max(), *talk])
     header = ["setting", "policy", "trials", "regret", "regret_se", "regret_worst", "syncs", "observations"]
     write_csv(out / "regrets.csv", header, rows)

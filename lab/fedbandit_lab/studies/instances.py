@@ -10,8 +10,8 @@ from fedbandit_agent.learning.randomness import Stream
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.sources import Rewards, Source
 from fedbandit_agent.sources.synthetic import BernoulliRewards, Gaussian
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 from ..simulation.trials import Plan
 

@@ -10,8 +10,8 @@ import numpy as np
 from fedbandit_agent.sources.table import delimited
 from fedbandit_agent.sources.table.cells import Batch, RowError
 from fedbandit_agent.sources.table.numbers import Numbers
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.statistics.tally import Array
 
 from .instances import LOCAL_ARMS
 

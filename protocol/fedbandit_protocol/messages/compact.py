@@ -18,12 +18,12 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from ..arrays import Array, numbers
 from ..errors import Problem
 from ..experiment.limits import MAX_ARMS
 from ..experiment.parsing import parse
-from ..statistics.tally import Array
 from .report import Report
-from .view import FIELDS, PLAIN_FIELDS, View, numbers
+from .view import FIELDS, PLAIN_FIELDS, View
 
 MEDIA_TYPE = "application/msgpack"
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..statistics.tally import Array, widened
+from ..arrays import Array, numbers, widened
 
 
 class ViewField(NamedTuple):
@@ -31,11 +31,6 @@ FIELDS = {
 }
 PLAIN_FIELDS = ("means", "max_counts", "counts", "pooled_means")
 """What a report that asks for nothing in particular is answered with."""
-
-
-def numbers(values: Array) -> list[Any]:
-    """One row for the wire, exactly: whole numbers as integers, NaN as null."""
-    return [None if x != x else int(x) if x.is_integer() and abs(x) < 2**53 else x for x in values.tolist()]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .tally import Array, Tally, ratio
+from ..arrays import Array, ratio
+from .tally import Tally
 
 
 @dataclass(frozen=True, slots=True)
-class Reports:
+class ReportArrays:
     """Per-arm arrays are C-ordered (..., agents, arms), and per-agent ones (..., agents). Every agent has reported."""
 
     tally: Tally
@@ -20,9 +21,9 @@ class Reports:
     """Each agent's decisions per unit of that time, from `decision_rate`; 0 in lockstep, where no report is stale."""
     extras: Mapping[str, Array] = field(default_factory=dict)
 
-    def take(self, rows: Array | slice) -> "Reports":
+    def take(self, rows: Array | slice) -> "ReportArrays":
         """Some agents' reports."""
-        return Reports(
+        return ReportArrays(
             Tally(*(np.ascontiguousarray(values[..., rows, :]) for values in self.tally)),
             self.decisions[..., rows],
             self.at[..., rows],

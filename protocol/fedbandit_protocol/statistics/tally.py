@@ -4,31 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-
-
-def ratio(top: Array, bottom: Array, empty: float = 0.0) -> Array:
-    """top / bottom, and `empty` where bottom is not positive."""
-    known = bottom > 0
-    return top / bottom if every(known) else np.where(known, top / np.where(known, bottom, 1.0), empty)
-
-
-def some(values: Array) -> bool:
-    """`values.any()` at a quarter of its fixed cost, which is most of a round for an agent's single row."""
-    return bool(np.count_nonzero(values))
-
-
-def every(values: Array) -> bool:
-    """`values.all()`, likewise."""
-    return bool(np.count_nonzero(values) == values.size)
-
-
-def widened(values: Array, arms: int, fill: float = 0.0) -> Array:
-    """The array with room for arms that were added since it was made."""
-    missing = arms - values.shape[-1]
-    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, missing)], constant_values=fill) if missing else values
+from ..arrays import Array, ratio, widened
 
 
 @dataclass(frozen=True, slots=True)

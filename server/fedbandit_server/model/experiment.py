@@ -1,4 +1,4 @@
-"""A board: one experiment as a process holds it in memory. It knows nothing of SQL or HTTP."""
+"""One experiment as a process holds it in memory."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from fedbandit_protocol.messages.view import PLAIN_FIELDS
 from .meetings import Meetings
 from .member import STRANGERS, Member
 from .replies import Replies
-from .report_table import Sheet
+from .report_table import ReportTable
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class Traffic:
     bytes_down: int = 0
 
 
-class Board:
+class ExperimentState:
     def __init__(self, key: int, experiment_id: str, spec: Spec, sizes: set[int]) -> None:
         self.key = key
         self.id = experiment_id
@@ -34,7 +34,7 @@ class Board:
         self.reporting = 0
         """How many members have a report."""
         self.traffic = Traffic()
-        self.sheet = Sheet(spec)
+        self.reports = ReportTable(spec)
         self.meetings = Meetings(spec) if spec.sync.mode == "lockstep" else None
         self.replies = Replies()
         self._identity: dict[str, Any] = {}
@@ -99,13 +99,13 @@ class Board:
             plain = self.reporting == self.meetings.size and all(
                 member.plain for member in self.members.values() if member.report is not None
             )
-            self.meetings.close(seq, self.sheet.plain_view() if plain else self.sheet.exact_view(), self.members)
+            self.meetings.close(seq, self.reports.plain_view() if plain else self.reports.exact_view(), self.members)
 
     def restore(self, member: Member) -> None:
         """Take a member as the database has it."""
         old = self.members.get(member.name) or Member(member.name)
         self.members[member.name] = member
-        member.rested = old.rested
+        member.burst_refilled_at = old.burst_refilled_at
         self.traffic.syncs += member.syncs - old.syncs
         self.traffic.bytes_up += member.bytes_up - old.bytes_up
         self.traffic.bytes_down += member.bytes_down - old.bytes_down
@@ -118,13 +118,13 @@ class Board:
         returning = self.removed.difference(spec.removed)
         self.spec, self.sizes, self.removed = spec, sizes, set(spec.removed)
         self._identity = {}
-        self.sheet.revise(spec, self.removed)
+        self.reports.revise(spec, self.removed)
         for name in sorted(returning & self.members.keys()):
             if (report := self.members[name].stored()) is not None:
                 self._count(self.members[name], report)
 
     def _count(self, member: Member, report: Report) -> None:
         if member.name not in self.removed:
-            self.sheet.put(member, report)
+            self.reports.put(member, report)
             if self.meetings:
                 self.meetings.attend(member)

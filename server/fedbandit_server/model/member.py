@@ -32,7 +32,7 @@ class Member:
     decisions: float = 0.0
     plain: bool = False
     """Whether this process took the newest report, and saw it ask for none but the view's plain fields."""
-    rested: float = 0.0
+    burst_refilled_at: float = 0.0
     """When the agent has its whole burst of syncs again, under this process's rate limit."""
 
     def stored(self) -> Report | None:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array, widened
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report, filled
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
 from fedbandit_protocol.statistics.aggregation.aggregate import Totals, add_up, aggregate, finish, survey
 from fedbandit_protocol.statistics.aggregation.estimate import Basis
-from fedbandit_protocol.statistics.report_arrays import Reports, decision_rate
-from fedbandit_protocol.statistics.tally import Array, Tally, widened
+from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.statistics.tally import Tally
 
 from .member import Member
 
@@ -37,7 +38,7 @@ class _Running:
     view: View | None = None
 
 
-class Sheet:
+class ReportTable:
     """A row per agent that counts in views. Reports queue up, as NumPy takes many for the price of one."""
 
     def __init__(self, spec: Spec) -> None:
@@ -78,7 +79,7 @@ class Sheet:
             insort(self._order, name, key=natural_key)
         return self._order
 
-    def reports(self, names: Sequence[str]) -> Reports:
+    def of_agents(self, names: Sequence[str]) -> ReportArrays:
         self._flush()
         return self._arrays.take(np.array([self._rows[name] for name in names], dtype=int))
 
@@ -92,13 +93,13 @@ class Sheet:
             empty = View.empty(len(self._spec.arms), FIELDS, self._spec.sync.extras)
             return replace(empty, revision=self._spec.revision)
         if self._exact is None:
-            reports = self.reports(self.names())
+            reports = self.of_agents(self.names())
             self._exact = aggregate(self._spec, reports, FIELDS, float(reports.at.max()))
         return self._exact
 
     def plain_view(self) -> View:
         """The plain fields of `exact_view`, which take an eighth of its time."""
-        return aggregate(self._spec, self.reports(self.names()), PLAIN_FIELDS) if len(self) else self.exact_view()
+        return aggregate(self._spec, self.of_agents(self.names()), PLAIN_FIELDS) if len(self) else self.exact_view()
 
     def running_view(self, fields: Collection[str], now: float) -> View:
         """A view with at least these fields, at a cost that does not grow with the number of agents."""
@@ -128,7 +129,7 @@ class Sheet:
         for kept, values in zip(_columns(self._arrays), _columns(new), strict=True):
             kept[rows] = values
 
-    def _follow(self, replaced: Array, new: Reports) -> None:
+    def _follow(self, replaced: Array, new: ReportArrays) -> None:
         old = self._arrays.take(replaced) if len(replaced) and self._running else None
         for plain, running in list(self._running.items()):
             running.allowance -= len(new.decisions)
@@ -141,7 +142,7 @@ class Sheet:
             else:
                 running.totals, running.view = totals, None
 
-    def _as_arrays(self, members: Sequence[Member], reports: Sequence[Report]) -> Reports:
+    def _as_arrays(self, members: Sequence[Member], reports: Sequence[Report]) -> ReportArrays:
         arms = len(self._spec.arms)
 
         def table(rows: list[Any], fill: float = 0.0) -> Array:
@@ -155,7 +156,7 @@ class Sheet:
         extras = {name: table([(report.extras or {})[name] for report in reports]) for name in self._spec.sync.extras}
         times = np.array([(m.earlier_decisions, m.earlier_at, m.decisions, m.at) for m in members]).T.copy()
         at, rates = (times[3], decision_rate(*times)) if self._live else np.zeros((2, len(members)))
-        return Reports(tally, times[2], at, rates, extras)
+        return ReportArrays(tally, times[2], at, rates, extras)
 
     def _grow(self, used: int) -> None:
         if len(self._rows) > len(self._arrays.decisions):
@@ -163,11 +164,11 @@ class Sheet:
             for values, kept in zip(_columns(self._arrays), _columns(old), strict=True):
                 values[:used] = kept[:used]
 
-    def _blank(self, rows: int) -> Reports:
+    def _blank(self, rows: int) -> ReportArrays:
         shape = rows, len(self._spec.arms)
         extras = {name: np.zeros(shape) for name in self._spec.sync.extras}
-        return Reports(Tally.empty(shape), np.zeros(rows), np.zeros(rows), np.zeros(rows), extras)
+        return ReportArrays(Tally.empty(shape), np.zeros(rows), np.zeros(rows), np.zeros(rows), extras)
 
 
-def _columns(reports: Reports) -> list[Array]:
+def _columns(reports: ReportArrays) -> list[Array]:
     return [*reports.tally, reports.decisions, reports.at, reports.rates, *reports.extras.values()]

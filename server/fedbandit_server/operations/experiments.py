@@ -17,35 +17,37 @@ from ..model.replies import encode
 from ..storage import schema, store
 from ..storage.database import insert_new, upsert
 from . import tokens
-from .service import Turn
+from .service import Transaction
 
 logger = logging.getLogger(__name__)
 
 
-def names(turn: Turn) -> list[str]:
-    return sorted(store.names(turn.connection), key=natural_key)
+def names(transaction: Transaction) -> list[str]:
+    return sorted(store.names(transaction.connection), key=natural_key)
 
 
-def create(turn: Turn, spec: Spec) -> tuple[bool, dict[str, Any]]:
+def create(transaction: Transaction, spec: Spec) -> tuple[bool, dict[str, Any]]:
     """Whether the experiment is new, and what it is. An existing one must match the spec, or have done so once."""
     key = None
-    if turn.found is None:
-        if (key := claim(turn.connection, spec, turn.service.new_id())) is not None:
-            _add_revision(turn, key, spec, None)
+    if transaction.found is None:
+        if (key := claim(transaction.connection, spec, transaction.service.new_id())) is not None:
+            _add_revision(transaction, key, spec, None)
             logger.info("created the experiment %r", spec.name)
-        turn.found = store.lock(turn.connection, turn.name, None)
-    board = turn.board
+        transaction.found = store.lock(transaction.connection, transaction.name, None)
+    experiment = transaction.experiment
     if key is None:
-        different = revisions.differences(spec.document() | {"revision": board.spec.revision}, board.identity()["spec"])
+        different = revisions.differences(
+            spec.document() | {"revision": experiment.spec.revision}, experiment.identity()["spec"]
+        )
         kept = schema.revisions.c
-        earlier = select(kept.revision).where(kept.experiment == board.key, kept.digest == _digest(spec))
-        if different and turn.connection.execute(earlier).first() is None:
+        earlier = select(kept.revision).where(kept.experiment == experiment.key, kept.digest == _digest(spec))
+        if different and transaction.connection.execute(earlier).first() is None:
             raise Problem(
                 "spec-conflict",
                 f"the experiment {spec.name!r} exists with another spec: {'; '.join(different[:5])}. "
                 "Choose another name, or revise or delete the existing one",
             )
-    return key is not None, board.identity()
+    return key is not None, experiment.identity()
 
 
 def claim(connection: Connection, spec: Spec, experiment_id: str) -> int | None:
@@ -58,35 +60,37 @@ def claim(connection: Connection, spec: Spec, experiment_id: str) -> int | None:
     return key
 
 
-def revise(turn: Turn, change: revisions.Change) -> dict[str, Any]:
-    board = turn.board
-    spec = revisions.revise(board.spec, change)
-    if spec is not board.spec:
-        board.check_room(board.reporting, len(spec.arms))
-        board.revise(spec, board.sizes | {len(spec.arms)})
-        _save_spec(turn.connection, board.key, spec)
-        _add_revision(turn, board.key, spec, encode(change.model_dump(exclude_defaults=True)))
-        store.bump(turn.connection, board)
+def revise(transaction: Transaction, change: revisions.Change) -> dict[str, Any]:
+    experiment = transaction.experiment
+    spec = revisions.revise(experiment.spec, change)
+    if spec is not experiment.spec:
+        experiment.check_room(experiment.reporting, len(spec.arms))
+        experiment.revise(spec, experiment.sizes | {len(spec.arms)})
+        _save_spec(transaction.connection, experiment.key, spec)
+        _add_revision(transaction, experiment.key, spec, encode(change.model_dump(exclude_defaults=True)))
+        store.bump(transaction.connection, experiment)
         logger.info("the experiment %r is at revision %d", spec.name, spec.revision)
-    return board.identity()
+    return experiment.identity()
 
 
-def list_revisions(turn: Turn) -> dict[str, Any]:
+def list_revisions(transaction: Transaction) -> dict[str, Any]:
     kept = schema.revisions.c
-    rows = select(kept.revision, kept.time, kept.change).where(kept.experiment == turn.board.key)
+    rows = select(kept.revision, kept.time, kept.change).where(kept.experiment == transaction.experiment.key)
     return {
         "revisions": [
             {"revision": revision, "time": time, "change": change and json.loads(change)}
-            for revision, time, change in turn.connection.execute(rows.order_by(kept.revision))
+            for revision, time, change in transaction.connection.execute(rows.order_by(kept.revision))
         ]
     }
 
 
-def delete(turn: Turn) -> None:
-    turn.connection.execute(schema.experiments.delete().where(schema.experiments.c.key == turn.board.key))
-    tokens.announce_revocation(turn.connection)
-    turn.found = None
-    logger.info("deleted the experiment %r", turn.name)
+def delete(transaction: Transaction) -> None:
+    transaction.connection.execute(
+        schema.experiments.delete().where(schema.experiments.c.key == transaction.experiment.key)
+    )
+    tokens.announce_revocation(transaction.connection)
+    transaction.found = None
+    logger.info("deleted the experiment %r", transaction.name)
 
 
 def _save_spec(connection: Connection, key: int, spec: Spec) -> None:
@@ -94,9 +98,9 @@ def _save_spec(connection: Connection, key: int, spec: Spec) -> None:
     connection.execute(upsert(connection.dialect.name, schema.specs), row)
 
 
-def _add_revision(turn: Turn, key: int, spec: Spec, change: bytes | None) -> None:
-    row = {"revision": spec.revision, "time": turn.now, "arms": len(spec.arms), "digest": _digest(spec)}
-    turn.connection.execute(schema.revisions.insert(), row | {"experiment": key, "change": change})
+def _add_revision(transaction: Transaction, key: int, spec: Spec, change: bytes | None) -> None:
+    row = {"revision": spec.revision, "time": transaction.now, "arms": len(spec.arms), "digest": _digest(spec)}
+    transaction.connection.execute(schema.revisions.insert(), row | {"experiment": key, "change": change})
 
 
 def _digest(spec: Spec) -> str:

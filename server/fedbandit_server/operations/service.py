@@ -5,7 +5,7 @@
         service.call("mirrors", experiments.create, spec)
         reply = service.call("mirrors", syncing.sync, "berlin", syncing.read_report(body, compact=False))
 
-The database is the truth. Boards are a cache of it, which is dropped whenever a transaction fails.
+The database is the truth. Experiments in memory are a cache of it, which is dropped whenever a transaction fails.
 """
 
 import logging
@@ -20,7 +20,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from fedbandit_protocol.errors import FedbanditError, Problem, shown
 
-from ..model.experiment import Board
+from ..model.experiment import ExperimentState
 from ..storage import history, store
 from ..storage.database import cause_of
 
@@ -30,17 +30,17 @@ T = TypeVar("T")
 
 
 @dataclass(slots=True)
-class Turn:
+class Transaction:
     """What a job works with: the open transaction and, if it names an experiment, that one locked and up to date."""
 
     service: "Service"
     connection: Connection
     now: float
     name: str
-    found: Board | None
+    found: ExperimentState | None
 
     @property
-    def board(self) -> Board:
+    def experiment(self) -> ExperimentState:
         if self.found is None:
             raise Problem("unknown-experiment", f"the server has no experiment {shown(self.name)}")
         return self.found
@@ -51,7 +51,7 @@ class Job(NamedTuple):
 
     experiment: str
     """Its name, or `NO_EXPERIMENT`."""
-    act: Callable[[Turn], Any]
+    act: Callable[[Transaction], Any]
 
 
 class Later(NamedTuple):
@@ -75,12 +75,14 @@ class Service:
         self._engine = engine
         self.clock = clock
         self.new_id = new_id
-        self.boards: dict[str, Board] = {}
+        self.cache: dict[str, ExperimentState] = {}
         self._failing = False
 
-    def call(self, experiment: str, act: Callable[Concatenate[Turn, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(
+        self, experiment: str, act: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Run one job and commit it."""
-        result: T = self.run([Job(experiment, lambda turn: act(turn, *args, **kwargs))])[0]
+        result: T = self.run([Job(experiment, lambda transaction: act(transaction, *args, **kwargs))])[0]
         if isinstance(result, Exception):
             raise result
         return result
@@ -94,39 +96,39 @@ class Service:
         try:
             with self._engine.begin() as connection:
                 for name in sorted(groups):  # Replicas that lock in one order cannot deadlock.
-                    found = self._take_turn(connection, name, [jobs[i] for i in groups[name]])
+                    found = self._run_on_experiment(connection, name, [jobs[i] for i in groups[name]])
                     for i, result in zip(groups[name], found, strict=True):
                         results[i] = result
         except SQLAlchemyError as error:
-            self.boards.clear()
+            self.cache.clear()
             if not self._failing:
                 logger.error("the database fails: %s", cause_of(error))
             self._failing = True
             return [Problem("unavailable", "the server cannot use its database") for _ in jobs]
         except BaseException:
-            self.boards.clear()
+            self.cache.clear()
             raise
         if self._failing:
             logger.info("the database works again")
             self._failing = False
         return results
 
-    def _take_turn(self, connection: Connection, name: str, jobs: Sequence[Job]) -> list[Any]:
-        board = store.lock(connection, name, self.boards.pop(name, None)) if name != NO_EXPERIMENT else None
-        turn = Turn(self, connection, self.clock(), name, board)
-        if board:
-            board.meet(turn.now)
-        before = board.traffic.syncs if board else 0
+    def _run_on_experiment(self, connection: Connection, name: str, jobs: Sequence[Job]) -> list[Any]:
+        experiment = store.lock(connection, name, self.cache.pop(name, None)) if name != NO_EXPERIMENT else None
+        transaction = Transaction(self, connection, self.clock(), name, experiment)
+        if experiment:
+            experiment.meet(transaction.now)
+        before = experiment.traffic.syncs if experiment else 0
         results = []
         for job in jobs:
             try:
-                results.append(job.act(turn))
+                results.append(job.act(transaction))
             except FedbanditError as refusal:
                 results.append(refusal)
         results = [result.finish() if isinstance(result, Later) else result for result in results]
-        if turn.found:
-            if turn.found.traffic.syncs > before:
-                history.record(connection, turn.found, turn.now)
-            store.save(connection, turn.found)
-            self.boards[name] = turn.found
+        if transaction.found:
+            if transaction.found.traffic.syncs > before:
+                history.record(connection, transaction.found, transaction.now)
+            store.save(connection, transaction.found)
+            self.cache[name] = transaction.found
         return results

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.messages.briefing import briefing_document
-from fedbandit_protocol.messages.view import numbers
-from fedbandit_protocol.statistics.tally import Array
 from fedbandit_protocol.statistics.verdict.judge import judge
 
-from ..model.experiment import Board
+from ..model.experiment import ExperimentState
 from ..model.member import Member
 from ..storage import history
-from .service import Turn
+from .service import Transaction
 
 _MISSED_INTERVALS = 3
 """A live agent is absent once it has been silent for this many times `[sync] interval`."""
@@ -25,64 +24,64 @@ _PATIENCE = 2.0
 """Seconds for which a meeting may await an agent before that one counts as absent."""
 
 
-def briefing(turn: Turn, agent: str | None) -> dict[str, Any]:
-    board = turn.board
+def briefing(transaction: Transaction, agent: str | None) -> dict[str, Any]:
+    experiment = transaction.experiment
     if agent is None:
-        return board.identity()
-    board.check_agent(agent)
-    return briefing_document(board.id, board.spec, agent)
+        return experiment.identity()
+    experiment.check_agent(agent)
+    return briefing_document(experiment.id, experiment.spec, agent)
 
 
-def stored_report(turn: Turn, agent: str) -> dict[str, Any]:
-    member = turn.board.members.get(agent)
+def stored_report(transaction: Transaction, agent: str) -> dict[str, Any]:
+    member = transaction.experiment.members.get(agent)
     if member is None or member.report is None:
-        turn.board.check_agent(agent)
+        transaction.experiment.check_agent(agent)
         raise Problem("no-report", f"the agent {shown(agent)} has not reported yet")
     return dict(json.loads(member.report), writer=member.writer)
 
 
-def summary(turn: Turn) -> dict[str, Any] | None:
+def summary(transaction: Transaction) -> dict[str, Any] | None:
     """An experiment's line in the list; None if it has just been deleted."""
-    if (board := turn.found) is None:
+    if (experiment := transaction.found) is None:
         return None
-    spec, verdict = board.spec, judge(board.spec, board.sheet.exact_view())
-    members, is_absent = _members(board), _absence(board, turn.now)
+    spec, verdict = experiment.spec, judge(experiment.spec, experiment.reports.exact_view())
+    members, is_absent = _members(experiment), _absence(experiment, transaction.now)
     return {
         "name": spec.name,
-        "id": board.id,
+        "id": experiment.id,
         "policy": spec.policy_name,
         "mode": spec.sync.mode,
         "revision": spec.revision,
         "finished": spec.finished,
         "arms": len(spec.arms),
-        "agents": len(board.sheet),
+        "agents": len(experiment.reports),
         "absent": sum(map(is_absent, members)),
-        "decisions": _number(board.sheet.decisions()),
+        "decisions": _number(experiment.reports.decisions()),
         "last_sync": max((member.last_sync for member in members), default=0) or None,
         "leader": verdict.leader,
         "winner": verdict.winner,
         "message": verdict.message,
-        "traffic": asdict(board.traffic) | {"measured": True},
-        "meeting": _meeting(board, 0),
+        "traffic": asdict(experiment.traffic) | {"measured": True},
+        "meeting": _meeting(experiment, 0),
     }
 
 
-def status(turn: Turn, agents: int | None = None) -> dict[str, Any]:
+def status(transaction: Transaction, agents: int | None = None) -> dict[str, Any]:
     """All about an experiment, with at most `agents` of its agents, absentees first."""
-    board = turn.board
-    view = board.sheet.exact_view()
-    verdict, is_absent = judge(board.spec, view), _absence(board, turn.now)
-    members = _members(board)
+    experiment = transaction.experiment
+    view = experiment.reports.exact_view()
+    verdict, is_absent = judge(experiment.spec, view), _absence(experiment, transaction.now)
+    members = _members(experiment)
     absent = {member.name for member in members if is_absent(member)}
     first = sorted(members, key=lambda member: member.name not in absent)[:agents]
-    return board.identity() | {
+    return experiment.identity() | {
         "view": view.document(),
         "leader": verdict.leader,
         "winner": verdict.winner,
         "intervals": [list(pair) for pair in zip(numbers(verdict.lower), numbers(verdict.upper), strict=True)],
         "message": verdict.message,
         "warnings": verdict.warnings,
-        "decisions": _number(board.sheet.decisions()),
+        "decisions": _number(experiment.reports.decisions()),
         "agents": [
             {
                 "name": member.name,
@@ -90,63 +89,67 @@ def status(turn: Turn, agents: int | None = None) -> dict[str, Any]:
                 "decisions": _number(member.decisions),
                 "last_sync": member.last_sync or None,
                 "absent": member.name in absent,
-                "removed": member.name in board.removed,
+                "removed": member.name in experiment.removed,
                 "traffic": {"syncs": member.syncs, "bytes_up": member.bytes_up, "bytes_down": member.bytes_down},
             }
             for member in first
         ],
         "agent_count": len(members),
         "absent_count": len(absent),
-        "traffic": asdict(board.traffic) | {"measured": True},
-        "meeting": _meeting(board, agents),
-        "time": turn.now,
+        "traffic": asdict(experiment.traffic) | {"measured": True},
+        "meeting": _meeting(experiment, agents),
+        "time": transaction.now,
     }
 
 
-def course(turn: Turn, arms: int) -> dict[str, Any]:
+def course(transaction: Transaction, arms: int) -> dict[str, Any]:
     """The history of the best `arms` arms."""
-    board = turn.board
-    chosen = _best_arms(board, arms).tolist()
-    points = history.points(turn.connection, board)
+    experiment = transaction.experiment
+    chosen = _best_arms(experiment, arms).tolist()
+    points = history.points(transaction.connection, experiment)
     for point in points:
         point["rewards"] = sum(point["counts"])
         for name, before_added in (("estimates", None), ("counts", 0)):
             point[name] = [point[name][arm] if arm < len(point[name]) else before_added for arm in chosen]
-    return {"arms": [board.spec.arms[arm] for arm in chosen], "points": points}
+    return {"arms": [experiment.spec.arms[arm] for arm in chosen], "points": points}
 
 
-def sites(turn: Turn, agents: int, offset: int, arms: int) -> dict[str, Any]:
+def sites(transaction: Transaction, agents: int, offset: int, arms: int) -> dict[str, Any]:
     """Some agents' own means and counts, for the best `arms` arms."""
-    board = turn.board
-    chosen, names = _best_arms(board, arms), board.sheet.names()[offset : offset + agents]
-    counts, means, _ = (values[:, chosen] for values in board.sheet.reports(names).tally)
+    experiment = transaction.experiment
+    chosen, names = _best_arms(experiment, arms), experiment.reports.names()[offset : offset + agents]
+    counts, means, _ = (values[:, chosen] for values in experiment.reports.of_agents(names).tally)
     return {
-        "arms": [board.spec.arms[arm] for arm in chosen],
+        "arms": [experiment.spec.arms[arm] for arm in chosen],
         "agents": names,
-        "agent_count": len(board.sheet),
+        "agent_count": len(experiment.reports),
         "counts": [numbers(row) for row in counts],
         "means": [numbers(row) for row in np.where(counts > 0, means, np.nan)],
     }
 
 
-def _best_arms(board: Board, most: int) -> Array:
+def _best_arms(experiment: ExperimentState, most: int) -> Array:
     """Their positions, in the spec's order."""
-    return np.sort(np.argsort(-board.spec.reward.sign * board.sheet.exact_view()["estimates"], stable=True)[:most])
+    return np.sort(
+        np.argsort(-experiment.spec.reward.sign * experiment.reports.exact_view()["estimates"], stable=True)[:most]
+    )
 
 
-def _members(board: Board) -> list[Member]:
+def _members(experiment: ExperimentState) -> list[Member]:
     """The listed agents, or where anyone may join, those that have reported."""
-    if board.spec.agents is None:
-        removed = [name for name in board.spec.removed if name in board.members and board.members[name].report]
-        return [board.members[name] for name in board.sheet.names() + removed]
-    return [board.members.get(name) or Member(name) for name in board.spec.agent_index]
+    if experiment.spec.agents is None:
+        removed = [
+            name for name in experiment.spec.removed if name in experiment.members and experiment.members[name].report
+        ]
+        return [experiment.members[name] for name in experiment.reports.names() + removed]
+    return [experiment.members.get(name) or Member(name) for name in experiment.spec.agent_index]
 
 
-def _absence(board: Board, now: float) -> Callable[[Member], bool]:
-    spec, meetings = board.spec, board.meetings
+def _absence(experiment: ExperimentState, now: float) -> Callable[[Member], bool]:
+    spec, meetings = experiment.spec, experiment.meetings
 
     def is_absent(member: Member) -> bool:
-        if member.name in board.removed:
+        if member.name in experiment.removed:
             return False
         if member.report is None:
             return True
@@ -160,8 +163,8 @@ def _absence(board: Board, now: float) -> Callable[[Member], bool]:
     return is_absent
 
 
-def _meeting(board: Board, most: int | None) -> dict[str, Any] | None:
-    if not (meetings := board.meetings):
+def _meeting(experiment: ExperimentState, most: int | None) -> dict[str, Any] | None:
+    if not (meetings := experiment.meetings):
         return None
     closed = meetings.closed if meetings.closed >= 0 else None
     return {"closed": closed, "waiting_for": list(islice(meetings.awaited(), most))}

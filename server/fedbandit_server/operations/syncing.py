@@ -11,10 +11,10 @@ from fedbandit_protocol.messages.compact import CompactReport, unpack_report
 from fedbandit_protocol.messages.report import Report, check_report
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
 
-from ..model.experiment import Board
+from ..model.experiment import ExperimentState
 from ..model.member import Member
 from ..model.replies import Reply, encode
-from .service import Later, Turn
+from .service import Later, Transaction
 
 _NAMED = 20
 """Awaited agents that a 202 names."""
@@ -39,27 +39,27 @@ class Waiting:
 
     id: str
     seq: int
-    wish: "_Wish"
+    request: "ViewRequest"
 
-    def reply(self, board: Board) -> Reply | None:
-        """The answer, once the meeting has closed on a board that is committed."""
-        view = board.meetings.view(self.seq) if board.meetings else None
-        return None if view is None else self.wish.answer(board, view)
+    def reply(self, experiment: ExperimentState) -> Reply | None:
+        """The answer, once the meeting has closed and that is committed."""
+        view = experiment.meetings.view(self.seq) if experiment.meetings else None
+        return None if view is None else self.request.answer(experiment, view)
 
 
-class _Wish(NamedTuple):
+class ViewRequest(NamedTuple):
     """The form in which an agent wants its view."""
 
     fields: tuple[str, ...]
     compact: bool
     held: int | None
 
-    def answer(self, board: Board, view: View) -> Reply:
+    def answer(self, experiment: ExperimentState, view: View) -> Reply:
         if not all(name in view.fields for name in self.fields):  # a meeting at which nobody asked for them
-            view = replace(view, fields={**board.sheet.exact_view().fields, **view.fields})
+            view = replace(view, fields={**experiment.reports.exact_view().fields, **view.fields})
         if self.compact:
-            return board.replies.compact(view, self.fields, self.held)
-        return board.replies.plain(view, self.fields)
+            return experiment.replies.compact(view, self.fields, self.held)
+        return experiment.replies.plain(view, self.fields)
 
 
 def read_report(body: bytes, *, compact: bool) -> Report | CompactReport:
@@ -67,50 +67,62 @@ def read_report(body: bytes, *, compact: bool) -> Report | CompactReport:
 
 
 def sync(
-    turn: Turn, agent: str, sent: Report | CompactReport, limit: RateLimit | None = None, received: int = 0
+    transaction: Transaction,
+    agent: str,
+    sent: Report | CompactReport,
+    limit: RateLimit | None = None,
+    received: int = 0,
 ) -> Any:
     """The job of a sync. It results in a `Reply`, or in `Waiting`, after which the same job may be run again.
 
     `received` is the size of the request on the wire, if it was measured. It is committed with the report, and so is
     the size of a `Reply`, which saves the sync a second write.
     """
-    board = turn.board
+    experiment = transaction.experiment
     part = sent if isinstance(sent, Report) else sent.report
-    if part.id is not None and part.id != board.id:
-        raise Problem("other-experiment", f"the report is for an earlier or another experiment named {turn.name!r}")
-    board.check_agent(agent)
-    stored = board.members.get(agent) or Member(agent)
+    if part.id is not None and part.id != experiment.id:
+        raise Problem(
+            "other-experiment", f"the report is for an earlier or another experiment named {transaction.name!r}"
+        )
+    experiment.check_agent(agent)
+    stored = experiment.members.get(agent) or Member(agent)
     if stored.report is None:
-        board.check_room(board.reporting + 1, len(board.spec.arms))
-    if limit and not board.meetings:
-        _pace(stored, limit, turn.now)
+        experiment.check_room(experiment.reporting + 1, len(experiment.spec.arms))
+    if limit and not experiment.meetings:
+        _pace(stored, limit, transaction.now)
     report = part if isinstance(sent, Report) or sent.arms is None else sent.whole(stored.stored())
-    check_report(report, board.spec, board.sizes)
+    check_report(report, experiment.spec, experiment.sizes)
     _check_order(stored, report)
 
-    member = board.changing(agent)
-    member.last_sync, member.rested = turn.now, stored.rested
+    member = experiment.changing(agent)
+    member.last_sync, member.burst_refilled_at = transaction.now, stored.burst_refilled_at
     if report.seq > member.seq:
-        board.replace(member, report, turn.now)
+        experiment.replace(member, report, transaction.now)
     elif report.writer not in (None, member.writer):
         member.keep(report)
     fields = PLAIN_FIELDS if report.fields is None else tuple(report.fields)
-    wish = _Wish(fields, False, None) if isinstance(sent, Report) else _Wish(fields, True, sent.held)
+    request = ViewRequest(fields, False, None) if isinstance(sent, Report) else ViewRequest(fields, True, sent.held)
 
     def finish() -> Reply | Waiting:
-        view = board.meetings.view(report.seq) if board.meetings else board.sheet.running_view(fields, turn.now)
-        reply = None if view is None else wish.answer(board, view)
+        view = (
+            experiment.meetings.view(report.seq)
+            if experiment.meetings
+            else experiment.reports.running_view(fields, transaction.now)
+        )
+        reply = None if view is None else request.answer(experiment, view)
         if received:
             reply = reply and Reply(reply.status, reply.body, reply.compact, reply.size)
-            board.charge(agent, received, reply.charged if reply else 0)
-        return reply or Waiting(board.id, report.seq, wish)
+            experiment.charge(agent, received, reply.charged if reply else 0)
+        return reply or Waiting(experiment.id, report.seq, request)
 
     return Later(finish)
 
 
-def still_waiting(board: Board) -> Reply:
+def still_waiting(experiment: ExperimentState) -> Reply:
     """The answer that tells an agent to ask again."""
-    return Reply(202, encode({"waiting_for": list(islice(board.meetings.awaited() if board.meetings else (), _NAMED))}))
+    return Reply(
+        202, encode({"waiting_for": list(islice(experiment.meetings.awaited() if experiment.meetings else (), _NAMED))})
+    )
 
 
 def _check_order(stored: Member, report: Report) -> None:
@@ -130,8 +142,8 @@ def _check_order(stored: Member, report: Report) -> None:
 
 def _pace(member: Member, limit: RateLimit, now: float) -> None:
     """A token bucket, kept as the time at which it is full again. The `min` forgives a clock that was set back."""
-    rested = min(max(member.rested, now), now + limit.burst / limit.per_second)
-    if (early := rested - now - (limit.burst - 1) / limit.per_second) > 1e-4:
-        member.rested = rested
+    burst_refilled_at = min(max(member.burst_refilled_at, now), now + limit.burst / limit.per_second)
+    if (early := burst_refilled_at - now - (limit.burst - 1) / limit.per_second) > 1e-4:
+        member.burst_refilled_at = burst_refilled_at
         raise RateLimited(early)
-    member.rested = rested + 1 / limit.per_second
+    member.burst_refilled_at = burst_refilled_at + 1 / limit.per_second

@@ -12,7 +12,7 @@ from fedbandit_protocol.errors import InputError, Problem, shown
 from fedbandit_protocol.experiment.parsing import AgentName, Model
 
 from ..storage.schema import experiments, revocations, tokens
-from .service import NO_EXPERIMENT, Turn
+from .service import NO_EXPERIMENT, Transaction
 
 logger = logging.getLogger(__name__)
 
@@ -53,49 +53,59 @@ def digest_of(token: bytes) -> str:
     return hashlib.sha256(token).hexdigest()
 
 
-def issue(turn: Turn, wanted: TokenRequest, enrolling: bool = False) -> dict[str, Any]:
-    """A new token for the turn's experiment, or for all. One who is `enrolling` may only have a name not yet taken."""
-    board = None if turn.name == NO_EXPERIMENT else turn.board
-    if board is None and wanted.role != "read":
+def issue(transaction: Transaction, wanted: TokenRequest, enrolling: bool = False) -> dict[str, Any]:
+    """A new token for one experiment, or for all. One who is `enrolling` may only have a name not yet taken."""
+    experiment = None if transaction.name == NO_EXPERIMENT else transaction.experiment
+    if experiment is None and wanted.role != "read":
         raise InputError('a token for all experiments has the role "read"; ask one experiment for any other')
     token = wanted.token or "fb_" + secrets.token_urlsafe(24)
-    if known := turn.connection.execute(_BY_DIGEST, {"digest": digest_of(token.encode())}).first():
-        if (known.role, known.experiment, known.agent) != (wanted.role, board and board.spec.name, wanted.agent):
+    if known := transaction.connection.execute(_BY_DIGEST, {"digest": digest_of(token.encode())}).first():
+        if (known.role, known.experiment, known.agent) != (
+            wanted.role,
+            experiment and experiment.spec.name,
+            wanted.agent,
+        ):
             raise InputError("this token is in use for something else; make a new one")
         return {"token": token, **known._asdict()}
-    if board and wanted.agent is not None:
-        board.check_agent(wanted.agent)
+    if experiment and wanted.agent is not None:
+        experiment.check_agent(wanted.agent)
         if enrolling:
-            member = board.members.get(wanted.agent)
-            held = select(tokens.c.id).where(tokens.c.experiment == board.key, tokens.c.agent == wanted.agent)
-            if (member and member.report) or turn.connection.execute(held).first():
+            member = experiment.members.get(wanted.agent)
+            held = select(tokens.c.id).where(tokens.c.experiment == experiment.key, tokens.c.agent == wanted.agent)
+            if (member and member.report) or transaction.connection.execute(held).first():
                 raise Problem("name-taken", f"the agent {wanted.agent!r} has a token or a report already")
-            board.check_room(len(board.members) + (member is None), 1)
-            board.changing(wanted.agent)  # Its row counts towards the limit, which thereby bounds the tokens.
-    row = {"id": secrets.token_hex(6), "role": wanted.role, "agent": wanted.agent, "created": turn.now}
-    turn.connection.execute(
-        tokens.insert(), row | {"digest": digest_of(token.encode()), "experiment": board and board.key}
+            experiment.check_room(len(experiment.members) + (member is None), 1)
+            experiment.changing(wanted.agent)  # Its row counts towards the limit, which thereby bounds the tokens.
+    row = {"id": secrets.token_hex(6), "role": wanted.role, "agent": wanted.agent, "created": transaction.now}
+    transaction.connection.execute(
+        tokens.insert(), row | {"digest": digest_of(token.encode()), "experiment": experiment and experiment.key}
     )
     logger.info("issued the %s token %s", wanted.role, row["id"])
-    return {"token": token, **row, "experiment": board and board.spec.name}
+    return {"token": token, **row, "experiment": experiment and experiment.spec.name}
 
 
-def find(turn: Turn, digest: str) -> Grant | None:
-    row = turn.connection.execute(_BY_DIGEST, {"digest": digest}).first()
+def find(transaction: Transaction, digest: str) -> Grant | None:
+    row = transaction.connection.execute(_BY_DIGEST, {"digest": digest}).first()
     return None if row is None else Grant(row.role, row.experiment, row.agent)
 
 
-def list_tokens(turn: Turn) -> dict[str, Any]:
-    """The tokens of the turn's experiment, or all."""
-    rows = _ALL if turn.name == NO_EXPERIMENT else _ALL.where(tokens.c.experiment == turn.board.key)
-    return {"tokens": [row._asdict() for row in turn.connection.execute(rows.order_by(tokens.c.created, tokens.c.id))]}
+def list_tokens(transaction: Transaction) -> dict[str, Any]:
+    """The tokens of the transaction's experiment, or all."""
+    rows = _ALL if transaction.name == NO_EXPERIMENT else _ALL.where(tokens.c.experiment == transaction.experiment.key)
+    return {
+        "tokens": [
+            row._asdict() for row in transaction.connection.execute(rows.order_by(tokens.c.created, tokens.c.id))
+        ]
+    }
 
 
-def revoke(turn: Turn, token_id: str) -> None:
+def revoke(transaction: Transaction, token_id: str) -> None:
     # The id is not echoed, as someone may have pasted the token in its place.
-    if not (token_id.isalnum() and turn.connection.execute(tokens.delete().where(tokens.c.id == token_id)).rowcount):
+    if not (
+        token_id.isalnum() and transaction.connection.execute(tokens.delete().where(tokens.c.id == token_id)).rowcount
+    ):
         raise Problem("unknown-token", "no token has this id; the list of tokens gives their ids")
-    announce_revocation(turn.connection)
+    announce_revocation(transaction.connection)
     logger.info("revoked the token %s", shown(token_id))
 
 
@@ -103,5 +113,5 @@ def announce_revocation(connection: Connection) -> None:
     connection.execute(revocations.update().values(count=revocations.c["count"] + 1))
 
 
-def count_revocations(turn: Turn) -> int:
-    return int(turn.connection.execute(select(revocations)).scalar_one())
+def count_revocations(transaction: Transaction) -> int:
+    return int(transaction.connection.execute(select(revocations)).scalar_one())

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from fedbandit_protocol.errors import Problem
 
 from ..storage import store
-from .service import NO_EXPERIMENT, Job, Service, Turn
+from .service import NO_EXPERIMENT, Job, Service, Transaction
 from .syncing import Waiting, still_waiting
 
 P = ParamSpec("P")
@@ -35,11 +35,11 @@ class _Waiter(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Room:
+class _Waiters:
     """The waiters of one experiment, by meeting and then by arrival."""
 
     id: str
-    waiters: dict[int, deque[_Waiter]] = field(default_factory=dict)
+    by_meeting: dict[int, deque[_Waiter]] = field(default_factory=dict)
     pause: float = _FIRST_POLL
     next_poll: float = 0.0
 
@@ -56,7 +56,7 @@ class Worker:
         self._fleets: dict[str, int] = {}
         """The agents that each lockstep experiment's meetings need."""
         self._unanswered: Counter[str] = Counter()
-        self._rooms: dict[str, _Room] = {}
+        self._waiters: dict[str, _Waiters] = {}
         self._answers: list[tuple[asyncio.Future[Any], Any]] = []
         self.releasing = False
         self.waiting = 0
@@ -76,10 +76,10 @@ class Worker:
         await asyncio.to_thread(self._thread.join, 2.0)
 
     def call(
-        self, experiment: str, act: Callable[Concatenate[Turn, P], T], *args: P.args, **kwargs: P.kwargs
+        self, experiment: str, act: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """The result of a job, once it is committed."""
-        return self._gather(Job(experiment, lambda turn: act(turn, *args, **kwargs)), linger=False)
+        return self._gather(Job(experiment, lambda transaction: act(transaction, *args, **kwargs)), linger=False)
 
     async def sync(self, job: Job) -> Any:
         """`call` for a sync. While too few are here to close a meeting, it lingers."""
@@ -110,14 +110,14 @@ class Worker:
     def _work(self) -> None:
         while (entries := self._next_group()) is not None:
             self._run(entries)
-            for name in list(self._rooms):
+            for name in list(self._waiters):
                 self._attend(name)
             if self._answers and not self._loop.is_closed():
                 self._loop.call_soon_threadsafe(_deliver, self._answers)
             self._answers = []
 
     def _next_group(self) -> list[_Entry] | None:
-        polls = [room.next_poll for room in self._rooms.values()]
+        polls = [group.next_poll for group in self._waiters.values()]
         try:
             entries = self._queue.get(timeout=max(0.0, min(polls) - time.monotonic()) if polls else None)
         except queue.Empty:
@@ -132,15 +132,15 @@ class Worker:
             if not isinstance(result, Waiting):
                 self._answers.append((future, result))
                 continue
-            if job.experiment in self._rooms and self._rooms[job.experiment].id != result.id:
+            if job.experiment in self._waiters and self._waiters[job.experiment].id != result.id:
                 self._dismiss(job.experiment, _deleted(job.experiment))
-            room, now = self._rooms.setdefault(job.experiment, _Room(result.id)), time.monotonic()
-            room.waiters.setdefault(result.seq, deque()).append(_Waiter(result, future, now + self._wait))
-            room.pause, room.next_poll = _FIRST_POLL, now + _FIRST_POLL
+            group, now = self._waiters.setdefault(job.experiment, _Waiters(result.id)), time.monotonic()
+            group.by_meeting.setdefault(result.seq, deque()).append(_Waiter(result, future, now + self._wait))
+            group.pause, group.next_poll = _FIRST_POLL, now + _FIRST_POLL
             self.waiting += 1
         for name in {job.experiment for job, _ in entries}:
-            if (board := self._service.boards.get(name)) and board.meetings:
-                self._fleets[name] = board.meetings.size
+            if (experiment := self._service.cache.get(name)) and experiment.meetings:
+                self._fleets[name] = experiment.meetings.size
             else:
                 self._fleets.pop(name, None)
 
@@ -152,44 +152,44 @@ class Worker:
             return [fault] if len(jobs) == 1 else [self._results([job])[0] for job in jobs]
 
     def _attend(self, name: str) -> None:
-        room, now = self._rooms[name], time.monotonic()
-        if now >= room.next_poll or name not in self._service.boards:
-            room.pause = min(room.pause * 1.5, _SLOWEST_POLL)
-            room.next_poll = now + room.pause
-            [outcome] = self._results([Job(NO_EXPERIMENT, partial(_has_news, name=name))])
-            if outcome is True:
-                [outcome] = self._results([Job(name, lambda turn: None)])
-            if isinstance(outcome, Exception):
-                return self._dismiss(name, outcome)
-        board = self._service.boards.get(name)
-        if board is None or board.id != room.id or board.meetings is None:
+        group, now = self._waiters[name], time.monotonic()
+        if now >= group.next_poll or name not in self._service.cache:
+            group.pause = min(group.pause * 1.5, _SLOWEST_POLL)
+            group.next_poll = now + group.pause
+            [news] = self._results([Job(NO_EXPERIMENT, partial(_has_news, name=name))])
+            if news is True:
+                [news] = self._results([Job(name, lambda transaction: None)])
+            if isinstance(news, Exception):
+                return self._dismiss(name, news)
+        experiment = self._service.cache.get(name)
+        if experiment is None or experiment.id != group.id or experiment.meetings is None:
             return self._dismiss(name, _deleted(name))
         ask_again = None
-        for seq, waiters in list(room.waiters.items()):
-            while waiters and (seq <= board.meetings.closed or self.releasing or waiters[0].until <= now):
+        for seq, waiters in list(group.by_meeting.items()):
+            while waiters and (seq <= experiment.meetings.closed or self.releasing or waiters[0].until <= now):
                 waiter = waiters.popleft()
-                if (reply := waiter.waiting.reply(board)) is None:
-                    reply = ask_again = ask_again or still_waiting(board)
+                if (reply := waiter.waiting.reply(experiment)) is None:
+                    reply = ask_again = ask_again or still_waiting(experiment)
                 self._answers.append((waiter.future, reply))
                 self.waiting -= 1
             if not waiters:
-                del room.waiters[seq]
-        if not room.waiters:
-            del self._rooms[name]
+                del group.by_meeting[seq]
+        if not group.by_meeting:
+            del self._waiters[name]
         return None
 
     def _dismiss(self, name: str, reason: Exception) -> None:
-        for waiters in self._rooms.pop(name).waiters.values():
+        for waiters in self._waiters.pop(name).by_meeting.values():
             self._answers += [(waiter.future, reason) for waiter in waiters]
             self.waiting -= len(waiters)
 
 
-def _has_news(turn: Turn, name: str) -> bool:
+def _has_news(transaction: Transaction, name: str) -> bool:
     """Whether a deadline has passed or another replica has written. Asking takes no lock on the experiment."""
-    board = turn.service.boards.get(name)
-    if board is None or (board.meetings and board.meetings.due(turn.now) is not None):
+    experiment = transaction.service.cache.get(name)
+    if experiment is None or (experiment.meetings and experiment.meetings.due(transaction.now) is not None):
         return True
-    return not store.is_current(turn.connection, board)
+    return not store.is_current(transaction.connection, experiment)
 
 
 def _deleted(name: str) -> Problem:

@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from fedbandit_protocol.messages.view import numbers
+from fedbandit_protocol.arrays import numbers
 
-from ..model.experiment import Board
+from ..model.experiment import ExperimentState
 from ..model.replies import encode
 from .schema import history
 
@@ -19,38 +19,40 @@ _CELLS_A_SECOND = 20_000
 """A point goes over all reports, so a large experiment takes fewer of them."""
 
 
-def record(connection: Connection, board: Board, now: float) -> None:
+def record(connection: Connection, experiment: ExperimentState, now: float) -> None:
     """Add a point if one is due. The step grows with the experiment's age, and the most crowded point makes room."""
-    if now < board.history_due or (board.meetings and board.meetings.closed == board.saved_meeting):
+    if now < experiment.history_due or (experiment.meetings and experiment.meetings.closed == experiment.saved_meeting):
         return  # in lockstep a point waits for a meeting to close
-    own = history.c.experiment == board.key
-    most = min(MAX_POINTS, _MAX_CELLS // len(board.spec.arms))
+    own = history.c.experiment == experiment.key
+    most = min(MAX_POINTS, _MAX_CELLS // len(experiment.spec.arms))
     times = list(connection.scalars(select(history.c.time).where(own).order_by(history.c.time)))
-    cells = board.reporting * len(board.spec.arms)
+    cells = experiment.reporting * len(experiment.spec.arms)
     step = max(_SHORTEST_STEP, cells / _CELLS_A_SECOND, (times[-1] - times[0]) / most if times else 0)
     if not times or now >= times[-1] + step:
-        connection.execute(history.insert(), {"experiment": board.key, "time": now, "point": _point(board)})
+        connection.execute(history.insert(), {"experiment": experiment.key, "time": now, "point": _point(experiment)})
         times.append(now)
     while len(times) > most:
         crowded = min(range(1, len(times) - 1), key=lambda i: times[i + 1] - times[i - 1])
         connection.execute(history.delete().where(own, history.c.time == times.pop(crowded)))
-    board.history_due = times[-1] + step
+    experiment.history_due = times[-1] + step
 
 
-def points(connection: Connection, board: Board) -> list[dict[str, Any]]:
+def points(connection: Connection, experiment: ExperimentState) -> list[dict[str, Any]]:
     """The recorded points, and then the present one, if there has been a sync since."""
-    rows = select(history.c.time, history.c.point).where(history.c.experiment == board.key).order_by(history.c.time)
+    rows = (
+        select(history.c.time, history.c.point).where(history.c.experiment == experiment.key).order_by(history.c.time)
+    )
     found = [{"time": time} | json.loads(point) for time, point in connection.execute(rows)]
-    if found and found[-1]["syncs"] != board.traffic.syncs:
-        latest = max(found[-1]["time"], *(member.at for member in board.members.values()))
-        found.append({"time": latest} | json.loads(_point(board)))
+    if found and found[-1]["syncs"] != experiment.traffic.syncs:
+        latest = max(found[-1]["time"], *(member.at for member in experiment.members.values()))
+        found.append({"time": latest} | json.loads(_point(experiment)))
     return found
 
 
-def _point(board: Board) -> bytes:
-    view, traffic = board.sheet.exact_view(), board.traffic
+def _point(experiment: ExperimentState) -> bytes:
+    view, traffic = experiment.reports.exact_view(), experiment.traffic
     return encode(
-        {"decisions": board.sheet.decisions(), "agents": view.agents}
+        {"decisions": experiment.reports.decisions(), "agents": view.agents}
         | {"syncs": traffic.syncs, "bytes_up": traffic.bytes_up, "bytes_down": traffic.bytes_down}
         | {name: numbers(view[name]) for name in ("estimates", "counts")}
     )

@@ -1,4 +1,4 @@
-"""Moving boards between the database and memory, inside a transaction that the caller holds."""
+"""Moving experiments between the database and memory, inside a transaction that the caller holds."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
 
-from ..model.experiment import Board
+from ..model.experiment import ExperimentState
 from ..model.member import STORED, Member
 from ..model.replies import encode
 from .database import upsert
@@ -35,10 +35,10 @@ def names(connection: Connection) -> list[str]:
     return list(connection.scalars(select(experiments.c.name)))
 
 
-def is_current(connection: Connection, board: Board) -> bool:
+def is_current(connection: Connection, experiment: ExperimentState) -> bool:
     """Whether nobody else has written since. It locks no row."""
-    row = connection.execute(_PEEK, {"name": board.spec.name}).first()
-    return row is not None and (row.key, row.version) == (board.key, board.version)
+    row = connection.execute(_PEEK, {"name": experiment.spec.name}).first()
+    return row is not None and (row.key, row.version) == (experiment.key, experiment.version)
 
 
 def lock_row(connection: Connection, name: str) -> Any:
@@ -46,54 +46,63 @@ def lock_row(connection: Connection, name: str) -> Any:
     return connection.execute(_LOCK, {"name": name}).first()
 
 
-def lock(connection: Connection, name: str, board: Board | None) -> Board | None:
-    """Lock an experiment, and give its board: the cached one, if it can catch up."""
+def lock(connection: Connection, name: str, experiment: ExperimentState | None) -> ExperimentState | None:
+    """Lock an experiment, and give its state: the cached one, if it can catch up."""
     row = lock_row(connection, name)
     if row is None:
         return None
-    if board is None or board.key != row.key or board.version > row.version:  # the last: a restored backup
-        board = Board(row.key, row.id, *_spec(connection, row.key))
-    elif board.spec.revision != row.revision:
-        board.revise(*_spec(connection, row.key))
-    if board.version != row.version:
-        for stored in connection.execute(_NEWER_AGENTS, {"owner": row.key, "version": board.version}):
-            board.restore(Member(*stored))
-        if board.meetings:
-            for seq, view in connection.execute(_NEWER_MEETINGS, {"owner": row.key, "seq": board.saved_meeting}):
-                board.meetings.close(seq, View.from_document(json.loads(view)), board.members)
-            board.saved_meeting = board.meetings.closed
-        board.version = row.version
-    return board
+    if (
+        experiment is None or experiment.key != row.key or experiment.version > row.version
+    ):  # the last: a restored backup
+        experiment = ExperimentState(row.key, row.id, *_spec(connection, row.key))
+    elif experiment.spec.revision != row.revision:
+        experiment.revise(*_spec(connection, row.key))
+    if experiment.version != row.version:
+        for stored in connection.execute(_NEWER_AGENTS, {"owner": row.key, "version": experiment.version}):
+            experiment.restore(Member(*stored))
+        if experiment.meetings:
+            for seq, view in connection.execute(_NEWER_MEETINGS, {"owner": row.key, "seq": experiment.saved_meeting}):
+                experiment.meetings.close(seq, View.from_document(json.loads(view)), experiment.members)
+            experiment.saved_meeting = experiment.meetings.closed
+        experiment.version = row.version
+    return experiment
 
 
-def save(connection: Connection, board: Board) -> None:
-    """Write what has changed on the board."""
-    closed = board.meetings.views if board.meetings and board.meetings.closed > board.saved_meeting else {}
-    if not (board.unsaved or closed):
+def save(connection: Connection, experiment: ExperimentState) -> None:
+    """Write what has changed in the experiment."""
+    closed = (
+        experiment.meetings.views
+        if experiment.meetings and experiment.meetings.closed > experiment.saved_meeting
+        else {}
+    )
+    if not (experiment.unsaved or closed):
         return
-    bump(connection, board)
-    if board.unsaved:
+    bump(connection, experiment)
+    if experiment.unsaved:
         rows = [
-            {"experiment": board.key, "name": name, "version": board.version} | {k: getattr(member, k) for k in STORED}
-            for name, member in board.unsaved.items()
+            {"experiment": experiment.key, "name": name, "version": experiment.version}
+            | {k: getattr(member, k) for k in STORED}
+            for name, member in experiment.unsaved.items()
         ]
         connection.execute(upsert(connection.dialect.name, agents), rows)
-        board.unsaved = {}
+        experiment.unsaved = {}
     if closed:
         rows = [
-            {"experiment": board.key, "seq": seq, "view": encode(view.document())}
+            {"experiment": experiment.key, "seq": seq, "view": encode(view.document())}
             for seq, view in closed.items()
-            if seq > board.saved_meeting
+            if seq > experiment.saved_meeting
         ]
         connection.execute(_ADD_MEETINGS, rows)
-        connection.execute(_DROP_MEETINGS, {"owner": board.key, "low": min(closed)})
-        board.saved_meeting = max(closed)
+        connection.execute(_DROP_MEETINGS, {"owner": experiment.key, "low": min(closed)})
+        experiment.saved_meeting = max(closed)
 
 
-def bump(connection: Connection, board: Board) -> None:
+def bump(connection: Connection, experiment: ExperimentState) -> None:
     """Tell other replicas that the experiment has changed."""
-    board.version += 1
-    connection.execute(_BUMP, {"owner": board.key, "version": board.version, "revision": board.spec.revision})
+    experiment.version += 1
+    connection.execute(
+        _BUMP, {"owner": experiment.key, "version": experiment.version, "revision": experiment.spec.revision}
+    )
 
 
 def spec_document(connection: Connection, key: int) -> Any:

@@ -43,7 +43,7 @@ def allows(access: Access, grant: Grant, experiment: str | None, agent: str | No
     return grant is ADMIN
 
 
-class Gate:
+class Authenticator:
     """Finds out what a request's token opens. It remembers good tokens until any token is revoked."""
 
     def __init__(self, worker: Worker, admin_token: str | None) -> None:

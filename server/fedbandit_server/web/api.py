@@ -40,7 +40,7 @@ async def sync(call: Call) -> Response:
     sent = syncing.read_report(await call.body(), compact=compact)
     settings, meter, received = call.backend.settings, call.meter, call.meter.up
     limit = syncing.RateLimit(settings.sync_rate, settings.sync_burst) if settings.sync_rate else None
-    job = Job(call.experiment, lambda turn: syncing.sync(turn, call.agent or "", sent, limit, received))
+    job = Job(call.experiment, lambda transaction: syncing.sync(transaction, call.agent or "", sent, limit, received))
     reply: Reply = await call.worker.sync(job)
     meter.up -= received
     meter.down -= reply.charged
@@ -68,7 +68,7 @@ async def list_experiments(call: Call) -> Response:
 
 
 async def summaries(call: Call) -> list[dict[str, Any]]:
-    await call.backend.bills.settle()
+    await call.backend.traffic.settle()
     own = call.grant.experiment
     names = [own] if own else await call.worker.call(NO_EXPERIMENT, experiments.names)
     found = await asyncio.gather(*(call.worker.call(name, status.summary) for name in names))
@@ -101,16 +101,16 @@ def _read_spec(body: bytes, name: str) -> Spec:
 async def get_experiment(call: Call) -> Response:
     """The spec, the view, the verdict, the agents and the traffic."""
     query = call.query(doc.StatusQuery)
-    await call.backend.bills.settle(call.experiment)
+    await call.backend.traffic.settle(call.experiment)
     return answer(await call.worker.call(call.experiment, status.status, query.agents))
 
 
 @routes("DELETE", _ONE, Access.ADMIN, {204: None})
 async def delete_experiment(call: Call) -> Response:
     """Remove an experiment with its reports, history and tokens."""
-    await call.backend.bills.settle(call.experiment)
+    await call.backend.traffic.settle(call.experiment)
     await call.worker.call(call.experiment, experiments.delete)
-    call.backend.gate.forget()
+    call.backend.authenticator.forget()
     return Response(status_code=204)
 
 
@@ -168,7 +168,7 @@ async def list_all_tokens(call: Call) -> Response:
 async def revoke_token(call: Call) -> Response:
     """Revoke a token: here at once, and at other replicas within a second."""
     await call.worker.call(NO_EXPERIMENT, tokens.revoke, call.request.path_params["id"])
-    call.backend.gate.forget()
+    call.backend.authenticator.forget()
     return Response(status_code=204)
 
 

@@ -15,8 +15,8 @@ from ..operations.service import Service
 from ..operations.worker import Worker
 from ..settings import Settings
 from . import api, operations
-from .access import Gate
-from .metering import Bills
+from .access import Authenticator
+from .metering import UnsavedTraffic
 from .openapi import describe
 from .routing import Backend, DeclaredRoute, refuse
 
@@ -31,7 +31,7 @@ def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
     app = FastAPI(lifespan=_lifespan, openapi_url=None, redirect_slashes=False)
     # Unlike uvicorn's own root path, this also suits a proxy that leaves the prefix on.
     app.root_path = settings.root_path
-    app.state.backend = Backend(settings, worker, Gate(worker, settings.admin_token), Bills(worker))
+    app.state.backend = Backend(settings, worker, Authenticator(worker, settings.admin_token), UnsavedTraffic(worker))
     api.routes.add_to(app)
     operations.routes.add_to(app)
     dashboard.mount(app)
@@ -60,7 +60,7 @@ async def _do_chores(backend: Backend, stopping: asyncio.Event) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), _CHORES_EVERY)
         last = stopping.is_set()
-        await asyncio.gather(backend.gate.refresh(), backend.bills.settle())
+        await asyncio.gather(backend.authenticator.refresh(), backend.traffic.settle())
 
 
 async def _no_route(request: Request, _: Exception) -> Response:

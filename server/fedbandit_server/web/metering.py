@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fedbandit_protocol.errors import Problem
 
-from ..operations.service import Turn
+from ..operations.service import Transaction
 from ..operations.worker import Worker
 
 MAX_HEAD_BYTES = 64 * 2**10
@@ -19,7 +19,7 @@ METER = "fedbandit.meter"
 """The key of a request's `Meter` in its scope."""
 
 
-class Bills:
+class UnsavedTraffic:
     """Bytes that are not in the database yet, by experiment and agent."""
 
     def __init__(self, worker: Worker) -> None:
@@ -32,22 +32,22 @@ class Bills:
         bill[1] += down
 
     async def settle(self, experiment: str | None = None) -> None:
-        """Save one experiment's bills, or all. While the database is away they stay open."""
+        """Save one experiment's traffic, or all. While the database is away they stay open."""
         await asyncio.gather(*(self._settle(name) for name in self._open if experiment in (None, name)))
 
     async def _settle(self, experiment: str) -> None:
-        if bills := self._open.pop(experiment, None):
+        if traffic := self._open.pop(experiment, None):
             with suppress(Problem):
-                return await self._worker.call(experiment, _charge, bills)
-            for agent, (up, down) in bills.items():
+                return await self._worker.call(experiment, _charge, traffic)
+            for agent, (up, down) in traffic.items():
                 self.add(experiment, agent, up, down)
         return None
 
 
-def _charge(turn: Turn, bills: dict[str, list[int]]) -> None:
-    if turn.found:
-        for agent, (up, down) in bills.items():
-            turn.found.charge(agent, up, down)
+def _charge(transaction: Transaction, traffic: dict[str, list[int]]) -> None:
+    if transaction.found:
+        for agent, (up, down) in traffic.items():
+            transaction.found.charge(agent, up, down)
 
 
 @dataclass(slots=True)
@@ -56,12 +56,12 @@ class Meter:
 
     up: int = 0
     down: int = 0
-    payer: tuple[Bills, str, str] | None = None
+    payer: tuple[UnsavedTraffic, str, str] | None = None
 
     def close_request(self) -> None:
         if self.payer and (self.up or self.down):
-            bills, experiment, agent = self.payer
-            bills.add(experiment, agent, self.up, self.down)
+            traffic, experiment, agent = self.payer
+            traffic.add(experiment, agent, self.up, self.down)
         self.up, self.down, self.payer = 0, 0, None
 
 

@@ -22,8 +22,8 @@ from ..operations.syncing import RateLimited
 from ..operations.tokens import Grant
 from ..operations.worker import Worker
 from ..settings import Settings
-from .access import Access, Gate, allows
-from .metering import METER, Bills, Meter
+from .access import Access, Authenticator, allows
+from .metering import METER, Meter, UnsavedTraffic
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -34,8 +34,8 @@ class Backend:
 
     settings: Settings
     worker: Worker
-    gate: Gate
-    bills: Bills
+    authenticator: Authenticator
+    traffic: UnsavedTraffic
     refusals: dict[str, int] = field(default_factory=dict)
 
 
@@ -57,7 +57,7 @@ class Call:
             return
         if access is Access.AGENT_OR_READER and self.agent is None:
             self.agent = self.request.query_params.get("agent")
-        self.grant = await self.backend.gate.identify(self.headers)
+        self.grant = await self.backend.authenticator.identify(self.headers)
         if not allows(access, self.grant, self.experiment, self.agent):
             raise Problem("forbidden", f"this {self.grant.role} token does not open this route")
         if self.experiment:
@@ -69,7 +69,7 @@ class Call:
 
     def bill(self, agent: str) -> None:
         """Count this request and its answer as the agent's traffic."""
-        self.meter.payer = self.backend.bills, self.experiment, agent
+        self.meter.payer = self.backend.traffic, self.experiment, agent
 
     async def body(self, limit: int = MAX_BODY_BYTES) -> bytes:
         chunks: list[bytes] = []

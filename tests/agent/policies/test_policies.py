@@ -43,11 +43,11 @@ def test_the_suite_covers_every_name():
 @every_policy
 @rewards
 def test_it_learns_the_best_arm(policy, kind):
-    outcome = simulate(plan_for(policy, horizon=800, **kind), range(6))
-    half = outcome.regrets[:, outcome.rounds.index(400)].mean()
+    result = simulate(plan_for(policy, horizon=800, **kind), range(6))
+    half = result.regrets[:, result.rounds.index(400)].mean()
     at_random = 0.375 if kind is BINARY else 0.55
-    assert outcome.regrets[:, -1].mean() - half < 0.4 * at_random * 3 * 400
-    assert sum(v["leader"] == best for v, best in zip(outcome.verdicts, outcome.true_best, strict=True)) >= 5
+    assert result.regrets[:, -1].mean() - half < 0.4 * at_random * 3 * 400
+    assert sum(v["leader"] == best for v, best in zip(result.verdicts, result.true_best, strict=True)) >= 5
 
 
 @every_policy
@@ -71,8 +71,8 @@ def test_the_seed_decides_the_trace(policy):
 @pytest.mark.parametrize("sizes", [{"arms": 1}, {"agents": 1}, {"horizon": 1}], ids=str)
 def test_the_smallest_experiments_work(policy, sizes):
     plan = plan_for(policy, **sizes, source={"kind": "gaussian", "means": [0.5] * sizes.get("arms", 4)})
-    outcome = simulate(plan, range(2))
-    assert (outcome.regrets == 0).all() and (outcome.decisions >= plan.spec.horizon * len(plan.spec.agents)).all()
+    result = simulate(plan, range(2))
+    assert (result.regrets == 0).all() and (result.decisions >= plan.spec.horizon * len(plan.spec.agents)).all()
 
 
 @every_policy

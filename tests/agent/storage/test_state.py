@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from fedbandit_agent.storage.state import State, StateError, file_stem
+from fedbandit_agent.errors import StateError
+from fedbandit_agent.storage.state import State, file_stem
 from tests.support.desks import Bench
 
 

@@ -9,7 +9,8 @@ import pytest
 import trustme
 
 from fedbandit_agent.addresses import server_url
-from fedbandit_agent.sync.connection import Connection, Reply, Unreachable
+from fedbandit_agent.errors import Unreachable
+from fedbandit_agent.sync.connection import Connection, Reply
 from fedbandit_protocol.errors import FedbanditError, InputError
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedbandit_agent.learning.randomness import Stream
-from fedbandit_lab.baselines.base import Game
+from fedbandit_lab.baselines.base import BaselineTrials
 from fedbandit_lab.baselines.gossip_ucb import Gossip
 from fedbandit_lab.baselines.pf_ucb import Phases
 from fedbandit_lab.simulation.trials import simulate
@@ -42,10 +42,10 @@ def rounds_of(plan):
 def test_pf_ucb_gives_the_noise_free_answers_of_its_authors_code(a, regret, fixed, last_round):
     source = {"kind": "gaussian", "means": MEANS, "noise": 0}
     plan = plan_of({"name": "pf-ucb", "personalization": a}, arms=9, agents=4, horizon=10**6, source=source)
-    game = Game(plan.spec, plan.source, [0], a, trace=False)
-    phases = Phases(plan.policy(), game)
+    batch = BaselineTrials(plan.spec, plan.source, [0], a, trace=False)
+    phases = Phases(plan.policy(), batch)
     phases.play()
-    assert game.outcome().regrets[0, -1] == pytest.approx(regret, abs=0.01)
+    assert batch.result().regrets[0, -1] == pytest.approx(regret, abs=0.01)
     assert phases.fixed[0].tolist() == fixed and phases.start[0] == last_round
 
 
@@ -109,7 +109,7 @@ def test_gossip_ucb_follows_its_rule(graph):
 
 def test_gossip_keeps_the_mean_of_the_estimates_at_the_mean_of_the_means():
     plan = plan_of("gossip-ucb", agents=6)
-    gossip = Gossip(plan.policy(), Game(plan.spec, plan.source, range(5), None, trace=False))
+    gossip = Gossip(plan.policy(), BaselineTrials(plan.spec, plan.source, range(5), None, trace=False))
     for t in range(1, 200):
         gossip.play(t)
     assert gossip.estimates.mean(1) == pytest.approx(gossip.means.mean(1))

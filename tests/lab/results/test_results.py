@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedbandit.output.summary import show_outcome
+from fedbandit.output.summary import show_result
 from fedbandit_lab.results import plots
 from fedbandit_lab.results.csvfile import write_csv
 from fedbandit_lab.results.files import write_results
@@ -19,7 +19,7 @@ NAMES = ["=1+1", r"$\nonsense{$", "[/bold]", '日本, "x"']
 
 
 @pytest.fixture(scope="module")
-def outcome():
+def result():
     return simulate(plan_of(name=r"_$\bad$[bold]", arms=NAMES, metered=True), range(2), trace=True)
 
 
@@ -41,31 +41,31 @@ def test_text_stays_text_and_numbers_stay_numbers(value, cell):
     assert list(csv.reader(io.StringIO(stream.getvalue()))) == [["'=x", "y"], [cell, "1"]]
 
 
-def test_the_files_agree_with_each_other(outcome, tmp_path):
-    write_results(outcome, tmp_path)
-    result, trace = read_result(tmp_path), read_trace(tmp_path)
+def test_the_files_agree_with_each_other(result, tmp_path):
+    write_results(result, tmp_path)
+    document, trace = read_result(tmp_path), read_trace(tmp_path)
     header, *_, last = csv.reader((tmp_path / "curves.csv").read_text().splitlines())
-    assert header == ["round", "regret", "bytes"] and float(last[1]) == result["regret"]
-    assert int(last[2]) == pytest.approx(result["traffic"]["bytes_up"] + result["traffic"]["bytes_down"], abs=1)
+    assert header == ["round", "regret", "bytes"] and float(last[1]) == document["regret"]
+    assert int(last[2]) == pytest.approx(document["traffic"]["bytes_up"] + document["traffic"]["bytes_down"], abs=1)
     assert {arm for _, _, arm, _ in trace} == {"'=1+1", *NAMES[1:]}
-    assert [reward for *_, reward in trace] == outcome.trace["reward"].tolist()
+    assert [reward for *_, reward in trace] == result.trace["reward"].tolist()
     assert {path.name for path in tmp_path.glob("*.png")} == {"regret.png", "bytes.png", "estimates.png"}
 
 
-def test_unknown_regret_leaves_no_file_of_an_earlier_run(outcome, tmp_path, capsys):
+def test_unknown_regret_leaves_no_file_of_an_earlier_run(result, tmp_path, capsys):
     for name in ("regret.png", "decisions.csv"):
         (tmp_path / name).touch()
-    unknown = replace(outcome, regrets=None, agent_regrets=None, true_best=None, trace=None, bytes=None)
+    unknown = replace(result, regrets=None, agent_regrets=None, true_best=None, trace=None, bytes=None)
     write_results(unknown, tmp_path)
-    show_outcome(unknown)
+    show_result(unknown)
     assert {path.name for path in tmp_path.iterdir()} == {"result.json", "curves.csv", "estimates.png"}
     assert read_result(tmp_path)["regret"] is None and "unknown" in capsys.readouterr().out
 
 
-def test_the_summary_shows_names_as_they_are(outcome, capsys):
-    show_outcome(outcome)
+def test_the_summary_shows_names_as_they_are(result, capsys):
+    show_result(result)
     shown = capsys.readouterr().out
-    assert outcome.spec.name in shown and NAMES[1] in shown and "estimated" in shown
+    assert result.spec.name in shown and NAMES[1] in shown and "estimated" in shown
 
 
 def test_a_legend_keeps_every_name(tmp_path):

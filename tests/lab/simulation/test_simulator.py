@@ -26,12 +26,12 @@ def simulation_of(plan, trials=range(1), **options):
 def test_regret_is_the_sum_over_the_trace(objective, costs):
     agents = [{"name": "fast"}, {"name": "slow", "gap": 4}]
     source = {"kind": "gaussian", "means": [[1, 0], [0, 2]]}
-    outcome = simulate(plan_of(arms=2, agents=agents, source=source, objective=objective), range(1), trace=True)
-    trace = outcome.trace
+    result = simulate(plan_of(arms=2, agents=agents, source=source, objective=objective), range(1), trace=True)
+    trace = result.trace
     paid = np.array(costs)[trace["agent"], trace["arm"]]
-    assert outcome.regrets[0] == pytest.approx([paid[trace["t"] <= t].sum() for t in outcome.rounds])
-    assert outcome.agent_regrets[0] == pytest.approx(np.bincount(trace["agent"], paid))
-    assert outcome.decisions[0] == len(trace) == 2 + 200 + 2 + 50
+    assert result.regrets[0] == pytest.approx([paid[trace["t"] <= t].sum() for t in result.rounds])
+    assert result.agent_regrets[0] == pytest.approx(np.bincount(trace["agent"], paid))
+    assert result.decisions[0] == len(trace) == 2 + 200 + 2 + 50
 
 
 @pytest.mark.parametrize("horizon", [1, 70, 101])

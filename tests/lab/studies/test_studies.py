@@ -46,8 +46,8 @@ def test_the_conjectures_count_is_that_of_the_trace():
 
 
 def test_feducb_ue_meets_an_independent_prototypes_regret():
-    outcome = simulate(sites_differ(MODELS["Model 1"], {"name": "feducb-ue"}, 10_000, seed=1), range(30))
-    regrets = outcome.regrets[:, -1] - outcome.regrets[:, 0]  # its figure leaves out the opening pulls
+    result = simulate(sites_differ(MODELS["Model 1"], {"name": "feducb-ue"}, 10_000, seed=1), range(30))
+    regrets = result.regrets[:, -1] - result.regrets[:, 0]  # its figure leaves out the opening pulls
     assert regrets.mean() == pytest.approx(1212, abs=3 * standard_error(regrets))
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.report_arrays import Reports
+from fedbandit_protocol.statistics.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
 
 ARMS = 4
@@ -26,7 +26,7 @@ def view_of(logs, objective="traffic"):
     tally = Tally(*np.stack([list(Tally.of(arms, rewards, ARMS)) for arms, rewards in logs], axis=1))
     still = np.zeros(len(logs))
     spec = Spec.model_validate({"name": "e", "arms": ARMS, "objective": objective})
-    return aggregate(spec, Reports(tally, tally.counts.sum(-1), still, still))
+    return aggregate(spec, ReportArrays(tally, tally.counts.sum(-1), still, still))
 
 
 @seeds

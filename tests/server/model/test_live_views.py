@@ -22,7 +22,7 @@ def db():
 
 def join(replica, random, agents):
     sent = [Report(**random_report(random, 0)) for _ in range(agents)]
-    replica.run([Job("e", lambda turn, i=i: syncing.sync(turn, str(i), sent[i])) for i in range(agents)])
+    replica.run([Job("e", lambda transaction, i=i: syncing.sync(transaction, str(i), sent[i])) for i in range(agents)])
 
 
 def random_report(random, seq, **keys):

@@ -8,7 +8,7 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import filled
 from fedbandit_protocol.messages.view import FIELDS
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.report_arrays import Reports
+from fedbandit_protocol.statistics.report_arrays import ReportArrays
 from fedbandit_server.model import meetings
 from fedbandit_server.storage import schema
 from tests.support.services import report
@@ -33,11 +33,11 @@ def test_the_view_is_the_shared_aggregation_to_the_bit_whatever_the_order_of_arr
     _, made = replicas[0].create(agents=12, horizon=100)
     spec = parse(Spec, made["spec"])
     tally = filled(counts, means, np.nan, spec.reward)
-    expected = aggregate(spec, Reports(tally, counts.sum(1), np.zeros(12), np.zeros(12))).document()
+    expected = aggregate(spec, ReportArrays(tally, counts.sum(1), np.zeros(12), np.zeros(12))).document()
     for seq in range(3):
-        for turn, agent in enumerate(random.permutation(12)):
+        for transaction, agent in enumerate(random.permutation(12)):
             sent = report(seq, counts[agent].tolist(), means[agent].tolist(), fields=list(FIELDS))
-            view = replicas[turn % 2].sync(str(agent), sent)
+            view = replicas[transaction % 2].sync(str(agent), sent)
         assert view == expected
 
 

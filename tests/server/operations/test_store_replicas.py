@@ -66,7 +66,9 @@ def test_racing_replicas_lose_nothing_and_never_deadlock(new_replica):
         for seq in range(20):
             sent = Report(**report(seq, [seq + 1, 1]))
             names = ("e", "f") if number % 2 else ("f", "e")
-            replies = server.run([Job(n, lambda turn, r=sent: syncing.sync(turn, str(number), r)) for n in names])
+            replies = server.run(
+                [Job(n, lambda transaction, r=sent: syncing.sync(transaction, str(number), r)) for n in names]
+            )
             assert [reply.status for reply in replies] == [200, 200]
         return sum(created)
 

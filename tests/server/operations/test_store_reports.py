@@ -90,7 +90,9 @@ def test_refusals_come_in_their_stated_order(replica, refused, monkeypatch):
 def test_one_group_keeps_its_good_reports_and_refuses_its_bad_ones(replica, new_replica):
     replica.create()
     sent = [("x", report(1)), ("x", report(0)), ("y", report(0, [1], [1])), ("y", report(0)), ("x", report(2, [5, 5]))]
-    jobs = [Job("e", lambda turn, a=agent, r=keys: syncing.sync(turn, a, Report(**r))) for agent, keys in sent]
+    jobs = [
+        Job("e", lambda transaction, a=agent, r=keys: syncing.sync(transaction, a, Report(**r))) for agent, keys in sent
+    ]
     results = replica.run(jobs)
     assert [isinstance(result, Exception) for result in results] == [False, True, True, False, False]
     assert json.loads(results[0].body)["counts"] == new_replica().status()["view"]["counts"] == [6, 6]

@@ -207,7 +207,7 @@ def test_the_default_rate_limit_admits_a_burst_and_then_says_when_to_return(cloc
 
 
 def test_a_fault_in_one_job_spares_the_rest_of_its_group(http):
-    def faulty(turn):
+    def faulty(transaction):
         raise ZeroDivisionError
 
     async def group():

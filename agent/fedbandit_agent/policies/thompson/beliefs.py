@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbandit_protocol.statistics.aggregation.noise import noise_variances, over_arms
-from fedbandit_protocol.statistics.tally import Array, every, ratio, some
+from fedbandit_protocol.arrays import Array, every, over_arms, ratio, some
+from fedbandit_protocol.statistics.aggregation.noise import noise_variances
 
 from ..base import Situation
 

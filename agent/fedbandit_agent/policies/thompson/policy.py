@@ -6,10 +6,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from fedbandit_protocol.arrays import Array, every, over_arms
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.aggregation.noise import over_arms
-from fedbandit_protocol.statistics.tally import Array, every
 
 from ..base import Policy, Situation, first_of
 from .beliefs import Beliefs, beliefs

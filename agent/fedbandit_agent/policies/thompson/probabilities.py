@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fedbandit_protocol.statistics.tally import Array, every
+from fedbandit_protocol.arrays import Array, every
 
 _STEPS = np.arange(24) / 23
 _BELOW, _ABOVE = 3.502, 4.5

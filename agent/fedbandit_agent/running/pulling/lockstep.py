@@ -8,9 +8,9 @@ from fedbandit_protocol.experiment.schedule import meetings
 from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.statistics.tally import Tally
 
+from ...errors import Superseded
 from ...sync.client import Stopped, patiently
 from ...sync.session import Reporter
-from ..site import Superseded
 from .player import Player, Pulls
 
 Watch = Callable[[int, Pulls], None]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_protocol.statistics.tally import Array, every
+from fedbandit_protocol.arrays import Array, every
 
 from ...learning.learner import NO_ARM, Learner
 from ...sources import Rewards

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError, shown, suggestion
-from fedbandit_protocol.statistics.tally import Array
 
 BATCH_ROWS = 4096
 

@@ -8,10 +8,10 @@ from itertools import compress
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_CELLS
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_name, natural_key
-from fedbandit_protocol.statistics.tally import Array
 
 from .cells import Batch, RowError
 from .numbers import Numbers

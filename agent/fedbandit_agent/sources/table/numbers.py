@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import shown
-from fedbandit_protocol.statistics.tally import Array
 
 from .cells import Batch, RowError
 

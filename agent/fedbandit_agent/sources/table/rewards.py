@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array, ratio
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array, ratio
 
 from ...learning.randomness import Stream
 from ...learning.rows import Rows

@@ -41,14 +41,14 @@ def compare(
     plans = plans_for(experiment, [*policy, *context.args], objective, delay)
     show_notes([*experiment.notes, *(note for plan in plans.values() for note in plan.check())])
     with working(f"Comparing {len(plans)} policies", out, jobs, scheduler):
-        outcomes = dict(zip(plans, simulate_each(list(plans.values()), range(trials)), strict=True))
-    rows = standings(outcomes)
+        results = dict(zip(plans, simulate_each(list(plans.values()), range(trials)), strict=True))
+    rows = standings(results)
     heading = f"{experiment.spec.name}: objective {rows[0]['objective']}, means of {trials:,} trials ± standard error"
     show_table(heading, ["policy", "schedule", "regret", "worst", "syncs", "bytes"], map(_cells, rows))
     if any(row["policy"].startswith("thompson") and row["schedule"].startswith("every") for row in rows):
         say("thompson syncs far less on its own schedule: --policy thompson,growth=1.2")
     if out is not None:
-        write_comparison(outcomes, out)
+        write_comparison(results, out)
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from fedbandit_agent.config.site_file import Experiment
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.sources import Rewards, Source
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.tally import Array
 
 _SHORTEST_SLEEP = 0.05
 

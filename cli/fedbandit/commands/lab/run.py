@@ -14,7 +14,7 @@ from fedbandit_protocol.errors import InputError
 from ... import options
 
 if TYPE_CHECKING:
-    from fedbandit_lab.processes.launcher import Run, Venue
+    from fedbandit_lab.processes.launcher import Run, RunServer
 
 _DEMO = Path(__file__).parents[2] / "demo.toml"
 
@@ -52,7 +52,7 @@ def demo(
 
 def _watch(out: Path | None, trace: bool, seconds: int, port: int) -> None:
     from fedbandit_agent.config.site_file import load_experiment
-    from fedbandit_lab.processes.launcher import Run, Venue
+    from fedbandit_lab.processes.launcher import Run, RunServer
 
     from .local_server import local_server
     from .pacing import paced
@@ -61,7 +61,7 @@ def _watch(out: Path | None, trace: bool, seconds: int, port: int) -> None:
         planned = Run(paced(load_experiment(_DEMO), seconds))
         address = local.address()
         typer.echo(f"Watch it at {address}/ (it plays for about {seconds} s)")
-        play(planned, Venue(address), out, trace, local.check)
+        play(planned, RunServer(address), out, trace, local.check)
         typer.echo(f"The run has ended. The dashboard stays at {address}/ until you press Ctrl-C.")
         local.process.wait()
         local.check()
@@ -90,7 +90,7 @@ def run(
     """Play an experiment to its horizon, with a server process and one process for each agent."""
     from fedbandit_agent.config.site_file import load_experiment
     from fedbandit_agent.secrets import secret
-    from fedbandit_lab.processes.launcher import Run, Venue
+    from fedbandit_lab.processes.launcher import Run, RunServer
 
     from .local_server import local_server
 
@@ -102,18 +102,18 @@ def run(
             typer.echo(f"note: {note}", err=True)
         planned = Run(experiment)
         if local is None:
-            venue = Venue(server or "", token or secret(experiment.file.site.token_env), ca, plain)
+            target = RunServer(server or "", token or secret(experiment.file.site.token_env), ca, plain)
         else:
-            venue = Venue(local.address(), plain=plain)
-        play(planned, venue, out, trace, local.check if local else lambda: None)
+            target = RunServer(local.address(), plain=plain)
+        play(planned, target, out, trace, local.check if local else lambda: None)
 
 
-def play(planned: "Run", venue: "Venue", out: Path | None, trace: bool, check: Callable[[], None]) -> None:
+def play(planned: "Run", target: "RunServer", out: Path | None, trace: bool, check: Callable[[], None]) -> None:
     """Play with a progress bar, then show and write the results. `check` may raise to end the run."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from ...output.summary import say, show_outcome
+    from ...output.summary import say, show_result
 
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)
@@ -125,10 +125,10 @@ def play(planned: "Run", venue: "Venue", out: Path | None, trace: bool, check: C
             check()
             bar.update(task, completed=t)
 
-        outcome = planned.play(venue, trace, progress)
-    show_outcome(outcome)
+        result = planned.play(target, trace, progress)
+    show_result(result)
     if out is not None:
         from fedbandit_lab.results.files import write_results
 
-        write_results(outcome, out)
+        write_results(result, out)
         say(f"The results are in {out}")

@@ -42,7 +42,7 @@ def simulate(
     from fedbandit_agent.config.site_file import blaming, load_experiment
     from fedbandit_lab.simulation import trials as lab
 
-    from ...output.summary import show_outcome
+    from ...output.summary import show_result
 
     if trace and out is None:
         raise InputError("--trace needs --out, the folder for decisions.csv")
@@ -51,12 +51,12 @@ def simulate(
     with blaming(file, experiment.file.text):
         show_notes([*experiment.notes, *plan.check()])
     with working(f"Simulating {trials:,} trial{'s' * (trials > 1)}", out, jobs, scheduler):
-        outcome = lab.simulate(plan, range(trials), trace)
-    show_outcome(outcome)
+        result = lab.simulate(plan, range(trials), trace)
+    show_result(result)
     if out is not None:
         from fedbandit_lab.results.files import write_results
 
-        write_results(outcome, out)
+        write_results(result, out)
 
 
 def show_notes(notes: Iterable[str]) -> None:

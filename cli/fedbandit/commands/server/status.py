@@ -86,7 +86,7 @@ def status(
 
 def _looks(fetch: Callable[[], _Document]) -> Iterator[tuple[_Document, FedbanditError | None]]:
     """The newest document, again and again, with the reason whenever a server that has answered is away."""
-    from fedbandit_agent.sync.connection import Unreachable
+    from fedbandit_agent.errors import Unreachable
 
     document = fetch()
     yield document, None

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...arrays import Array, ratio
 from ...experiment.spec import Spec
 from ...messages.view import FIELDS, PLAIN_FIELDS, View
-from ..report_arrays import Reports
-from ..tally import Array, ratio
+from ..report_arrays import ReportArrays
 from . import estimate
 
 
@@ -40,17 +40,17 @@ class Totals:
         return Totals(self.agents - old.agents + new.agents, sums, highs)
 
 
-def aggregate(spec: Spec, reports: Reports, fields: Collection[str] = FIELDS, now: float = 0.0) -> View:
+def aggregate(spec: Spec, reports: ReportArrays, fields: Collection[str] = FIELDS, now: float = 0.0) -> View:
     """The view of at least one agent's reports. For a reproducible result, give them in the order of their names."""
     basis = None if set(fields) <= set(PLAIN_FIELDS) else survey(spec, reports, now)
     return finish(spec, add_up(spec, reports, basis, fields), basis, fields)
 
 
-def survey(spec: Spec, reports: Reports, now: float) -> estimate.Basis:
+def survey(spec: Spec, reports: ReportArrays, now: float) -> estimate.Basis:
     return estimate.survey(spec, reports, now)
 
 
-def add_up(spec: Spec, reports: Reports, basis: estimate.Basis | None, fields: Collection[str] = FIELDS) -> Totals:
+def add_up(spec: Spec, reports: ReportArrays, basis: estimate.Basis | None, fields: Collection[str] = FIELDS) -> Totals:
     counts, means, _ = reports.tally
     sums: dict[str, Array] = {}
     highs: dict[str, Array] = {}

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...arrays import Array, over_arms, ratio, widened
 from ...experiment.spec import Spec
-from ..report_arrays import Reports
-from ..tally import Array, ratio, widened
+from ..report_arrays import ReportArrays
 from .levels import arm_effects, site_levels
-from .noise import noise_variances, over_arms
+from .noise import noise_variances
 
 CENTRED = frozenset({"residuals", "levels", "all levels"})
 """The sums that lie near zero by design. Other sums hold the same values uncancelled."""
@@ -35,7 +35,7 @@ class Basis:
     """The median decisions of the sites that have made any, (..., 1, 1)."""
 
 
-def survey(spec: Spec, reports: Reports, now: float) -> Basis:
+def survey(spec: Spec, reports: ReportArrays, now: float) -> Basis:
     counts, means = _counts(reports), reports.tally.means
     totals = counts.sum(-2, keepdims=True)
     effects = ratio((counts * means).sum(-2, keepdims=True), totals)
@@ -47,7 +47,7 @@ def survey(spec: Spec, reports: Reports, now: float) -> Basis:
     return Basis(now, np.where(totals > 0, effects, np.nan), median)
 
 
-def add_up(spec: Spec, reports: Reports, basis: Basis) -> dict[str, Array]:
+def add_up(spec: Spec, reports: ReportArrays, basis: Basis) -> dict[str, Array]:
     """Sums over the agents: (..., arms), or (..., 1) for those whose names begin with "all"."""
     counts, means, variances = _counts(reports), reports.tally.means, reports.tally.variances
     seen = counts > 0
@@ -105,17 +105,17 @@ def finish(spec: Spec, sums: dict[str, Array]) -> dict[str, Array]:
     }
 
 
-def _counts(reports: Reports) -> Array:
+def _counts(reports: ReportArrays) -> Array:
     counts = reports.tally.counts
     return np.where(counts > 0, np.maximum(counts, _TINY), 0.0)
 
 
-def _decisions(reports: Reports) -> Array:
+def _decisions(reports: ReportArrays) -> Array:
     """Each agent's decisions, (..., agents, 1): never fewer than its rewards."""
     return np.ascontiguousarray(np.maximum(reports.decisions[..., None], over_arms(_counts(reports))))
 
 
-def _site_weights(spec: Spec, reports: Reports, basis: Basis) -> Array:
+def _site_weights(spec: Spec, reports: ReportArrays, basis: Basis) -> Array:
     decisions = _decisions(reports)
     if spec.objective != "traffic":
         enough = _NEWCOMER * basis.median

@@ -5,8 +5,7 @@ Without it, an arm that only the good sites can pull would look good. Arrays are
 
 import numpy as np
 
-from ..tally import Array, ratio
-from .noise import over_arms
+from ...arrays import Array, over_arms, ratio
 
 _STEPS = 40
 _TOLERANCE = 1e-6

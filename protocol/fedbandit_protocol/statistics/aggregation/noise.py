@@ -2,17 +2,11 @@
 
 import numpy as np
 
+from ...arrays import Array, over_arms, ratio
 from ...experiment.spec import RewardSpec
-from ..tally import Array, ratio
 
 _FEW = 8.0
 """With fewer degrees of freedom than this, a variance is not trusted on its own."""
-
-
-def over_arms(values: Array) -> Array:
-    """The sum over the last axis, which is kept. A row's sum has the same bits in any batch and any memory order."""
-    total: Array = np.add.reduce(np.ascontiguousarray(values), -1, keepdims=True)
-    return total
 
 
 def noise_variances(reward: RewardSpec, counts: Array, means: Array, squares: Array, freedom: Array) -> Array:

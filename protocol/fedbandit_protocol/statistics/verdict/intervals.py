@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from ...arrays import Array
 from ...experiment.spec import Spec
 from ...messages.view import View
-from ..tally import Array
 
 RISK = 0.05
 """δ: the chance that any arm's interval ever misses its true value."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...arrays import Array
 from ...errors import listed
 from ...experiment.spec import DEFAULT_POLICY, Spec
 from ...messages.view import View
-from ..tally import Array
 from .intervals import LEAST_REWARDS, in_play, intervals, rivals, scores
 
 _NEAR = 0.2

@@ -1,0 +1,19 @@
+"""What can go wrong for an agent, beyond bad input."""
+
+from fedbandit_protocol.errors import FedbanditError
+
+
+class Unreachable(FedbanditError):
+    """No usable answer came. The request may or may not have taken effect, and trying again may help."""
+
+    def __init__(self, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Superseded(FedbanditError):
+    """This process may report no more: another has taken its name, or the experiment is a new one."""
+
+
+class StateError(FedbanditError):
+    """The state cannot be read or saved."""

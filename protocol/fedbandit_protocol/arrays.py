@@ -1,0 +1,41 @@
+"""Small operations on arrays whose last axis is the arms."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def ratio(top: Array, bottom: Array, empty: float = 0.0) -> Array:
+    """top / bottom, and `empty` where bottom is not positive."""
+    known = bottom > 0
+    return top / bottom if every(known) else np.where(known, top / np.where(known, bottom, 1.0), empty)
+
+
+def some(values: Array) -> bool:
+    """`values.any()` at a quarter of its fixed cost, which is most of a round for an agent's single row."""
+    return bool(np.count_nonzero(values))
+
+
+def every(values: Array) -> bool:
+    """`values.all()`, likewise."""
+    return bool(np.count_nonzero(values) == values.size)
+
+
+def widened(values: Array, arms: int, fill: float = 0.0) -> Array:
+    """The array with room for arms that were added since it was made."""
+    missing = arms - values.shape[-1]
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, missing)], constant_values=fill) if missing else values
+
+
+def over_arms(values: Array) -> Array:
+    """The sum over the last axis, which is kept. A row's sum has the same bits in any batch and any memory order."""
+    total: Array = np.add.reduce(np.ascontiguousarray(values), -1, keepdims=True)
+    return total
+
+
+def numbers(values: Array) -> list[Any]:
+    """One row for the wire, exactly: whole numbers as integers, NaN as null."""
+    return [None if x != x else int(x) if x.is_integer() and abs(x) < 2**53 else x for x in values.tolist()]
