@@ -3,6 +3,7 @@
 import shutil
 from itertools import count
 
+from fedbandit_agent.learning.local_experiment import SiteOptions
 from fedbandit_agent.running.site import Setup
 
 from .cluster import Cluster
@@ -41,6 +42,8 @@ class Host:
 
 class Fleet:
     """A subclass has `boot` start a host's threads, and judges the outcome."""
+
+    options = SiteOptions()
 
     def __init__(self, world, database, folder, keys, plain):
         self.world, self._folder, self._plain = world, folder, plain
@@ -84,7 +87,7 @@ class Fleet:
         self._processes.append(process)
         self.world.tell(f"start {process.label}")
         host.link = Link(self.network, process.label, host.name, self._token)
-        self.boot(host, Setup("e", host.name, host.link, process.state, plain=self._plain))
+        self.boot(host, Setup("e", host.name, host.link, process.state, self.options, plain=self._plain))
 
     def displaced(self, host):
         require(host.name in self.forked, f"{host.process.label} gave way, though no other process has its name")

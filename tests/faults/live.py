@@ -1,7 +1,8 @@
 """A live schedule: applications hand rewards to sidecars, whose syncs and saves are under attack.
 
 An arm's k-th reward is worth 4 to the power k. So the digits of an arm's sum, in base 4, tell how often each single
-reward has been counted, in every report that the server ever stores.
+reward has been counted, in every report that the server ever stores. The clock moves, so some rewards come too late
+and some never; with `default = 0`, those count as zeros when their windows close.
 """
 
 from collections import defaultdict
@@ -9,8 +10,8 @@ from collections import defaultdict
 import numpy as np
 
 from fedbandit_agent.errors import Superseded, Unreachable
-from fedbandit_agent.learning.local_experiment import Desk
-from fedbandit_agent.sync.session import Reporter
+from fedbandit_agent.learning.local_experiment import SiteOptions
+from fedbandit_agent.running.site import Site
 
 from .fleet import NAMES, Fleet
 from .world import require
@@ -19,14 +20,16 @@ _PER_ARM = 16
 _KEYS = {"arms": ["a", "b", "c"], "policy": {"name": "co-ucb"}, "sync": {"mode": "live"}}
 
 
-def rewards_in(report):
+def rewards_in(report, default):
     """The rewards that a report counts, as (arm, k). It must count each once, and have their mean and variance."""
     found = set()
     for arm, (count, mean, variance) in enumerate(zip(report.counts, report.means, report.variances, strict=True)):
         total = round(count * mean) if count else 0
         digits = [total >> 2 * k & 3 for k in range(_PER_ARM + 1)]
-        require(max(digits) <= 1 and sum(digits) == count, f"arm {arm} has the count {count} and the digits {digits}")
-        values = [4**k for k, digit in enumerate(digits) if digit]
+        zeros = int(count) - sum(digits)
+        fits = max(digits) <= 1 and (zeros == 0 if default is None else zeros >= 0)
+        require(fits, f"arm {arm} has the count {count} and the digits {digits}")
+        values = [4**k for k, digit in enumerate(digits) if digit] + [0] * zeros
         if values:
             expected = sum((value - total / count) ** 2 for value in values) / count
             require(abs(variance - expected) <= 1e-9 * max(values) ** 2, f"arm {arm} has a wrong variance")
@@ -41,8 +44,16 @@ class LiveFleet(Fleet):
     - another state's report displaces that state's.
     """
 
+    options = SiteOptions(max_open=1000, serves_application=True)
+
     def __init__(self, world, database, folder, plain):
-        super().__init__(world, database, folder, _KEYS, plain)
+        self._window, self._default = world.random.choice((30, 100, 400)), world.random.choice((None, 0.0))
+        world.note("no default" if self._default is None else "default", f"window {self._window}")
+        reward = {"window": self._window, "default": self._default}
+        super().__init__(world, database, folder, _KEYS | {"reward": reward}, plain)
+        self._accepted = {name: set() for name in NAMES}
+        self._unsure = {name: set() for name in NAMES}
+        """Rewards that a crash kept from being answered, and whose second try came too late: they may count or not."""
         self._arms = list(_KEYS["arms"])
         self._given = defaultdict(int)
         """By name and arm: how many rewards there have been."""
@@ -51,25 +62,36 @@ class LiveFleet(Fleet):
         self._held = {name: set() for name in NAMES}
         self._ever_held = {name: set() for name in NAMES}
         self._writers, self._last_writer, self._ousted = {}, {}, set()
-        self._unanswered = {}
-        """By host: the reward that its application has to send again."""
-        self._unreported, self._synced_at = set(), {}
+        self._busy, self._unanswered = set(), {}
+        """The hosts whose application is at work; and by host, the reward that it has to send again."""
+        self._unreported, self._synced_at, self._swept_at = set(), {}, {}
         self._database_was_restored = False
 
     def boot(self, host, setup):
-        desk = host.site = Desk(setup, 1000, clock=lambda: 0.0)
-        desk.restore()
-        host.process.adopt_locks(desk)
-        reporter, taken = Reporter(desk), []
-        self._writers[reporter.writer] = host
-        host.process.spawn(lambda: self._sync(host, reporter, taken))
-        host.process.spawn(lambda: self._apply(host, desk, taken))
+        site = host.site = Site(setup, clock=lambda: self.world.now, new_lock=host.process.new_lock)
+        taken = {}  # each reward that this process has accepted, with the time of its decision
+        self._writers[site.session.writer] = host
+        host.process.spawn(lambda: self._sync(host, site, taken))
+        host.process.spawn(lambda: self._apply(host, site, taken))
+        host.process.spawn(lambda: self._close_windows(host, site))
 
-    def _sync(self, host, reporter, taken):
+    def _close_windows(self, host, site):
         while True:
-            before, began = set(taken), len(self.world.story)
+            due = self.world.now + self.world.random.randrange(5, 40)
+            self.world.pause(lambda due=due: site.joined and self.world.now >= due)
+            began_at = self.world.now
+            site.close_windows()
+            self._swept_at[host] = began_at
+
+    def _sync(self, host, site, taken):
+        while True:
+            closed_until = self.world.now - self._window
+            if self._default is not None and site.joined:
+                site.close_windows()
+            before = {reward for reward, made in taken.items() if self._default is None or made < closed_until}
+            began = self.world.now
             try:
-                reporter.sync()
+                site.sync()
             except Unreachable:
                 pass
             except Superseded:
@@ -84,36 +106,46 @@ class LiveFleet(Fleet):
             for _ in range(self.world.random.randrange(1, 6)):
                 self.world.pause()
 
-    def _apply(self, host, desk, taken):
+    def _apply(self, host, site, taken):
         """The application. As over HTTP, an answer comes after the save, and an unanswered reward is sent again."""
+        world = self.world
         while True:
-            self.world.pause(lambda: desk.joined and (self.world.rates or host in self._unanswered))
+            self._busy.discard(host)
+            world.pause(lambda: site.joined and (world.rates or host in self._unanswered))
+            self._busy.add(host)
             if host not in self._unanswered:
-                arm = self.world.random.randrange(len(desk.spec.arms))
+                arms = site.experiment.spec.arms
+                arm = world.random.randrange(len(arms))
                 if (k := self._given[host.name, arm]) == _PER_ARM:
                     continue
                 self._given[host.name, arm] += 1
-                with desk.lock:
-                    decision = desk.decide(None, [desk.spec.arms[arm]])
-                desk.save()
-                if not self.world.rates:
+                decision, made = site.decide(None, [arms[arm]]), world.now
+                site.save()
+                if not world.rates or world.random.random() < 0.15:  # it never gets a reward
                     continue
-                self._unanswered[host] = decision.id, (arm, k)
-            decision_id, reward = self._unanswered[host]
-            with desk.lock:
-                status = desk.reward(decision_id, None, 4.0 ** reward[1], None)
-                self.world.tell(f"{host.process.label} takes {reward}: {status}")
-                require(status in ("accepted", "duplicate"), "a saved decision was forgotten")
-                if status == "accepted":
-                    self._take(host, reward)
-                    taken.append(reward)
-            desk.save()
+                self._unanswered[host] = decision.id, (arm, k), made
+                for _ in range(world.random.choice((0, 0, 0, 8))):
+                    world.pause()
+            decision_id, reward, made = self._unanswered[host]
+            status, late = site.reward(decision_id, None, 4.0 ** reward[1], None), world.now > made + self._window
+            world.tell(f"{host.process.label} takes {reward}: {status}")
+            require(
+                status in ("expired" if late else "accepted", "duplicate"), f"a saved decision's reward is {status}"
+            )
+            if status == "accepted":
+                self._take(host, reward)
+                taken[reward] = made
+            elif status == "expired":
+                world.happened["late reward"] += 1
+                self._unsure[host.name] |= {reward} & self._accepted[host.name]
+            site.save()
             del self._unanswered[host]
-            for _ in range(self.world.random.randrange(8)):
-                self.world.pause()
+            for _ in range(world.random.randrange(8)):
+                world.pause()
 
     def _take(self, host, reward):
         self.world.happened["reward"] += 1
+        self._accepted[host.name].add(reward)
         if not host.link.has_reported:
             self._unreported.add(host)
         last = self._writers.get(self._last_writer.get(host.name), host)
@@ -121,14 +153,15 @@ class LiveFleet(Fleet):
             self._owed[host.name][reward] = host
 
     def may_copy(self, host):
-        """A copy cannot know whether the original went on to report what it took before its first sync."""
-        return super().may_copy(host) and host not in self._unreported
+        """A copy cannot know whether the original went on to report what it took before its first sync; nor, with
+        `default`, whether it went on to close the decisions that are open in both."""
+        return super().may_copy(host) and host not in self._unreported and self._default is None
 
     def committed(self, agent, report):
         host = self._writers[report.writer]
         self.world.tell(f"stored: seq {report.seq} of {host.label}, counts {report.counts}")
-        rewards, last = rewards_in(report), self._last_writer.get(agent, report.writer)
-        require(all(k < self._given[agent, arm] for arm, k in rewards), "a reward was made up")
+        rewards, last = rewards_in(report, self._default), self._last_writer.get(agent, report.writer)
+        require(rewards <= self._accepted[agent], "a reward was counted that no sidecar accepted")
         if not self._torn(agent):
             require(rewards >= self._held[agent], f"stored rewards were dropped: {self._held[agent] - rewards}")
             require(report.writer not in self._ousted, "two processes overwrite each other in turn")
@@ -149,7 +182,8 @@ class LiveFleet(Fleet):
 
     def database_restored(self):
         self._database_was_restored, self._ousted = True, set()
-        self._held = {name: set() for name in NAMES} | {a: rewards_in(r) for a, r in self.cluster.stored.items()}
+        self._held = {name: set() for name in NAMES}
+        self._held |= {agent: rewards_in(report, self._default) for agent, report in self.cluster.stored.items()}
         self._last_writer = {agent: report.writer for agent, report in self.cluster.stored.items()}
         replica = self.cluster.replicas[0]
         for arm in self._arms[len(replica.status()["spec"]["arms"]) :]:
@@ -165,16 +199,21 @@ class LiveFleet(Fleet):
     def play(self):
         self.choose_faults()
         self.storm(600)
-        self.world.run(self.network, self.revive, lambda: not any(self._unanswered.get(h) for h in self._active()))
+        self.world.run(self.network, self.revive, lambda: (self._busy | {*self._unanswered}).isdisjoint(self._active()))
+        self.world.now += self._window + 1
+        now = self.world.now
+        self.world.run(self.network, self.revive, lambda: all(self._swept_at.get(h, -1) >= now for h in self._active()))
         for _ in range(2):  # one sync each to report, and one to hear of the others
-            since = len(self.world.story)
+            since = self.world.now + 1
             self.world.run(self.network, self.revive, lambda since=since: self._all_synced(since))
         for name in NAMES:
             if not self._torn(name):
-                lost = self._owed[name].keys() - self._held[name]
+                lost = self._owed[name].keys() - self._held[name] - self._unsure[name]
                 require(not lost, f"{name} lost {sorted(lost)}")
             if name not in self.forked:
-                require(self._held[name] == self._owed[name].keys(), f"the totals of {name} are not exact")
+                report, wrong = self.cluster.stored[name], self._held[name] ^ self._accepted[name]
+                require(wrong <= self._unsure[name], f"the totals of {name} are not exact")
+                require(self._default is None or sum(report.counts) == report.decided, "a decision did not close once")
         self._check_views()
 
     def _active(self):
@@ -187,9 +226,10 @@ class LiveFleet(Fleet):
     def _check_views(self):
         counts, sums = np.zeros((2, len(self._arms)))
         for arm, k in (reward for name in NAMES for reward in self._held[name]):
-            counts[arm] += 1
             sums[arm] += 4**k
-        views = [host.site.learner.situation.view for host in self._active()]
+        for report in self.cluster.stored.values():  # `rewards_in` has checked them
+            counts[: len(report.counts)] += report.counts
+        views = [host.site.experiment.learner.situation.view for host in self._active()]
         for view in views + [replica.status()["view"] for replica in self.cluster.replicas]:
             means = np.nan_to_num(np.array(view["pooled_means"], dtype=float))
             require(np.ravel(view["counts"]).tolist() == counts.tolist(), f"a view counts {view['counts']}: {counts}")

@@ -45,8 +45,7 @@ class LockstepFleet(Fleet):
         self._finished = set()
 
     def boot(self, host, setup):
-        puller = Puller(setup)
-        host.process.adopt_locks(puller.site)
+        puller = Puller(setup, host.process.new_lock)
         puller._stop = _Waits(self.world)
 
         def watch(t, pulls):

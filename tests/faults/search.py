@@ -22,7 +22,7 @@ from .lockstep import LockstepFleet, undisturbed
 from .world import World
 
 
-class Outcome(NamedTuple):
+class Played(NamedTuple):
     seed: int
     world: World
     failure: Exception | None
@@ -50,10 +50,10 @@ def searching():
                     with closing(LockstepFleet(world, database, folder, plain, seed % 5)) as fleet:
                         fleet.play(expected)
             except Exception as failure:
-                return Outcome(seed, world, failure)
+                return Played(seed, world, failure)
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
-            return Outcome(seed, world, None)
+            return Played(seed, world, None)
 
         yield play
 
@@ -67,17 +67,17 @@ def main():
     logging.disable()
     with searching() as play:
         if options.replay is not None:
-            outcome = play(options.replay)
-            print(*outcome.world.story, sep="\n")
-            if outcome.failure:
-                traceback.print_exception(outcome.failure)
-            return outcome.failure is not None
+            played = play(options.replay)
+            print(*played.world.story, sep="\n")
+            if played.failure:
+                traceback.print_exception(played.failure)
+            return played.failure is not None
         happened, failures = Counter(), 0
-        for outcome in map(play, range(options.first, options.first + options.schedules)):
-            happened += outcome.world.happened
-            if outcome.failure:
+        for played in map(play, range(options.first, options.first + options.schedules)):
+            happened += played.world.happened
+            if played.failure:
                 failures += 1
-                print(outcome, flush=True)
+                print(played, flush=True)
     for event, times in sorted(happened.items()):
         print(f"{times:8,} {event}")
     print(f"{options.schedules - failures:,} of {options.schedules:,} passed, in {time.process_time():.0f} s of CPU")

@@ -1,10 +1,12 @@
 """A quick slice of the fault search, and proof that it can find faults."""
 
 import pytest
+from greenlet import getcurrent
 
+from fedbandit_agent.learning.ledger import Ledger
+from fedbandit_agent.learning.local_experiment import LocalExperiment
 from fedbandit_agent.running.site import Site
-from fedbandit_agent.sync.known_reports import Lineage
-from fedbandit_agent.sync.session import Reporter
+from fedbandit_agent.sync.known_reports import KnownReports
 from fedbandit_server.operations import syncing
 
 from . import world
@@ -17,9 +19,10 @@ SLICE = range(40)
 
 def test_no_schedule_loses_or_doubles_a_reward():
     with searching() as play:
-        outcomes = [play(seed) for seed in SLICE]
-    assert not [str(outcome) for outcome in outcomes if outcome.failure]
-    assert {event for outcome in outcomes for event in outcome.world.happened} >= {*ACCIDENTS, *UPHEAVALS, "displaced"}
+        schedules = [play(seed) for seed in SLICE]
+    assert not [str(played) for played in schedules if played.failure]
+    expected = {*ACCIDENTS, *UPHEAVALS, "displaced", "default", "no default", "late reward"}
+    assert {event for played in schedules for event in played.world.happened} >= expected
 
 
 def any_process_may_write(patch):
@@ -27,28 +30,46 @@ def any_process_may_write(patch):
 
 
 def an_agent_never_looks_at_its_stored_report(patch):
-    patch.setattr(Lineage, "holds", lambda self, stored: True)
+    patch.setattr(KnownReports, "holds", lambda self, stored: True)
 
 
 def an_agent_sends_before_it_saves(patch):
-    exchange = Reporter.exchange
+    exchange = Site.exchange
 
     def hasty(self, *arguments):
-        save = self.site.save
-        self.site.save = lambda: setattr(self.site, "save", save)
-        return exchange(self, *arguments)
+        save, caller = self.save, getcurrent()
+        self.save = lambda: None if getcurrent() is caller else save()
+        try:
+            return exchange(self, *arguments)
+        finally:
+            del self.save
 
-    patch.setattr(Reporter, "exchange", hasty)
+    patch.setattr(Site, "exchange", hasty)
 
 
 def a_stored_report_is_added_to_the_whole_tally(patch):
-    adopt = Site.adopt
+    adopt = LocalExperiment.adopt
 
     def adding(self, stored):
-        self.base = self.base.minus(self.base)
+        self.learner.own_news = {name: each.reported() for name, each in self.learner.statistics.items()}
         adopt(self, stored)
 
-    patch.setattr(Site, "adopt", adding)
+    patch.setattr(LocalExperiment, "adopt", adding)
+
+
+def a_restart_opens_closed_windows_again(patch):
+    restore = Ledger.restore
+
+    def reopening(self, summary, journal):
+        tag, first, _, *rest = summary
+        return restore(self, [tag, first, first, *rest], journal)
+
+    patch.setattr(Ledger, "restore", reopening)
+
+
+def a_window_never_ends(patch):
+    credit = Ledger.credit
+    patch.setattr(Ledger, "credit", lambda self, number, value, time, now: credit(self, number, value, time, 0.0))
 
 
 @pytest.mark.parametrize(
@@ -58,6 +79,8 @@ def a_stored_report_is_added_to_the_whole_tally(patch):
         an_agent_never_looks_at_its_stored_report,
         an_agent_sends_before_it_saves,
         a_stored_report_is_added_to_the_whole_tally,
+        a_restart_opens_closed_windows_again,
+        a_window_never_ends,
     ],
 )
 def test_a_planted_bug_is_caught_and_its_seed_replays(plant, monkeypatch):
@@ -65,7 +88,7 @@ def test_a_planted_bug_is_caught_and_its_seed_replays(plant, monkeypatch):
     with searching() as play:
         with monkeypatch.context() as patch:
             plant(patch)
-            caught = next(outcome for outcome in map(play, range(300)) if isinstance(outcome.failure, Violation))
+            caught = next(played for played in map(play, range(300)) if isinstance(played.failure, Violation))
             again = play(caught.seed)
         print(caught)
         assert (again.world.story, str(again)) == (caught.world.story, str(caught))

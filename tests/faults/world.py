@@ -32,6 +32,8 @@ class World:
         self.random, self.rates = random.Random(seed), {}
         self.story, self.happened = [], Counter()
         self.threads = []
+        self.now = 0.0
+        """The agents' clock, which moves on with each step."""
 
     def tell(self, line):
         self.story.append(line)
@@ -57,6 +59,7 @@ class World:
         for _ in range(_MOST_STEPS):
             if done():
                 return
+            self.now += 1
             meddle()
             self.threads = [thread for thread in self.threads if thread.process.alive and not thread.dead]
             ready = [thread.switch for thread in self.threads if thread.until is None or thread.until()]
@@ -91,8 +94,8 @@ class Process:
         self.world, self.label, self.alive, self._threads = world, label, True, []
         self.state = folder and _State(self, folder)
 
-    def adopt_locks(self, site):
-        site.lock, site._saving = Lock(self.world), Lock(self.world)
+    def new_lock(self):
+        return Lock(self.world)
 
     def spawn(self, work):
         def until_killed():

@@ -25,6 +25,8 @@ def make_feed(settings, folder):
 
 
 class Recorder(Inbox):
+    identity = None
+
     def __init__(self, folder, identity="fedbandit-test"):
         self.folder, self.identity, self.aside = folder, identity, folder / f"{identity}.aside"
         self.events, self.invalid, self.saved = [], 0, "null"

@@ -4,6 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from fedbandit_agent.learning.learner import Learner
+from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.policies import Policy
 from fedbandit_agent.sources import SOURCES
 from fedbandit_lab.simulation.trials import Plan
 from fedbandit_protocol.experiment.parsing import parse
@@ -39,3 +42,17 @@ def assert_same(first, second):
         *(dataclasses.asdict(dataclasses.replace(o, spec=None, trace=None)) for o in (first, second))
     )
     assert (first.trace is None and second.trace is None) or first.trace.tobytes() == second.trace.tobytes()
+
+
+def learner_with(probabilities=lambda s: np.ones(4), life=1, trials=(0,), **keys):
+    """One agent's learner, whose policy is that function."""
+
+    class Own(Policy):
+        def probabilities(self, s):
+            return probabilities(s)
+
+        def valid_until(self, t, arms):
+            return t + life
+
+    spec = plan_of(**keys).spec
+    return Learner(spec, Own(), Rows.of(spec, trials, [0]))

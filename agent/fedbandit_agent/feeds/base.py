@@ -20,10 +20,13 @@ _Place = Annotated[str, Field(min_length=1, max_length=200)]
 class Inbox(ABC):
     """The agent, as one feed sees it."""
 
-    identity: str
-    """Letters, digits and dashes that differ for every experiment, agent and feed, and stay across restarts."""
     aside: Path | None
     """The file for this feed's bad messages; None for an agent that keeps nothing on disk."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Letters, digits and dashes that differ for every experiment, agent and feed, and stay across restarts."""
 
     @abstractmethod
     def position(self) -> JsonValue:

@@ -1,35 +1,42 @@
-"""Turning an agent's tally into a report."""
+"""What leaves a site. Real agents and the simulator make every report here, so `min_batch` applies to all."""
 
-from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.report import Report
+from fedbandit_protocol.statistics.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..policies import Policy
+from .learner import Learner
+
+
+def disclose(learner: Learner, last: ReportArrays | None, min_batch: int) -> ReportArrays:
+    """Each row's next report. An arm stays as it was in the `last` one until it has `min_batch` new rewards."""
+    statistics = {name: each.reported() for name, each in learner.statistics.items()}
+    decisions = learner.situation.decisions.copy("K")
+    if min_batch == 1:
+        return ReportArrays.of(statistics, learner.extras(learner.tally), decisions)
+
+    nothing = blank_report(learner)  # It also stands for the arms that have been added since `last`.
+    known = 0 if last is None else last.tally.counts.shape[-1]
+    last = (last or nothing).widened(len(learner.spec.arms))
+    released = learner.tally.counts - last.tally.counts >= min_batch
+    statistics = {name: each.withheld(last.statistics[name], released) for name, each in statistics.items()}
+    # An extra may mix arms, or come from the policy's own memory, so it gets the withheld tally and is withheld too.
+    extras = learner.extras(cast(Tally, statistics[Tally.name]))
+    for name, values in extras.items():
+        earlier = np.where(np.arange(values.shape[-1]) < known, last.extras[name], nothing.extras[name])
+        extras[name] = np.where(released, values, earlier)
+    return ReportArrays.of(statistics, extras, decisions)
+
+
+def blank_report(learner: Learner) -> ReportArrays:
+    """What the learner's rows would report had they seen nothing."""
+    return disclose(Learner(learner.spec, learner.policy, learner.rows), None, 1)
 
 
 def sends_variances(spec: Spec, policy: Policy) -> bool:
     """Variances leave a site only where they tell the server something that `[reward]` does not."""
     return spec.reward.kind == "real" and (spec.reward.sigma is None or policy.needs_variances)
-
-
-def make_report(
-    spec: Spec, policy: Policy, seq: int, tally: Tally, decisions: float, extras: Mapping[str, Array]
-) -> Report:
-    """The report of one row, whose arrays may have leading axes of length 1."""
-    return Report.model_construct(
-        seq=seq,
-        counts=numbers(tally.counts.ravel()),
-        means=numbers(np.where(tally.counts > 0, tally.means, np.nan).ravel()),
-        variances=numbers(np.maximum(tally.variances, 0).ravel()) if sends_variances(spec, policy) else None,
-        decisions=float(decisions),
-        extras={name: numbers(values.ravel()) for name, values in extras.items()} or None,
-        fields=list(policy.view_fields),
-        id=None,  # defaults are slow to look up
-        writer=None,
-        replaces=None,
-    )

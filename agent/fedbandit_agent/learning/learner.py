@@ -1,35 +1,43 @@
-"""The learner: a policy with its tally and last view. An agent has one of one row; the simulator's have thousands."""
+"""The learner: a policy with the statistics and the view that it reads. An agent's has one row, a simulation's many."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, every
+from fedbandit_protocol.arrays import Array, widened
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.statistics.outcomes import Outcomes
+from fedbandit_protocol.statistics.registry import Statistics, needed_statistics
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..policies import Policy, Situation
-from .randomness import Stream
 from .rows import Rows
-from .sampler import cumulative, draw, sample
 
-NO_ARM = -1
-"""The choice of a row that has no arm to choose."""
+_MOST_QUEUED, _MOST_QUEUED_CELLS = 1024, 2**22
+"""Outcomes queue up until someone reads the statistics, but no more than this many, or this many times all cells."""
 
 
 class Learner:
-    """Rewards, tallies and views go in and out in the user's own sign; inside `situation`, larger is better."""
+    """Rewards, statistics and views go in and out in the user's own sign; inside `situation`, larger is better."""
 
-    def __init__(self, spec: Spec, policy: Policy, rows: Rows, salt: str = "") -> None:
+    def __init__(self, spec: Spec, policy: Policy, rows: Rows) -> None:
         self.spec, self.policy, self.rows = spec, policy, rows
-        self.stream = Stream(spec.seed, rows.trials, rows.names, "choice" + salt)
+        self._statistics = self.empty_statistics()
+        self._own_news: Statistics | None = None
+        self._queue: list[tuple[Any, Any, Any, Array | None]] = []
+        self._queue_limit = max(1, min(_MOST_QUEUED, _MOST_QUEUED_CELLS // int(np.prod(rows.shape))))
+        self.lessons = 0
+        """How often `learn` has been called: no row has had more outcomes."""
+        self.version = 0
+        """It rises when the policy's situation changes otherwise than by outcomes."""
         self.situation = Situation(
             spec=spec,
             t=1,
-            tally=Tally.empty(rows.shape, rows.order),
+            tally=self.tally,
             sent=Tally.empty(rows.shape, rows.order),
             view=View.empty(len(spec.arms), policy.view_fields, spec.sync.extras),
             pending=np.zeros(len(spec.arms)),
@@ -38,89 +46,104 @@ class Learner:
             allowed=rows.spread(rows.allowed),
             state={},
         )
-        self._minimises = spec.reward.goal == "min"
-        self._table = np.empty(0)
-        self._stale_at = 0
 
-    def weights(self, t: int, allowed: Array | None = None) -> Array:
-        """The policy's weights at time t. `allowed` narrows the agent's own arms, and must leave each row one."""
-        self.situation.t = t
-        situation = self.situation if allowed is None else replace(self.situation, allowed=allowed)
-        try:
-            weights: Array = self.policy.probabilities(situation) * situation.allowed
-        except FedbanditError:
-            raise
-        except Exception as error:  # a user's policy may raise anything
-            raise FedbanditError(f"the policy {self.spec.policy_name} failed: {error!r}") from error
-        if weights.shape != self.rows.shape:
-            raise FedbanditError(f"the policy {self.spec.policy_name} gave the shape {weights.shape}: not one per arm")
-        return weights
+    def empty_statistics(self) -> Statistics:
+        shape, order = self.rows.shape, self.rows.order
+        return {name: kind.empty(shape, order) for name, kind in needed_statistics(self.spec).items()}
 
-    def choose(self, t: int, among: Array | None = None) -> Array:
-        """Each row's arm at time t, `NO_ARM` where `among` leaves it none."""
-        if among is not None:
-            among = among & self.situation.allowed
-            idle: Any = ~among.any(-1, keepdims=True)
-            weights = self.weights(t, among | (idle & self.situation.allowed))
-            return np.where(idle[..., 0], NO_ARM, draw(weights, self.stream.at(t)))
-        if t >= self._stale_at:
-            weights, stale_at = self.weights(t), self.policy.valid_until(t, len(self.spec.arms))
-            if stale_at <= t + 1:
-                return draw(weights, self.stream.at(t))
-            self._table, self._stale_at = cumulative(weights), stale_at
-        return sample(self._table, self.stream.at(t))
+    @property
+    def needs_probabilities(self) -> bool:
+        """Whether an outcome must bring every arm's probability. The tally, if it is alone, does not read them."""
+        return len(self._statistics) > 1
 
-    def record(self, arms: Array, rewards: Array) -> None:
-        """Count each row's decision, and its reward unless that is NaN."""
-        self.situation.decisions += arms != NO_ARM
-        cells = self.rows.cells(arms).ravel(self.rows.order)
-        rewards = rewards.ravel(self.rows.order)
-        if not every(seen := rewards == rewards):
-            cells, rewards = cells[seen], rewards[seen]
-        counts, means, variances = map(self.rows.flat, self.situation.tally)
-        self._update(counts, means, variances, cells, rewards)
+    def learn(self, arms: Any, rewards: Any, times: Any, probabilities: Array | None) -> None:
+        """Take an outcome of each row whose reward is not NaN: arrays over the rows, or for a single row, numbers."""
+        self._queue.append((arms, rewards, times, probabilities))
+        self.lessons += 1
+        if len(self._queue) >= self._queue_limit:
+            self._empty_queue()
 
-    def record_one(self, arm: int, reward: float) -> None:
-        """`record` for a single row, where the same arithmetic is far quicker on numbers than on arrays of one."""
-        situation, tally = self.situation, self.situation.tally
-        situation.decisions[0, 0] += 1
-        if reward == reward:
-            self._update(tally.counts.data, tally.means.data, tally.variances.data, (0, 0, arm), reward)
+    def _empty_queue(self) -> None:
+        if self._queue:
+            outcomes, self._queue = _as_outcomes(self._queue, self.rows.shape), []
+            for statistic in (*self._statistics.values(), *(self._own_news or {}).values()):
+                statistic.add(outcomes)
 
-    def _update(self, counts: Any, means: Any, variances: Any, cells: Any, rewards: Any) -> None:
-        """Welford's update."""
-        if self._minimises:
-            rewards = 0.0 - rewards
-        count, mean, variance = counts[cells] + 1, means[cells], variances[cells]
-        step = rewards - mean
-        mean += step / count
-        counts[cells], means[cells] = count, mean
-        variances[cells] = variance + (step * (rewards - mean) - variance) / count
+    @property
+    def statistics(self) -> Statistics:
+        """Of all outcomes so far. They go on changing in place."""
+        self._empty_queue()
+        return self._statistics
 
-    def add(self, rewards: Tally) -> None:
-        """Count rewards whose decisions are counted already."""
-        self.situation.tally = self.situation.tally.plus(rewards.signed(self.spec.reward.sign))
+    @statistics.setter
+    def statistics(self, statistics: Statistics) -> None:
+        self._empty_queue()
+        self._statistics = statistics
+        self.version += 1
+
+    @property
+    def own_news(self) -> Statistics | None:
+        """A second set of statistics that later outcomes are added to, while one is set."""
+        self._empty_queue()
+        return self._own_news
+
+    @own_news.setter
+    def own_news(self, statistics: Statistics | None) -> None:
+        self._empty_queue()
+        self._own_news = statistics
 
     @property
     def tally(self) -> Tally:
-        """A copy of the tally, for a report or for saving."""
-        return self.situation.tally.signed(self.spec.reward.sign).copy()
+        return cast(Tally, self.statistics[Tally.name])
 
-    @tally.setter
-    def tally(self, tally: Tally) -> None:
-        self.situation.tally = Tally(*(self.rows.spread(values) for values in tally.signed(self.spec.reward.sign)))
+    def receive(self, view: View, sent: Tally) -> None:
+        """Take the view that answered the report of `sent`."""
+        sign = self.spec.reward.sign
+        self.situation.view, self.situation.sent = view.signed(sign), sent.signed(sign)
+        self.version += 1
 
-    def extras(self) -> dict[str, Array]:
-        """The policy's further arrays for a report."""
-        extras = self.policy.extras(self.situation)
+    def situation_at(self, t: int, pending: Sequence[int] | Array) -> Situation:
+        situation = self.situation
+        situation.t, situation.pending = t, np.asarray(pending, dtype=float)
+        situation.tally = self.tally.signed(self.spec.reward.sign)
+        return situation
+
+    def extras(self, tally: Tally) -> dict[str, Array]:
+        """The policy's further arrays for a report of that tally."""
+        extras = self.policy.extras(replace(self.situation, tally=tally.signed(self.spec.reward.sign)))
         if extras.keys() != self.spec.sync.extras.keys():
             raise FedbanditError(
                 f"the policy shares the extras {list(extras)}, but [sync] extras declares {list(self.spec.sync.extras)}"
             )
         return {name: self.rows.spread(values).astype(float) for name, values in extras.items()}
 
-    def receive(self, view: View, sent: Tally) -> None:
-        """Take the view that answered the report of `sent`."""
-        sign = self.spec.reward.sign
-        self.situation.view, self.situation.sent = view.signed(sign), sent.signed(sign)
-        self._stale_at = 0
+    def revise(self, spec: Spec, policy: Policy, rows: Rows) -> None:
+        """Go on under a new revision, which may have more arms."""
+        old, before, arms = self.situation, len(self.spec.arms), len(spec.arms)
+        self.statistics = {name: each.widened(arms) for name, each in self.statistics.items()}
+        self.own_news = self.own_news and {name: each.widened(arms) for name, each in self.own_news.items()}
+        self.spec, self.policy, self.rows = spec, policy, rows
+        self.situation = replace(
+            old,
+            spec=spec,
+            sent=old.sent.widened(arms),
+            view=old.view.widened(arms),
+            pending=widened(old.pending, arms),
+            observes=rows.spread(rows.observes),
+            allowed=rows.spread(rows.allowed),
+            state={k: widened(v, arms) if v.shape[-1:] == (before,) else v for k, v in old.state.items()},
+            _derived={},
+        )
+
+
+def _as_outcomes(queue: list[tuple[Any, Any, Any, Array | None]], shape: tuple[int, int, int]) -> Outcomes:
+    def stacked(values: tuple[Any, ...]) -> Array:
+        array = np.asarray(values) if len(values) > 1 else np.asarray(values[0])[None]
+        return array if array.ndim > 1 else array[:, None, None]
+
+    arms, rewards, times, probabilities = zip(*queue, strict=True)
+    distinct = {id(each): each for each in probabilities}
+    # A decision from before an arm was added gave that arm no chance.
+    wide = {key: np.broadcast_to(np.nan, shape) if p is None else widened(p, shape[-1]) for key, p in distinct.items()}
+    table = tuple(wide.values()) if len(wide) == 1 else tuple(wide[id(each)] for each in probabilities)
+    return Outcomes(stacked(arms), stacked(rewards), stacked(times), stacked(table))

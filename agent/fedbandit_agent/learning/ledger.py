@@ -1,4 +1,4 @@
-"""The ledger: a site's recent decisions, and the rewards that they have had. It has no clock, lock or disk.
+"""The ledger: a site's recent decisions, and the rewards that they have had. It turns each into an outcome.
 
 Decisions are numbered in order, and their windows close in that order. Those from `first` on are kept, in parallel
 lists; those from `closed` on are open. A closed decision is kept for one more window, to recognise a repeat.
@@ -7,14 +7,20 @@ lists; those from `closed` on are open. A closed decision is kept for one more w
 import secrets
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
 from typing import Any
 
+import numpy as np
+
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import RewardSpec
 
 from ..events import Status
 
+Learn = Callable[[int, float, float, Array | None], None]
 _TAG = 8
 
 
@@ -27,13 +33,15 @@ class Decision:
 
 
 class Ledger:
-    """Rewards that are ready for the tally collect in `ripe_arms` and `ripe_values`, for the owner to empty."""
+    """`learn` gets each outcome: arm, reward, time and probabilities. If `journalled`, it notes what is to be saved."""
 
-    def __init__(self, reward: RewardSpec, observes: list[bool], max_open: int) -> None:
+    def __init__(self, reward: RewardSpec, observes: list[bool], max_open: int, learn: Learn, journalled: bool) -> None:
         self.first = self.closed = self.next = 0
         self.arms: list[int] = []
         self._times = array("d")
         self._probabilities: list[float] = []
+        self._distributions: list[Array | None] = []
+        """Every arm's probability, where a statistic needs that. Decisions share one array for long stretches."""
         self._keys: list[str | None] = []
         self._values: list[float | None] = []
         self._latest: dict[str, int] = {}
@@ -41,34 +49,31 @@ class Ledger:
         """For a decision whose key had one before, that one."""
         self.prefix = secrets.token_hex(_TAG) + "-"
         """Starts each id: half of it marks the ledger and half this run, as a crash may leave numbers to be reused."""
-        self.newest: str | None = None
-        """This run's last id, which a reward that follows at once names: that of number `next` - 1."""
         self._runs: dict[str, range] = {}
         self._run_start = 0
         self.observes, self.pending = observes, [0] * len(observes)
         """Per arm, the decisions whose reward may yet enter the tally."""
-        self.ripe_arms: list[int] = []
-        self.ripe_values: list[float] = []
-        self.accepted = self.ripened = 0
+        self.accepted = 0
         self.held = False
         """While true, time closes no window."""
         self.counts: Counter[str] = Counter()
         """Since this run began: rewards that were not accepted, by status, and windows closed `silent` or `early`."""
         self._window, self._life, self._default = reward.window, reward.window + reward.grace, reward.default
-        self._max_open = max_open
-        self._rewarded: list[int] | None = None
+        self._max_open, self._learn = max_open, learn
+        self._rewarded: list[int] | None = [] if journalled else None
         """Where there is a journal, the decisions whose rewards are not in it yet."""
         self._journalled = 0
 
-    def add(self, arm: int, probability: float, key: str | None, now: float) -> str:
+    def add(self, arm: int, probability: float, key: str | None, now: float, distribution: Array | None) -> str:
         """Note a decision, and give its id."""
         number = self.next
         if number - self.closed >= self._max_open:
-            self._make_room()
+            self._close_oldest()
         self.next = number + 1
         self.arms.append(arm)
         self._times.append(now)
         self._probabilities.append(probability)
+        self._distributions.append(distribution)
         self._keys.append(key)
         self._values.append(None)
         self.pending[arm] += self.observes[arm]
@@ -76,8 +81,7 @@ class Ledger:
             if key in self._latest:
                 self._earlier[number] = self._latest[key]
             self._latest[key] = number
-        self.newest = newest = f"{self.prefix}{number}"
-        return newest
+        return f"{self.prefix}{number}"
 
     def remembered(self, key: str, now: float) -> Iterable[tuple[str, int, float]]:
         """The id, arm and probability of the key's decisions whose windows are still running, latest first."""
@@ -138,9 +142,7 @@ class Ledger:
                 self._rewarded.append(number)
             if self._default is None:
                 self.pending[arm] -= 1
-                self.ripe_arms.append(arm)
-                self.ripe_values.append(value)
-                self.ripened += 1
+                self._learn(arm, value, self._times[i], self._distributions[i])
             return "accepted"
         self.counts[status] += 1
         return status
@@ -156,7 +158,7 @@ class Ledger:
             number += 1
         return number
 
-    def _make_room(self) -> None:
+    def _close_oldest(self) -> None:
         """At the cap, the oldest 64th of the open decisions close early, and a quarter as many closed ones stay."""
         upto = self.next - self._max_open + max(1, self._max_open // 64)
         span = self._values[self.closed - self.first : upto - self.first]
@@ -165,16 +167,15 @@ class Ledger:
         self._forget(max(self.first, upto - self._max_open // 4))
 
     def _close(self, upto: int) -> None:
-        span = slice(self.closed - self.first, upto - self.first)
-        self.closed, default, silent = upto, self._default, 0
-        for arm, value in zip(self.arms[span], self._values[span], strict=True):
+        default, silent = self._default, 0
+        for i in range(self.closed - self.first, upto - self.first):
+            arm, value = self.arms[i], self._values[i]
             if (value is None or default is not None) and self.observes[arm]:
                 self.pending[arm] -= 1
                 silent += value is None
                 if default is not None:
-                    self.ripe_arms.append(arm)
-                    self.ripe_values.append(default if value is None else value)
-                    self.ripened += 1
+                    self._learn(arm, default if value is None else value, self._times[i], self._distributions[i])
+        self.closed = upto
         self.counts["silent"] += silent
 
     def _forget(self, upto: int) -> None:
@@ -184,7 +185,7 @@ class Ledger:
                 self._earlier.pop(number, None)
                 if self._latest[key] == number:
                     del self._latest[key]
-        for column in (self.arms, self._times, self._probabilities, self._keys, self._values):
+        for column in (self.arms, self._times, self._probabilities, self._distributions, self._keys, self._values):
             del column[:size]
         self.first = upto
 
@@ -209,28 +210,32 @@ class Ledger:
             return None
         columns = (self.arms, self._probabilities, self._keys, self._times)
         rewards = [[number, self._values[number - self.first]] for number in rewarded if number >= self.first]
-        return [start, *(list(column[start - self.first :]) for column in columns), rewards, len(rewarded)]
+        # A run of decisions that share a distribution is written as its length and that distribution.
+        runs = groupby(self._distributions[start - self.first :], id)
+        shared = [(len(run), None if run[0] is None else run[0].tobytes()) for run in (list(run) for _, run in runs)]
+        return [start, *(list(column[start - self.first :]) for column in columns), rewards, len(rewarded), shared]
 
     def journalled(self, entry: list[Any]) -> None:
         assert self._rewarded is not None
-        self._journalled = entry[0] + len(entry[1])
-        del self._rewarded[: entry[-1]]
+        start, arms, *_, rewarded, _ = entry
+        self._journalled = start + len(arms)
+        del self._rewarded[:rewarded]
 
-    def restore(self, summary: list[Any] | None, journal: Iterable[list[Any]]) -> bool:
-        """Begin to keep a journal, after reading the earlier runs'. False if it does not hold what the summary says."""
-        self._rewarded = []
-        if summary is None:
-            return True
+    def restore(self, summary: list[Any], journal: Iterable[list[Any]]) -> bool:
+        """Take up the earlier runs' decisions. False if the journal does not hold what the summary says."""
         tag, self.first, closed, end, runs = summary
         self.prefix, self._runs = tag + self.prefix[_TAG:], {prefix: range(*ends) for prefix, ends in runs.items()}
         self.next, self.closed = self.first, end  # so that nothing closes while the journal is read
-        for start, *columns, rewards, _ in journal:
-            for number, decision in enumerate(zip(*columns, strict=True), start):
+        as_array = cache(lambda data: data and np.frombuffer(data).reshape(1, 1, -1))
+        for start, arms, probabilities, keys, times, rewards, _, *shared in journal:
+            runs = shared[0] if shared else [(len(arms), None)]  # format 1 kept no distributions
+            distributions = [as_array(data) for length, data in runs for _ in range(length)]
+            for number, decision in enumerate(zip(arms, probabilities, keys, times, distributions, strict=True), start):
                 if number == self.next:
                     self.add(*decision)
             for number, value in rewards:
                 if self.first <= number < self.next:
                     self._values[number - self.first] = value
-        self.closed, self._run_start, self._journalled, self.newest = closed, end, end, None
+        self.closed, self._run_start, self._journalled = closed, end, end
         self.observe(self.observes)
         return bool(self.next == end)

@@ -1,49 +1,54 @@
 """The one sampler, which turns a policy's weights and a uniform number into an arm."""
 
+from bisect import bisect_right
+from functools import cached_property
+
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
 
-_NO_CHOICE = "the policy gave no allowed arm any probability"
+
+class Distribution:
+    """Each row's chances of the arms, from weights or from a mask of equally likely arms. It never changes."""
+
+    def __init__(self, weights: Array) -> None:
+        self.weights, self._totals = weights, _running_totals(weights)
+
+    @cached_property
+    def probabilities(self) -> Array:
+        probabilities: Array = self.weights / self._totals[..., -1:]
+        return probabilities
+
+    def draw(self, uniforms: Array) -> Array:
+        """Each row's first arm whose running total exceeds its uniform number times the whole."""
+        marks = (uniforms * self._totals[..., -1]).astype(self._totals.dtype)
+        arms: Array = (self._totals <= marks[..., None]).sum(-1, dtype=np.int16).astype(np.intp)
+        return arms
+
+    def draw_one(self, uniform: float) -> tuple[int, float]:
+        """`draw` for a single row, with the arm's probability.
+
+        NumPy's fixed costs would more than double the time of a decision and its reward (benchmarks.peers).
+        """
+        totals, probabilities = self._as_lists
+        arm = bisect_right(totals, uniform * totals[-1])
+        return arm, probabilities[arm]
+
+    @cached_property
+    def _as_lists(self) -> tuple[list[float], list[float]]:
+        return self._totals.ravel().tolist(), self.probabilities.ravel().tolist()
 
 
-def draw(weights: Array, uniform: Array) -> Array:
-    """`sample` of `cumulative`, for weights that are used once: a mask along memory needs no running totals."""
-    if weights.dtype != bool or not weights.flags.c_contiguous:
-        return sample(cumulative(weights), uniform)
-    marked, arms = weights.ravel().nonzero()[0], weights.shape[-1]
-    if uniform.size == 1 and len(marked):
-        place = int(uniform.item() * len(marked))
-        return marked[place : place + 1].reshape(uniform.shape)
-    edges = marked.searchsorted(np.arange(0, weights.size + 1, arms))
-    sizes = edges[1:] - edges[:-1]
-    if not sizes.all():
-        raise FedbanditError(_NO_CHOICE)
-    chosen: Array = marked[edges[:-1] + (uniform.ravel() * sizes).astype(np.intp)] % arms
-    return chosen.reshape(uniform.shape)
-
-
-def cumulative(weights: Array) -> Array:
-    """The running totals of the weights along the arms."""
-    if weights.dtype == bool:
-        table = weights.astype(np.int16)
-    else:
-        table = weights.astype(float)
-        if not (table.min() >= 0 and table.max() < np.inf):
-            raise FedbanditError("the policy gave a probability that is negative, infinite or NaN")
-    if table.flags.c_contiguous:
-        table.cumsum(-1, out=table)
-    else:  # The same sums in the same order, but along memory.
-        for arm in range(1, table.shape[-1]):
-            table[..., arm] += table[..., arm - 1]
-    if not table[..., -1].all():
-        raise FedbanditError(_NO_CHOICE)
-    return table
-
-
-def sample(table: Array, uniform: Array) -> Array:
-    """Each row's first arm whose running total exceeds `uniform` times the whole."""
-    mark = (uniform * table[..., -1]).astype(table.dtype)
-    arms: Array = (table <= mark[..., None]).sum(-1, dtype=np.int16).astype(np.intp)
-    return arms
+def _running_totals(weights: Array) -> Array:
+    totals = weights.astype(np.int16 if weights.dtype == bool else float)
+    if weights.dtype != bool and not (totals.min() >= 0 and totals.max() < np.inf):
+        raise FedbanditError("the policy gave a probability that is negative, infinite or NaN")
+    if totals.flags.c_contiguous:
+        totals.cumsum(-1, out=totals)
+    else:  # The same sums in the same order, but along memory: see `Rows.order`.
+        for arm in range(1, totals.shape[-1]):
+            totals[..., arm] += totals[..., arm - 1]
+    if not totals[..., -1].all():
+        raise FedbanditError("the policy gave no allowed arm any probability")
+    return totals

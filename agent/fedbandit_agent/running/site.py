@@ -1,29 +1,31 @@
-"""A site: all that one agent knows of one experiment, and its saving."""
+"""A site joins its parts: the experiment as it knows it, its session with the server, and its storage.
+
+It owns the lock, which guards the experiment and whatever is saved with it. It never holds the lock while it waits
+for the network or the disk.
+"""
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from fedbandit_protocol.arrays import Array, widened
-from fedbandit_protocol.experiment.parsing import parse_reply
-from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.messages.briefing import Briefing
-from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.tally import Tally
 
-from ..errors import StateError, Superseded
-from ..learning.disclosure import make_report
-from ..learning.learner import Learner
-from ..learning.rows import Rows
-from ..policies import Policy, make_policy
+from ..errors import StateError, Superseded, Unreachable
+from ..events import RewardEvent, Status
+from ..learning.ledger import Decision
+from ..learning.local_experiment import LocalExperiment, SiteOptions
+from ..storage.decision_log import DecisionLog
 from ..storage.state import State
+from ..storage.store import Store
 from ..sync.connection import Link
-from ..sync.known_reports import Lineage
+from ..sync.session import Session
+
+_TAKEOVER_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,7 @@ class Setup:
     name: str
     link: Link
     state: State | None = None
-    own_policy: type[Policy] | None = None
-    min_batch: int = 1
+    options: SiteOptions = field(default_factory=SiteOptions)
     plain: bool = False
     """Whether to sync in JSON rather than the compact form."""
     check: Callable[[Briefing], None] = field(default=lambda briefing: None)
@@ -48,218 +49,184 @@ class Setup:
 
 
 class Site:
-    """Hold `lock` for every call but `save` and `keep`, which take it briefly and wait for the disk without it."""
+    """Any thread may decide, reward and save; one at a time may join and sync."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self.lock: AbstractContextManager[Any] = threading.Lock()
-        self.joined = False
-        """Whether it has a briefing, and so `spec` and `learner`."""
-        self.lineage = Lineage()
-        self.report: Report | None = None
-        """The last report made."""
-        self.last_sync: float | None = None
-        self.syncs = 0
+    def __init__(
+        self,
+        setup: Setup,
+        log: DecisionLog | None = None,
+        clock: Callable[[], float] | None = None,
+        new_lock: Callable[[], AbstractContextManager[Any]] = threading.Lock,
+    ) -> None:
+        self.setup, self._log, self._clock = setup, log, clock or time.time
+        self._lock, self._saving = new_lock(), new_lock()
+        store = self._store = None if setup.state is None else Store(setup.state, setup.name)
+        self.session = Session(setup.link, setup.experiment, setup.name, setup.plain, store.session if store else {})
+        self._experiment: LocalExperiment | None = None
+        self._feed_positions = store.feeds if store else {}
+        self._feeds_behind: set[str] = set()
+        self._has_sent = False
+        self._saves_begun = self._saves_done = 0
+        self._saved_progress: object = None
         self.save_error: StateError | None = None
-        self._bytes_before = (0, 0)
-        self.base = Tally.empty((0,))
-        """The part of the tally that is not this run's own news."""
-        self._base_is_kept = True
-        self._saving = threading.Lock()
-        self._saves = self._saved = 0
-        self._news: dict[str, Any] = {}
-        """Facts that change seldom, until they are saved."""
-
-    def restore(self) -> None:
-        """Take up the saved state, if there is one."""
-        state, link = self.setup.state, self.setup.link
-        facts = state.facts if state else {}
-        if state is None or not facts:
-            return
-        if facts["agent"] != self.setup.name:
-            raise StateError(f"{state.path} is the state of the agent {facts['agent']!r}, not of {self.setup.name!r}")
-        if "briefing" not in facts:
-            return
-        self.brief(facts["briefing"])
-        core, arms = facts["core"], len(self.spec.arms)
-        self.learner.tally = _tally(core["tally"])
-        self.base = _tally(core["base"] or core["tally"])
-        self.set_decided(core["decisions"])
-        self.learner.situation.state.update({name: _array(*kept) for name, kept in core["policy"].items()})
-        self.lineage, self.last_sync = Lineage(*core["lineage"]), core["last_sync"]
-        self.syncs, up, down = core["traffic"]
-        self._bytes_before = up - link.bytes_up, down - link.bytes_down
-        if "report" in facts:
-            self.report = parse_reply(Report, facts["report"])
-        if "view" in facts:
-            self.receive(View.from_document(facts["view"][0]), _tally(facts["view"][1]).widened(arms))
-        self._news.clear()
-
-    def brief(self, document: Any) -> None:
-        """Take the server's briefing: the first, or that of a new revision."""
-        briefing = parse_reply(Briefing, document)
-        if self.joined and briefing.id != self.briefing.id:
-            raise self.other_experiment()
-        if self.joined and briefing.spec.revision <= self.spec.revision:
-            return
-        self._check(briefing)
-        spec, arms = briefing.spec, len(briefing.spec.arms)
-        rows = Rows.briefed(briefing, self.setup.name)
-        learner = Learner(spec, make_policy(spec, self.setup.own_policy), rows, self._salt(briefing))
-        if self.joined:
-            self.settle()
-            old = self.learner.situation
-            learner.tally = self.learner.tally.widened(arms)
-            learner.situation.sent, learner.situation.view = old.sent.widened(arms), old.view.widened(arms)
-            learner.situation.decisions = old.decisions
-            per_arm = {name for name, values in old.state.items() if values.shape[-1:] == (len(self.spec.arms),)}
-            learner.situation.state = {k: widened(v, arms) if k in per_arm else v for k, v in old.state.items()}
-        self.base = self.base.widened(arms)
-        self.briefing: Briefing = briefing
-        self.spec: Spec = spec
-        self.learner: Learner = learner
-        self.joined = True
-        self._news["briefing"] = document
-
-    def _check(self, briefing: Briefing) -> None:
-        self.setup.check(briefing)
-
-    def _salt(self, briefing: Briefing) -> str:
-        return ""
-
-    def settle(self) -> None:
-        """Bring the learner up to date, where rewards are buffered."""
+        if store and store.briefing:
+            self.brief(store.briefing)
+            store.restore(self.experiment)
 
     @property
-    def decided(self) -> int:
-        return int(self.learner.situation.decisions[0, 0])
-
-    def set_decided(self, decisions: float) -> None:
-        self.learner.situation.decisions[0, 0] = decisions
+    def joined(self) -> bool:
+        """Whether it has had a briefing, in this run or an earlier one."""
+        return self._experiment is not None
 
     @property
-    def tally(self) -> Tally:
-        self.settle()
-        counts, means, variances = self.learner.tally
-        return Tally(counts[0, 0], means[0, 0], variances[0, 0])
+    def experiment(self) -> LocalExperiment:
+        """Once joined. To do more than read a single attribute, use `locked`."""
+        assert self._experiment is not None
+        return self._experiment
 
-    def tally_of(self, report: Report) -> Tally:
-        return report.tally(self.spec.reward).widened(len(self.spec.arms))
+    @contextmanager
+    def locked(self) -> Iterator[LocalExperiment]:
+        with self._lock:
+            yield self.experiment
 
-    def make_report(self, writer: str, seq: int) -> Tally:
-        """Make `report`, and give the tally in it. An arm's news is withheld until it holds `min_batch` rewards."""
-        tally = self.tally
-        if self.setup.min_batch > 1:
-            before = self.tally_of(self.report) if self.report else Tally.empty(tally.counts.shape)
-            ripe = tally.counts - before.counts >= self.setup.min_batch
-            tally = Tally(*(np.where(ripe, new, old) for new, old in zip(tally, before, strict=True)))
-        self.report = make_report(self.spec, self.learner.policy, seq, tally, self.decided, self.learner.extras())
-        self.sending(writer, seq)
-        return tally
+    # Decisions and rewards
 
-    def sending(self, writer: str, seq: int) -> None:
-        self.lineage.made(writer, seq)
-        self._base_is_kept = False  # the server may get this run's news, so the next run must not add it again
-        self._news["report"] = self.report
+    def decide(self, key: str | None, arms: Iterable[str | int] | None) -> Decision:
+        with self._lock:
+            experiment, now = self.experiment, self._clock()
+            among = None if arms is None else experiment.offered(arms)
+            if key is not None and (decision := experiment.repeated(key, among, now)):
+                return decision
+            decision = experiment.decide(key, among, now)
+            if self._log is not None:
+                self._log.note(now, decision, key)
+            return decision
 
-    def adopt(self, stored: Report) -> None:
-        """Go on from a stored report that has news. Live, this run's own news is added to it; in lockstep, the rounds
-        after its meeting are played again."""
-        theirs, own = self.tally_of(stored), self.tally.minus(self.base)
-        live = self.spec.sync.mode == "live"
-        self.learner.tally = theirs.plus(own) if live and own.counts.any() else theirs
-        self.set_decided(max(self.decided, stored.decided + own.counts.sum()) if live else stored.decided)
-        self.base, self.report = theirs, stored
-        self._news["report"] = stored
-        self.lineage.adopted(stored)
+    def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None) -> Status:
+        with self._lock:
+            return self.experiment.reward(decision_id, key, value, at, self._clock())
 
-    def receive(self, view: View, sent: Tally) -> None:
-        """Take the view that answered the report of `sent`."""
-        arms = len(self.spec.arms)
-        wide, spread = view.widened(arms), self.learner.rows.spread
-        # NumPy is much quicker with small arrays when all have one shape.
-        shaped = View(wide.agents, {name: spread(row) for name, row in wide.fields.items()}, wide.extras, wide.revision)
-        self.learner.receive(shaped, Tally(*map(spread, sent.widened(arms))))
-        if self.spec.sync.mode == "live":  # a lockstep agent gets its view again by repeating its report
-            self._news["view"] = view, sent
+    def take(self, events: Sequence[RewardEvent | None], feed_positions: dict[str, Any]) -> list[Status]:
+        """Several rewards, of which a bad one stops nothing. None stands for one that could not be read."""
+        statuses: list[Status] = []
+        with self.locked() as experiment:
+            self._feed_positions.update(feed_positions)
+            experiment.ledger.counts["invalid"] += sum(event is None for event in events)
+            for e in events:
+                try:
+                    statuses.append(experiment.reward(e.id, e.key, e.value, e.time, self._clock()) if e else "invalid")
+                except InputError:
+                    statuses.append("invalid")
+        return statuses
 
-    def other_experiment(self) -> Superseded:
-        cure = f"move {self.setup.state.path} away to join the new one" if self.setup.state else "restart to join it"
-        return Superseded(
-            f"the server's experiment {self.setup.experiment!r} is not the one that this agent has learned in, "
-            f"but another of that name; {cure}"
-        )
+    def feed_position(self, feed: str) -> Any:
+        return self._feed_positions.get(feed)
 
-    def traffic(self) -> dict[str, Any]:
-        link, (up, down) = self.setup.link, self._bytes_before
-        return {"syncs": self.syncs, "bytes_up": up + link.bytes_up, "bytes_down": down + link.bytes_down}
+    def set_behind(self, feed: str, behind: bool) -> None:
+        """No window closes while a feed is behind."""
+        with self._lock:
+            (self._feeds_behind.add if behind else self._feeds_behind.discard)(feed)
+            if self._experiment:
+                self._experiment.ledger.held = bool(self._feeds_behind)
 
-    def keep(self, name: str, fact: str) -> None:
-        """Save one more fact now."""
-        with self.lock:
-            self._news[name] = fact
+    def close_windows(self) -> None:
+        with self.locked() as experiment:
+            experiment.ledger.expire(self._clock())
+
+    # The server
+
+    def brief(self, briefing: Briefing) -> None:
+        """Take the first briefing, or that of a new revision."""
+        with self._lock:
+            if self._experiment is None:
+                self.setup.check(briefing)
+                self._experiment = LocalExperiment(briefing, self.setup.name, self.setup.options, bool(self._store))
+                self._experiment.ledger.held = bool(self._feeds_behind)
+            elif briefing.id != self._experiment.briefing.id:
+                state = self.setup.state
+                cure = f"move {state.path} away to join the new one" if state else "restart to join it"
+                raise Superseded(
+                    f"the server's experiment {self.setup.experiment!r} is not the one that this agent has learned in, "
+                    f"but another of that name; {cure}"
+                )
+            elif briefing.spec.revision > self._experiment.spec.revision:
+                self.setup.check(briefing)
+                self._experiment.revise(briefing)
+
+    def _read_briefing(self) -> None:
+        self.brief(self.session.fetch_briefing(self.save))
+        self.session.briefed = True
+
+    def join(self) -> None:
+        """Read the briefing and the stored report. If the report has news, go on from it."""
+        if not self.session.briefed:
+            self._read_briefing()
+        stored = self.session.fetch_stored_report()
+        if stored is not None and len(stored.counts) > len(self.experiment.spec.arms):
+            self._read_briefing()
+        with self.locked() as experiment:
+            if news := self.session.take_over(stored):
+                experiment.adopt(news)
+
+    def sync(self) -> None:
+        """Live: report the statistics as they are now, and take the view."""
+        for _ in range(_TAKEOVER_TRIES):
+            if not self.session.ready:
+                self.join()
+            if self.exchange(self.session.known.seq + 1) is not None:
+                return
+        raise Unreachable(f"another process keeps reporting as {self.setup.name!r}")
+
+    def exchange(self, seq: int | None, more_fields: Sequence[str] = ()) -> View | None:
+        """Make the report `seq`, or with None repeat the last one; save it, send it, and take the view if one comes."""
+        with self.locked() as experiment:
+            if seq is not None:
+                experiment.make_report(seq)
+            report = experiment.report
+            assert report is not None
+            self.session.known.add(self.session.writer, report.seq)
+            self._has_sent = True
         self.save()
+        fields = list(dict.fromkeys([*experiment.learner.policy.view_fields, *more_fields]))
+        if (view := self.session.send(report, experiment.briefing, fields)) is None:
+            return None
+        if view.revision > experiment.spec.revision:
+            self._read_briefing()
+        with self._lock:
+            experiment.learner.own_news = None  # From now on, another's report is refused rather than adopted.
+            experiment.receive(view)
+        return view
+
+    # The disk
+
+    @property
+    def has_unsaved(self) -> bool:
+        return self._progress() != self._saved_progress
+
+    def _progress(self) -> object:
+        ledger = self._experiment and self._experiment.ledger
+        return ledger and (ledger.next, ledger.closed, ledger.first, ledger.accepted, self.session.syncs)
 
     def save(self) -> None:
         """Return once all that came before this call is on disk. Calls that overlap share one commit."""
-        wanted = self._saves + 1
+        wanted, store = self._saves_begun + 1, self._store
         with self._saving:
-            if self._saved >= wanted:
+            if self._saves_done >= wanted:
                 return
-            with self.lock:
-                self._saves += 1
-                write = self._snapshot()
+            with self._lock:
+                self._saves_begun, progress = self._saves_begun + 1, self._progress()
+                snapshot = store and store.snapshot(
+                    self._experiment, self.session.saved(), self._feed_positions, self._has_sent
+                )
             try:
-                write()
+                if self._log is not None:
+                    self._log.write()
+                if store and snapshot:
+                    store.write(snapshot)
             except StateError as error:
                 self.save_error = error
                 raise
-            self._saved, self.save_error = self._saves, None
-
-    def _snapshot(self) -> Callable[[], None]:
-        """What is to be saved now, as a call that saves it."""
-        news, facts = dict(self._news), self._facts() if self.setup.state else {}
-        return lambda: self._commit(news, facts)
-
-    def _commit(self, news: dict[str, Any], facts: dict[str, Any], *journal: Any) -> None:
-        if self.setup.state is None:
-            return
-        facts = facts | news
-        if "report" in news:
-            facts["report"] = news["report"].document()
-        if "view" in news:
-            facts["view"] = [news["view"][0].document(), _packed(news["view"][1])]
-        self.setup.state.commit(facts, *journal)
-        with self.lock:
-            self._news = {name: value for name, value in self._news.items() if news.get(name) is not value}
-
-    def _facts(self) -> dict[str, Any]:
-        if not self.joined:
-            return {"agent": self.setup.name}
-        traffic, memory = self.traffic(), self.learner.situation.state
-        core = {
-            "tally": _packed(self.tally),
-            "base": _packed(self.base) if self._base_is_kept else None,
-            "decisions": self.decided,
-            "policy": {name: _kept(np.asarray(values)) for name, values in memory.items()},
-            "lineage": [self.lineage.seq, self.lineage.confirmed, dict(self.lineage.writers)],
-            "last_sync": self.last_sync,
-            "traffic": [traffic["syncs"], traffic["bytes_up"], traffic["bytes_down"]],
-        }
-        return {"agent": self.setup.name, "core": core}
-
-
-def _packed(tally: Tally) -> bytes:
-    return np.array(list(tally), dtype="<f8").tobytes()
-
-
-def _tally(packed: bytes) -> Tally:
-    return Tally(*np.frombuffer(packed, dtype="<f8").astype(float).reshape(3, -1))
-
-
-def _kept(values: Array) -> list[Any]:
-    return [values.dtype.str, values.shape, values.tobytes()]
-
-
-def _array(dtype: str, shape: list[int], data: bytes) -> Array:
-    return np.frombuffer(data, dtype=dtype).reshape(shape).copy()
+            if snapshot and snapshot.entry:
+                with self.locked() as experiment:
+                    experiment.ledger.journalled(snapshot.entry)
+            self._saves_done, self._saved_progress, self.save_error = self._saves_begun, progress, None

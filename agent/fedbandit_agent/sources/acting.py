@@ -42,12 +42,12 @@ class ActingRewards(Rewards):
     def act(self, arm: str) -> float | None:
         """Do it, and give the reward or None. A `FedbanditError` says that it failed."""
 
-    def delay(self) -> float:
+    def pause(self) -> float:
         return max(0.0, self._due - time.monotonic())
 
-    def pull(self, arms: Array, step: int, counts: Array) -> Array:
+    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
         arm = self._arms[arms.item()]
-        time.sleep(self.delay())
+        time.sleep(self.pause())
         self._due = time.monotonic() + self._pace
         try:
             value = self.act(arm)

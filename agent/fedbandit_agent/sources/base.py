@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from pydantic import Field
+
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 
@@ -32,16 +35,18 @@ class Rewards(ABC):
     """The true means, broadcasting to (trials, agents, arms), NaN for a pair without one; None if unknown."""
     supply: Array | None = None
     """How many rewards each (1, agents, arms) pair has, if they run out."""
+    mean_delay: float | None = None
+    """The seconds that a reward takes to arrive, on average; None if it counts at once."""
 
     @abstractmethod
-    def pull(self, arms: Array, step: int, counts: Array) -> Array:
+    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
         """Each row's reward for its arm, as `[reward]` admits it, or NaN for none; both are (trials, agents).
 
-        `step` numbers the pull for seeded random numbers. `counts` holds the rewards that each pair has had so far,
-        in the rows' layout. A source keeps no position of its own, so a restarted agent carries on exactly.
+        `step` numbers the pull for seeded random numbers. Where there is a `supply`, `counts` holds what each pair has
+        had of it, in the rows' layout. A source keeps no position of its own, so a restarted agent carries on exactly.
         """
 
-    def delay(self) -> float:
+    def pause(self) -> float:
         """Seconds until the next pull is due. `pull` sleeps through them, unless its caller has."""
         return 0.0
 
@@ -65,3 +70,22 @@ class Source(Model):
     @abstractmethod
     def open(self, spec: Spec, rows: Rows) -> Rewards:
         """The rewards of these rows; an `InputError` if the source does not fit the experiment."""
+
+
+class SimulatedSource(Source):
+    """A source whose rewards are made up or replayed, and so can be made to arrive late."""
+
+    delay: float | None = Field(None, ge=0, le=1e9)
+
+    def open(self, spec: Spec, rows: Rows) -> Rewards:
+        if self.delay is not None and spec.sync.mode != "live":
+            raise InputError(
+                'source.delay makes rewards late as a live agent has them, so it needs sync.mode = "live"', "delay"
+            )
+        rewards = self.rewards(spec, rows)
+        rewards.mean_delay = self.delay
+        return rewards
+
+    @abstractmethod
+    def rewards(self, spec: Spec, rows: Rows) -> Rewards:
+        """As `open`."""

@@ -89,7 +89,7 @@ class HttpRewards(ActingRewards):
         self._source = source
         self._fetcher: Fetcher | None = None
 
-    def pull(self, arms: Array, step: int, counts: Array) -> Array:
+    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
         self._fetcher = self._fetcher or self._source.fetcher()  # a fault in the settings is no arm's failure
         return super().pull(arms, step, counts)
 

@@ -13,12 +13,12 @@ from fedbandit_protocol.experiment.spec import RewardSpec, Spec
 
 from ..learning.randomness import NormalStream, Stream
 from ..learning.rows import Rows
-from .base import Rewards, Source
+from .base import Rewards, SimulatedSource
 
 _Spread = Annotated[float, Field(ge=0, le=1e12)]
 
 
-class _Synthetic(Source):
+class _Synthetic(SimulatedSource):
     means: Annotated[list[list[Value]], Field(min_length=1, fail_fast=True)]
 
     @field_validator("means", mode="before")
@@ -47,7 +47,7 @@ class Gaussian(_Synthetic):
     spread: _Spread = 0.0
     noise: _Spread | None = None
 
-    def open(self, spec: Spec, rows: Rows) -> Rewards:
+    def rewards(self, spec: Spec, rows: Rows) -> Rewards:
         reward = spec.reward
         if reward.kind == "binary":
             raise InputError('a gaussian source gives real rewards; for binary ones use kind = "bernoulli"')
@@ -65,7 +65,7 @@ class GaussianRewards(Rewards):
         self._noise = NormalStream(spec.seed, rows.trials, rows.names, "reward", noise)
         self.means = _clipped_means(centres, noise, spec.reward) if spec.reward.clip else centres
 
-    def pull(self, arms: Array, step: int, counts: Array) -> Array:
+    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
         rewards: Array = self._centres[self._rows.cells(arms)] + self._noise.at(step)
         return rewards.clip(*self._bounds) if self._bounds else rewards
 
@@ -91,7 +91,7 @@ class Bernoulli(_Synthetic):
             raise InputError(f"a bernoulli mean lies between 0 and 1, not {outside[0]}")
         return means
 
-    def open(self, spec: Spec, rows: Rows) -> Rewards:
+    def rewards(self, spec: Spec, rows: Rows) -> Rewards:
         if spec.reward.bounds[0] > 0 or spec.reward.bounds[1] < 1:
             raise InputError("bernoulli rewards are 0 and 1, which [reward] min and max must admit")
         return BernoulliRewards(spec, rows, self.centres(spec, rows))
@@ -103,6 +103,6 @@ class BernoulliRewards(Rewards):
         self._rates = rows.flat(rows.spread(means))
         self._stream = Stream(spec.seed, rows.trials, rows.names, "reward")
 
-    def pull(self, arms: Array, step: int, counts: Array) -> Array:
+    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
         hits: Array = self._stream.at(step) < self._rates[self._rows.cells(arms)]
         return hits.astype(float)

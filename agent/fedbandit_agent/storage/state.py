@@ -18,8 +18,9 @@ from typing import Any
 import msgpack
 
 from ..errors import StateError
+from .migrations import from_format_1
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 _APPLICATION = 0x66624167  # "fbAg"
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION};
@@ -151,6 +152,10 @@ class State:
         self._names, self._entries = self.facts.pop(_CONTENTS, ([_CONTENTS], 0))
         if set(self._names) != self.facts.keys():
             raise ValueError("a part is missing")
+        if version == 1:
+            self.facts, self._names = from_format_1(self.facts), []
+            db.executescript(f"BEGIN; DELETE FROM facts; PRAGMA user_version = {STATE_FORMAT}")
+            self.commit(self.facts)  # in that same transaction
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

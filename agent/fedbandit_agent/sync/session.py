@@ -1,4 +1,4 @@
-"""One site's side of the sync protocol: joining, taking over its name, and exchanging a report for a view.
+"""One process's side of the sync protocol: enrolling, taking over its name, and exchanging a report for a view.
 
 Every call is one attempt. After `Unreachable` it can be made again, whatever became of the request.
 """
@@ -7,131 +7,152 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple
+from typing import Any
 from urllib.parse import urlencode
 
 from fedbandit_protocol.errors import FedbanditError, Problem
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.messages import compact
+from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.tally import Tally
 
 from ..errors import Superseded, Unreachable
-from ..running.site import Site
 from .client import JSON, REPLY_SECONDS, call, route, send
+from .connection import Link
+from .known_reports import KnownReports
 
 log = logging.getLogger("fedbandit")
 _MEETING_SECONDS = 40.0
 """Longer than the server holds a reply for an open meeting."""
-_TAKEOVER_TRIES = 4
 
 
-class Reporter:
-    def __init__(self, site: Site) -> None:
-        self.site, self._plain = site, site.setup.plain
-        self._link, self._experiment, self._name = site.setup.link, site.setup.experiment, site.setup.name
-        self._sync_path = route(self._experiment, "agents", self._name, "sync")
+class Session:
+    """`saved` is what an earlier session's `saved` gave, or is empty. With `plain`, it syncs in JSON."""
+
+    def __init__(self, link: Link, experiment: str, agent: str, plain: bool, saved: Mapping[str, Any]) -> None:
+        self._link, self._experiment, self._agent, self._plain = link, experiment, agent, plain
         self.writer = secrets.token_hex(5)
-        self.ready = False
-        """Whether it has read the stored report that its next one will replace."""
-        self._briefed = False
+        self.known = KnownReports(*saved.get("known", ()))
+        self.last_sync: float | None = saved.get("last_sync")
+        self.syncs, up, down = saved.get("traffic", (0, 0, 0))
+        self._bytes_before = up - link.bytes_up, down - link.bytes_down
+        self._offered_token: str | None = saved.get("offer")
+        self._enrolled_token: str | None = saved.get("token")
+        self.briefed = self.ready = False
+        """Whether it has read the briefing; and the stored report, which its next one will replace."""
         self._replacing: Report | None = None
-        self._taken = False
+        self._accepted = False
         """Whether the server has been seen to take one of this writer's reports."""
-        self._in_doubt = False
-        """Whether it may have taken one unseen."""
+        self._maybe_accepted = False
         self._base: Report | None = None
         self._held: View | None = None
-        self._offer: str | None = site.setup.state.facts.get("offer") if site.setup.state else None
-        """The token that it has asked to enrol with."""
+        """The report and the view that the compact form sends changes to."""
 
-    def join(self) -> None:
-        """Read the briefing and the stored report. If the report has news, go on from it."""
-        if not self._briefed:
-            self._fetch_briefing()
+    def saved(self) -> dict[str, Any]:
+        tokens = {"offer": self._offered_token, "token": self._enrolled_token}
+        traffic = list(self.traffic().values())
+        return {"known": astuple(self.known), "last_sync": self.last_sync, "traffic": traffic} | tokens
+
+    def traffic(self) -> dict[str, int]:
+        link, (up, down) = self._link, self._bytes_before
+        return {"syncs": self.syncs, "bytes_up": up + link.bytes_up, "bytes_down": down + link.bytes_down}
+
+    def fetch_briefing(self, save: Callable[[], None]) -> Briefing:
+        """`save` puts `saved` on disk, should the agent have to enrol."""
+        path = f"{route(self._experiment, 'spec')}?{urlencode({'agent': self._agent})}"
         try:
-            stored = parse_reply(Report, call(self._link, "GET", route(self._experiment, "agents", self._name)))
+            document = call(self._link, "GET", path)
+        except Problem as refusal:
+            if refusal.kind not in ("forbidden", "unauthenticated"):
+                raise
+            self._enrol(refusal, save)
+            document = call(self._link, "GET", path)
+        return parse_reply(Briefing, document)
+
+    def _enrol(self, refusal: Problem, save: Callable[[], None]) -> None:
+        """The given token does not open this agent's name, so it may be an enrolment token: use the token that it
+        was exchanged for earlier, or exchange it now."""
+        if self._enrolled_token not in (None, self._link.token):
+            self._link.token = self._enrolled_token
+            return
+        if refusal.kind != "forbidden":
+            raise refusal
+        # The agent makes its token and saves it first. One made by the server would be lost with the reply, or in a
+        # crash, and the name would stay taken.
+        token = self._offered_token = self._offered_token or "fb_" + secrets.token_urlsafe(24)
+        save()
+        try:
+            call(self._link, "POST", route(self._experiment, "tokens"), {"agent": self._agent, "token": token})
+        except Problem as problem:
+            if problem.kind == "name-taken":
+                raise FedbanditError(
+                    f"{problem}; an enrolled agent keeps its token in its state, and without that needs a new one"
+                ) from None
+            raise refusal from None
+        self._link.token = self._enrolled_token = token
+        save()
+
+    def fetch_stored_report(self) -> Report | None:
+        try:
+            return parse_reply(Report, call(self._link, "GET", route(self._experiment, "agents", self._agent)))
         except Problem as problem:
             if problem.kind != "no-report":
                 raise
-            stored = None
-        if stored is not None and len(stored.counts) > len(self.site.spec.arms):
-            self._fetch_briefing()
-        with self.site.lock:
-            if stored is not None and not self.site.lineage.holds(stored):
-                self._go_on_from(stored)
-        self._replacing, self._base, self.ready = stored, None, True
-
-    def _go_on_from(self, stored: Report) -> None:
-        outrun = self._replacing is not None and self._replacing.writer == stored.writer
-        if self._taken or (self._in_doubt and not outrun):
-            raise Superseded(
-                f"another process now reports as {self._name!r} in {self._experiment!r}; each needs a name of its own"
-            )
-        log.info("going on from the report that the server holds for %r (seq %d)", self._name, stored.seq)
-        self.site.adopt(stored)
-
-    def sync(self) -> None:
-        """Live: report the tally as it is now, and take the view."""
-        site = self.site
-        for _ in range(_TAKEOVER_TRIES):
-            if not self.ready:
-                self.join()
-            with site.lock:
-                sent = site.make_report(self.writer, site.lineage.seq + 1)
-            if (view := self.exchange(sent)) is not None:
-                if view.revision > site.spec.revision:
-                    self._fetch_briefing()
-                    with site.lock:
-                        site.receive(view, sent)
-                return
-        raise Unreachable(f"another process keeps reporting as {self._name!r}")
-
-    def exchange(self, sent: Tally, more_fields: Sequence[str] = ()) -> View | None:
-        """Save the site's report, which holds `sent`, and send it. None means that there is no view yet: the meeting
-        is still open or, if no longer `ready`, the stored report was not the expected one."""
-        site = self.site
-        assert site.report is not None
-        replaces = None if self._replacing is None else self._replacing.seq
-        fields = list(dict.fromkeys([*site.learner.policy.view_fields, *more_fields]))
-        report = site.report.model_copy(
-            update={"id": site.briefing.id, "writer": self.writer, "replaces": replaces, "fields": fields}
-        )
-        site.save()
-        doubted, self._in_doubt = self._in_doubt, True
-        try:
-            view = self._post(report)
-        except Problem as problem:
-            self._in_doubt = doubted
-            if problem.kind == "other-experiment":
-                raise site.other_experiment() from None
-            if problem.kind not in ("other-writer", "stale-report", "conflicting-report"):
-                raise
-            self.ready = self._briefed = False
             return None
-        self._taken, self._replacing, self._base = True, None, report
-        with site.lock:
-            site.lineage.confirmed = report.seq
-            if view is not None:
-                self._held, site.last_sync, site.syncs = view, time.time(), site.syncs + 1
-                if view.revision <= site.spec.revision:
-                    site.receive(view, sent)
+
+    def take_over(self, stored: Report | None) -> Report | None:
+        """Get ready to replace the stored report. It is given back if it has news, which the caller must adopt."""
+        news = None if stored is None or self.known.holds(stored) else stored
+        if news is not None:
+            # If the same writer has merely reported again since the last look, no report of ours came in between.
+            outrun = self._replacing is not None and self._replacing.writer == news.writer
+            if self._accepted or (self._maybe_accepted and not outrun):
+                raise Superseded(
+                    f"another process now reports as {self._agent!r} in {self._experiment!r}; "
+                    "each needs a name of its own"
+                )
+            log.info("going on from the report that the server holds for %r (seq %d)", self._agent, news.seq)
+            self.known.add(news.writer or "", news.seq)
+            self.known.confirmed = news.seq
+        self._replacing, self._base, self.ready = stored, None, True
+        return news
+
+    def send(self, report: Report, briefing: Briefing, fields: Sequence[str]) -> View | None:
+        """None means that there is no view yet: the meeting is still open or, if the session is no longer `ready`, the
+        stored report was not the expected one."""
+        replaces = None if self._replacing is None else self._replacing.seq
+        envelope = {"id": briefing.id, "writer": self.writer, "replaces": replaces, "fields": list(fields)}
+        report = report.model_copy(update=envelope)
+        before, self._maybe_accepted = self._maybe_accepted, True
+        try:
+            view = self._post(report, _MEETING_SECONDS if briefing.spec.sync.mode == "lockstep" else REPLY_SECONDS)
+        except Problem as problem:
+            self._maybe_accepted = before
+            if problem.kind not in ("other-writer", "stale-report", "conflicting-report", "other-experiment"):
+                raise
+            self.ready = self.briefed = False
+            return None
+        self._accepted, self._replacing, self._base, self.known.confirmed = True, None, report, report.seq
+        if view is not None:
+            self._held, self.last_sync, self.syncs = view, time.time(), self.syncs + 1
         return view
 
-    def _post(self, report: Report) -> View | None:
-        seconds = _MEETING_SECONDS if self.site.spec.sync.mode == "lockstep" else REPLY_SECONDS
+    def _post(self, report: Report, seconds: float) -> View | None:
         base, self._base = self._base, None  # after a failure the stored report is unknown
         if self._plain:
             body, media_type = json.dumps(report.document(), separators=(",", ":")).encode(), JSON
         else:
             body, media_type = compact.pack_report(report, base, self._held), compact.MEDIA_TYPE
+        path = route(self._experiment, "agents", self._agent, "sync")
         try:
-            reply = send(self._link, "POST", self._sync_path, body, media_type, seconds)
+            reply = send(self._link, "POST", path, body, media_type, seconds)
         except Problem as problem:
             if problem.kind != "unknown-base" or base is None:
                 raise
-            return self._post(report)
+            return self._post(report, seconds)
         if reply.status == 202:
             return None
         try:
@@ -141,42 +162,3 @@ class Reporter:
         except (ValueError, TypeError, LookupError, AttributeError):
             self._held = None
             raise Unreachable(f"{self._link.address} answered a report with something other than a view") from None
-
-    def _fetch_briefing(self) -> None:
-        path = f"{route(self._experiment, 'spec')}?{urlencode({'agent': self._name})}"
-        try:
-            document = call(self._link, "GET", path)
-        except Problem as refusal:
-            if refusal.kind not in ("forbidden", "unauthenticated"):
-                raise
-            self._enrol(refusal)
-            document = call(self._link, "GET", path)
-        with self.site.lock:
-            self.site.brief(document)
-        self._briefed = True
-
-    def _enrol(self, refusal: Problem) -> None:
-        """The given token does not open this agent's name, so it may be an enrolment token: use the token that it
-        was exchanged for earlier, or exchange it now."""
-        state = self.site.setup.state
-        kept = state.facts.get("token") if state else None
-        given = self._link.token
-        if kept and kept != given:
-            self._link.token = kept
-            return
-        if refusal.kind != "forbidden":
-            raise refusal
-        # The agent makes its token and saves it first. One made by the server would be lost with the reply, or in a
-        # crash, and the name would stay taken.
-        token = self._offer = self._offer or "fb_" + secrets.token_urlsafe(24)
-        self.site.keep("offer", token)
-        try:
-            call(self._link, "POST", route(self._experiment, "tokens"), {"agent": self._name, "token": token})
-        except Problem as problem:
-            if problem.kind == "name-taken":
-                raise FedbanditError(
-                    f"{problem}; an enrolled agent keeps its token in its state, and without that needs a new one"
-                ) from None
-            raise refusal from None
-        self._link.token = token
-        self.site.keep("token", token)

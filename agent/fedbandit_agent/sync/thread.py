@@ -3,49 +3,52 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.schedule import next_sync
+from fedbandit_protocol.experiment.spec import SyncSpec
 
 from ..errors import StateError, Superseded, Unreachable
 from .client import Backoff
-from .session import Reporter
+from .connection import Link
 
 log = logging.getLogger("fedbandit")
 LAST_SYNC_SECONDS = 5.0
 
 
-class Syncer:
-    """Syncs at the start, when asked, and at least every `[sync] interval`; after a failure, until it succeeds."""
+class SyncThread:
+    """Syncs at the start, when asked, and at least every `[sync] interval`; after a failure, until it succeeds.
 
-    def __init__(self, reporter: Reporter) -> None:
-        self._reporter, self._site = reporter, reporter.site
+    `sync` makes one attempt. `schedule` gives the experiment's `[sync]`, once an attempt has fetched it.
+    """
+
+    def __init__(self, sync: Callable[[], None], schedule: Callable[[], SyncSpec], link: Link) -> None:
+        self._sync, self._schedule, self._link = sync, schedule, link
         self.due = 0
         """The number of decisions at which the next sync falls due."""
         self.error: FedbanditError | None = None
         """Why the last attempt failed, if it did."""
         self.obstacle: Superseded | StateError | None = None
         """That error, if it means that a new reward could not be reported or saved. An outage is no obstacle."""
-        self.greeted = False
+        self._first_awaited = False
         """Until then, a refusal is raised to the owner rather than logged."""
         self._changed = threading.Condition()
         self._asked, self._begun, self._done = 1, 0, 0
         """Requests are numbered; a sync answers all that were made before it began."""
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="fedbandit-sync", daemon=True)
-
-    def start(self) -> None:
         self._thread.start()
 
-    def greet(self, seconds: float, patient: bool = False) -> None:
+    def wait_for_first(self, seconds: float, patient: bool) -> None:
         """Give the first sync so long, to raise whatever the server has against this agent."""
         self.wait(1, seconds, patient)
-        self.greeted = True
+        self._first_awaited = True
 
     def ask(self, decisions: int) -> int:
         """Have a sync made soon, as `decisions` have been made. Gives the number to `wait` for."""
         if self.due <= decisions:
-            self.due = next_sync(self._site.spec.sync, decisions)
+            self.due = next_sync(self._schedule(), decisions)
         with self._changed:
             if self._asked == self._begun:
                 self._asked += 1
@@ -70,7 +73,7 @@ class Syncer:
         """Try a last sync for at most so long, and stop. It goes on trying only if the server names a time."""
         request = None
         with self._changed:
-            if not isinstance(self.error, Superseded) and self._thread.is_alive() and self._site.joined:
+            if not isinstance(self.error, Superseded) and self._thread.is_alive():
                 if not getattr(self.error, "retry_after", 0):
                     self.error = self.obstacle = None  # which ends the pause
                 self._asked = request = self._asked + 1
@@ -87,7 +90,7 @@ class Syncer:
             self._stopping = True
             self._changed.notify_all()
         while self._thread.is_alive():
-            self._site.setup.link.interrupt()
+            self._link.interrupt()
             self._thread.join(0.05)
 
     def _run(self) -> None:
@@ -106,9 +109,9 @@ class Syncer:
                 return
             if error is None:
                 if backoff.failures and not getattr(self.error, "retry_after", 0):
-                    log.info("%s answers again", self._site.setup.link.address)
-                backoff, pause = Backoff(), self._site.spec.sync.interval - (time.monotonic() - began)
-            elif isinstance(error, Unreachable) or (self.greeted and not isinstance(error, Superseded)):
+                    log.info("%s answers again", self._link.address)
+                backoff, pause = Backoff(), self._schedule().interval - (time.monotonic() - began)
+            elif isinstance(error, Unreachable) or (self._first_awaited and not isinstance(error, Superseded)):
                 pause = backoff.after(error)
             else:
                 pause = 5.0  # whoever waits for the first sync, or next hands in a reward, is told
@@ -121,7 +124,7 @@ class Syncer:
 
     def _attempt(self) -> FedbanditError | None:
         try:
-            self._reporter.sync()
+            self._sync()
         except FedbanditError as error:
             return error
         except Exception as error:  # a user's policy may raise anything, and this thread must outlive it

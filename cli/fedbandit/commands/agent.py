@@ -53,6 +53,7 @@ def agent(
     """Run one site: pull each file's source or, with --listen, serve decisions and take rewards."""
     from fedbandit_agent.config.agreement import check_agreement
     from fedbandit_agent.config.site_file import read_site_file
+    from fedbandit_agent.learning.local_experiment import SiteOptions
     from fedbandit_agent.policies import load_policy_class
     from fedbandit_agent.running.site import Setup
     from fedbandit_agent.secrets import secret
@@ -71,7 +72,8 @@ def agent(
         own = load_policy_class(policy, file.path.parent) if policy else file.own_policy()
         link = Connection(server, token or secret(file.site.token_env), ca)
         kept = None if state is None else State(state, file.site.name)
-        return Setup(file.site.name, name, link, kept, own, file.site.min_batch, plain, partial(check_agreement, file))
+        own_say = SiteOptions(own, file.site.min_batch, file.site.max_open, serves_application=listen is not None)
+        return Setup(file.site.name, name, link, kept, own_say, plain, partial(check_agreement, file))
 
     if listen is None:
         for file in sites:
@@ -112,10 +114,10 @@ def _pull(sites: list[tuple["SiteFile", "Setup"]]) -> None:
                     puller.stop()
     for future, puller in zip(futures, pullers, strict=True):
         future.result()
-        site, traffic = puller.site, puller.site.traffic()
+        site, traffic = puller.site, puller.site.session.traffic()
         if site.joined:
             typer.echo(
-                f"{site.setup.experiment}: {site.decided:,} decisions, {traffic['syncs']:,} syncs, "
+                f"{site.setup.experiment}: {site.experiment.decided:,} decisions, {traffic['syncs']:,} syncs, "
                 f"{traffic['bytes_up']:,} bytes up, {traffic['bytes_down']:,} bytes down"
             )
 

@@ -35,6 +35,8 @@ class BaselineTrials:
         self._rewards = source.open(spec, rows)
         if self._rewards.supply is not None:
             raise InputError(f'{spec.policy_name} needs rewards that never run out: use order = "resample"')
+        if self._rewards.mean_delay is not None:
+            raise InputError(f"{spec.policy_name} has no rule for late rewards: leave out source.delay")
         assert self._rewards.means is not None
         self._means = np.array(np.broadcast_to(self._rewards.means, rows.shape), order="C")
         self._centres = rows.flat(rows.spread(self._means * spec.reward.sign))
@@ -50,7 +52,7 @@ class BaselineTrials:
         cells = rows.cells(arms)
         centres, sums, squares = self._centres[cells], rows.flat(self.sums)[cells], rows.flat(self._squares)[cells]
         for step in steps:
-            rewards = self._rewards.pull(arms, step, self.counts)
+            rewards = self._rewards.pull(arms, step, None)
             self.score.note(max(step, 0), agents, arms, rewards)
             rewards = rewards * self.spec.reward.sign
             sums += rewards
@@ -73,8 +75,8 @@ class BaselineTrials:
             kept[trials] = values
 
     def result(self) -> Result:
-        reported = self._reported.counts.sum(-1)
-        view = aggregate(self.spec, ReportArrays(self._reported, reported, reported * 0, reported * 0))
+        reports = ReportArrays.of({Tally.name: self._reported}, {}, self._reported.counts.sum(-1))
+        view = aggregate(self.spec, reports)
         decisions = self.counts.sum((1, 2))
         return Result(
             spec=self.spec,
@@ -86,7 +88,7 @@ class BaselineTrials:
             syncs=self.syncs,
             bytes=None,
             measured=False,
-            verdicts=[verdict_of(self.spec, view, trial) for trial in range(len(decisions))],
+            verdicts=[verdict_of(self.spec, view, reports, trial) for trial in range(len(decisions))],
             true_best=true_best(self.spec, self._means, self.rows.observes),
             trace=self.score.trace,
         )

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from fedbandit_agent.learning.randomness import Stream
-from fedbandit_agent.learning.sampler import draw
+from fedbandit_agent.learning.sampler import Distribution
 from fedbandit_agent.policies.base import best, first_of
 from fedbandit_protocol.arrays import Array
 
@@ -57,7 +57,8 @@ class Gossip:
         trials, agents, _ = rows.shape
         index = self._settings.scale * math.sqrt(2 * agents * math.log(t)) * self._narrowing
         index += self.estimates
-        arms = draw(first_of(batch.counts + agents < self.top, best(index, np.ones(1, bool))), batch.choices.at(t))
+        candidates = first_of(batch.counts + agents < self.top, best(index, np.ones(1, bool)))
+        arms = Distribution(candidates).draw(batch.choices.at(t))
         self.top = np.maximum(batch.counts, self._neighbours_top())
         cells = batch.pull(arms, range(t, t + 1))
 

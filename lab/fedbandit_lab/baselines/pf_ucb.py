@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from fedbandit_agent.learning.sampler import draw
+from fedbandit_agent.learning.sampler import Distribution
 from fedbandit_agent.policies.base import best
 from fedbandit_protocol.arrays import Array, ratio
 
@@ -101,7 +101,7 @@ class Phases:
             done = done - span
         if (waiting := arms == _NOT_FIXED).any():
             greedy = best(self._mixed_means(slice(None)), np.ones(1, bool))
-            arms, rounds = np.where(waiting, draw(greedy, self._batch.choices.at(t + 1)), arms), 1
+            arms, rounds = np.where(waiting, Distribution(greedy).draw(self._batch.choices.at(t + 1)), arms), 1
         return arms, rounds
 
     def _sync(self, trials: Array) -> None:

@@ -131,7 +131,7 @@ class Run:
         rounds = [t for t in self._rounds if t < last]
         curves = np.stack([result.curve for result in results])[:, [*range(len(rounds)), -1]]
         totals, known = curves.sum(0).T, self._true_best is not None
-        verdict = {key: status[key] for key in ("leader", "winner", "intervals", "message", "warnings")}
+        verdict = {key: status[key] for key in ("leader", "winner", "intervals", "message", "warnings", "statistics")}
         return Result(
             spec=self._spec,
             rounds=[*rounds, last],

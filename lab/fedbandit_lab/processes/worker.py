@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fedbandit_agent.learning.learner import NO_ARM
-from fedbandit_agent.running.pulling.player import Pulls
+from fedbandit_agent.learning.local_experiment import SiteOptions
+from fedbandit_agent.running.pulling.player import NO_ARM, Pulls
 from fedbandit_agent.running.pulling.puller import Puller
 from fedbandit_agent.running.site import Setup
 from fedbandit_agent.sync.connection import Connection
@@ -58,7 +58,7 @@ def _tell(out: BinaryIO, message: Any) -> None:
 
 def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> AgentResult:
     link = Connection(job.server, job.token, job.ca)
-    puller = Puller(Setup(job.experiment, job.name, link, None, job.own_policy, job.min_batch, job.plain))
+    puller = Puller(Setup(job.experiment, job.name, link, None, SiteOptions(job.own_policy, job.min_batch), job.plain))
     begin = threading.Event()
     threading.Thread(target=_obey, args=(orders, begin), daemon=True).start()
     puller.join()
@@ -72,9 +72,9 @@ def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> AgentResult:
         last_round=record.t if last is None else last,
         curve=np.array(record.curve),
         trace=np.array(record.trace).reshape(-1, 3),
-        decisions=site.decided,
-        observations=site.tally.counts.sum(),
-        syncs=site.syncs,
+        decisions=site.experiment.decided,
+        observations=site.experiment.learner.tally.counts.sum(),
+        syncs=site.session.syncs,
     )
 
 

@@ -44,7 +44,7 @@ class Result:
     """Bytes so far, up then down, (trials, 2, checkpoints); None for a policy that has no wire form."""
     measured: bool
     verdicts: list[dict[str, Any]]
-    """Each trial's last verdict: `leader`, `winner`, `estimates`, `intervals`, `message` and `warnings`."""
+    """Each trial's end: `leader`, `winner`, `estimates`, `intervals`, `message`, `warnings`, `statistics`."""
     true_best: list[str] | None
     trace: Array | None = None
     """The first trial's decisions, of dtype `TRACE`, ordered by round and then agent."""
@@ -69,7 +69,7 @@ class Result:
             "regret_worst": None if self.regrets is None else float(self.regrets[:, -1].max()),
             "traffic": {"syncs": _mean(self.syncs), "bytes_up": up, "bytes_down": down, "measured": self.measured},
             "arms": self.spec.arms,
-            **{key: verdict[key] for key in ("estimates", "intervals", "message", "warnings")},
+            **{key: verdict[key] for key in ("estimates", "intervals", "message", "warnings", "statistics")},
         }
 
 

@@ -1,14 +1,14 @@
 """Keeping score during a simulation: regret at the checkpoints, the trace, and the closing verdicts."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fedbandit_agent.learning.learner import NO_ARM
+from fedbandit_agent.running.pulling.player import NO_ARM
 from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.statistics.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.verdict.judge import judge
 
 from .result import TRACE, checkpoints
@@ -55,9 +55,9 @@ class Score:
         return lines[np.lexsort((lines["agent"], lines["t"]))]
 
 
-def verdict_of(spec: Spec, view: View, trial: int) -> dict[str, Any]:
+def verdict_of(spec: Spec, view: View, reports: ReportArrays, trial: int) -> dict[str, Any]:
     """One trial's entry in `Result.verdicts`, from a view of (trials, arms) that has all fields."""
-    view = replace(view, fields={name: values[trial] for name, values in view.fields.items()}, extras={})
+    view = view.map(lambda values: values[trial])
     verdict = judge(spec, view)
     bounds = zip(numbers(verdict.lower), numbers(verdict.upper), strict=True)
     return {
@@ -67,4 +67,5 @@ def verdict_of(spec: Spec, view: View, trial: int) -> dict[str, Any]:
         "intervals": [list(pair) for pair in bounds],
         "message": verdict.message,
         "warnings": verdict.warnings,
+        "statistics": reports[trial].merged_statistics(),
     }

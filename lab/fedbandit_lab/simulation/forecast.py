@@ -44,7 +44,8 @@ def forecast(experiment: Experiment, agents: int = 10, horizon: int = 10_000) ->
     short = parse_reply(Spec, spec.document() | {"agents": [agent.document() for agent in few], "horizon": rounds})
     if source is None or source.acts or few != spec.agents:
         short, source = _made_up(short)
-    result = Simulation(short, experiment.policy(), source, [0], samples=[200]).run()
+    min_batch = experiment.file.site.min_batch
+    result = Simulation(short, experiment.policy(), source, [0], min_batch=min_batch, samples=[200]).run()
     assert result.bytes is not None
     joins = np.mean([join_bytes(short, agent.name) for agent in few], axis=0)
     per_sync = (result.bytes[0, :, -1] - joins * len(few)) / result.syncs[0]

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_agent.learning.disclosure import sends_variances
+from fedbandit_agent.learning.chooser import Chooser
+from fedbandit_agent.learning.disclosure import blank_report, disclose, sends_variances
 from fedbandit_agent.learning.learner import Learner
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import Policy
@@ -18,7 +19,6 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.schedule import next_sync
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.report import filled
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
 from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
@@ -39,8 +39,8 @@ _UNREAD = 32
 class Cohort:
     """The agents that have one `gap`. They act in the same rounds and, live, sync in the same rounds."""
 
-    def __init__(self, gap: int, positions: list[int], player: Player, meters: list[Meter]) -> None:
-        self.gap, self.positions, self.player, self.learner = gap, np.array(positions), player, player.learner
+    def __init__(self, positions: list[int], player: Player, meters: list[Meter]) -> None:
+        self.gap, self.positions, self.player, self.learner = player.gap, np.array(positions), player, player.learner
         self.meters = meters
         """One for each of the first trials."""
         self.due = 0
@@ -48,7 +48,8 @@ class Cohort:
         self.seq = 0
         self.syncs = np.zeros(len(self.learner.rows.trials))
         """Each agent's syncs so far, by trial."""
-        self.sent = self.learner.tally
+        self.sent = blank_report(self.learner)
+        """Their last reports."""
         self.has_news = True
         self.inbox: deque[tuple[int, list[View], Tally]] = deque()
         """The round after which each answer arrives, the view of each wave, and the tally that was reported."""
@@ -66,9 +67,9 @@ class Cohort:
         if newest:
             self.learner.receive(self._for_rows(newest[1]), newest[2])
 
-    def meter(self, views: list[View], extras: dict[str, Array], running: Array) -> None:
+    def meter(self, views: list[View], running: Array) -> None:
         if any(meter.needs(self.seq) for meter in self.meters):
-            now = Exchange(self.seq, self.sent, self.learner.situation.decisions.copy(), extras, self._for_rows(views))
+            now = Exchange(self.seq, self.sent, self._for_rows(views))
             for row, meter in enumerate(self.meters):
                 if running[row]:
                     meter.measure(row, now, self._metered)
@@ -103,12 +104,14 @@ class Simulation:
         *,
         delay: int = 0,
         one_pass: bool = False,
+        min_batch: int = 1,
         observes: Array | None = None,
         samples: Sequence[int] = SAMPLES,
     ) -> None:
         assert spec.agents and spec.horizon
         self.spec, self.policy, self.delay, self.horizon = spec, policy, delay, spec.horizon
         self.live = spec.sync.mode == "live"
+        self._min_batch = min_batch
         shape = len(trials), len(spec.agents), len(spec.arms)
         self.means, self.observes = np.empty(shape), np.empty(shape, dtype=bool)
         self.cohorts = []
@@ -119,13 +122,12 @@ class Simulation:
             rewards = source.open(spec, rows)
             self.means[:, positions], self.observes[:, positions] = rewards.means, rows.observes
             meters = [Meter(spec, policy, positions, *pair) for pair in zip(trials, samples, strict=False)]
-            self.cohorts.append(Cohort(gap, positions, Player(Learner(spec, policy, rows), rewards, one_pass), meters))
+            learner = Learner(spec, policy, rows)
+            self.cohorts.append(Cohort(positions, Player(learner, Chooser(learner), rewards, gap, one_pass), meters))
         names = [agent.name for agent in spec.agents]
         self.slots = np.argsort(sorted(range(len(names)), key=lambda i: natural_key(names[i])))
         """Each agent's row in `reports`, which is in name order as on the server."""
-        extras = {name: np.zeros(shape) for name in spec.sync.extras}
-        decisions, at, rates = np.zeros((3, *shape[:2]))
-        self.reports = ReportArrays(Tally.empty(shape), decisions, at, rates, extras)
+        self.reports = ReportArrays.empty(spec, shape[:2])
         self.t = 0
         supplies = [cohort.player.supply for cohort in self.cohorts if cohort.player.supply is not None]
         self._supply = sum(supply.sum((1, 2)) for supply in supplies) if supplies else None
@@ -162,7 +164,7 @@ class Simulation:
             regrets=score.regrets,
             agent_regrets=score.agent_regrets,
             decisions=self.reports.decisions.sum(-1),
-            observations=self.reports.tally.counts.sum((1, 2)),
+            observations=np.sum([cohort.learner.tally.counts.sum((1, 2)) for cohort in self.cohorts], axis=0),
             syncs=self.syncs,
             bytes=self._bytes(np.stack(syncs, axis=-1)),
             measured=False,
@@ -176,7 +178,7 @@ class Simulation:
         if not sends_variances(self.spec, self.policy) and not set(fields) <= set(PLAIN_FIELDS):
             # The server fills these in as reports come, but the plain fields never read them.
             counts, means, variances = self.reports.tally
-            variances[...] = filled(counts, means, np.nan, self.spec.reward).variances
+            variances[...] = Tally.filled(counts, means, np.nan, self.spec.reward).variances
         return aggregate(self.spec, self.reports, fields, self.t if self.live else 0)
 
     def _play(self, t: int, score: Score) -> None:
@@ -188,26 +190,25 @@ class Simulation:
                 for pulls in cohort.player.opening():
                     score.note(t, cohort.positions, *pulls)
             elif acts:
-                score.note(t, cohort.positions, *cohort.player.play(t // cohort.gap if self.live else t))
+                score.note(t, cohort.positions, *cohort.player.play(t))
                 cohort.has_news = True
 
     def _sync(self, t: int) -> bool:
         due = [c for c in self.cohorts if t == self.horizon or t == c.due * (c.gap if self.live else 1)]
         if not due:
             return False
-        extras = [cohort.learner.extras() for cohort in due]
-        for cohort in due:
-            cohort.sent = cohort.learner.tally if cohort.has_news else cohort.sent
+        changed = [cohort for cohort in due if cohort.has_news or self.spec.sync.extras]
+        for cohort in changed:
+            cohort.sent = disclose(cohort.learner, cohort.sent, self._min_batch)
         if self.live and t > 0:
-            answers = [self._one_by_one(*pair) for pair in zip(due, extras, strict=True)]
+            answers = [self._one_by_one(cohort) for cohort in due]
         else:
-            for cohort, shared in zip(due, extras, strict=True):
-                if cohort.has_news or shared:
-                    self._store(cohort, shared, slice(None))
+            for cohort in changed:
+                self._store(cohort, slice(None))
             answers = [[self.view(self._fields)]] * len(due)
-        for cohort, shared, views in zip(due, extras, answers, strict=True):
-            cohort.inbox.append((t + self.delay, views, cohort.sent))
-            cohort.meter(views, shared, self._running)
+        for cohort, views in zip(due, answers, strict=True):
+            cohort.inbox.append((t + self.delay, views, cohort.sent.tally))
+            cohort.meter(views, self._running)
             cohort.due, cohort.seq, cohort.has_news = next_sync(self.spec.sync, cohort.due), cohort.seq + 1, False
             cohort.syncs += self._running
         if t == self.horizon:
@@ -219,32 +220,25 @@ class Simulation:
     def _end(self, trials: Array) -> None:
         if trials.any():
             view = self.view()
-            self._verdicts |= {trial: verdict_of(self.spec, view, trial) for trial in np.flatnonzero(trials).tolist()}
+            self._verdicts |= {i: verdict_of(self.spec, view, self.reports, i) for i in np.flatnonzero(trials).tolist()}
             self._running = self._running & ~trials
 
-    def _one_by_one(self, cohort: Cohort, extras: dict[str, Array]) -> list[View]:
+    def _one_by_one(self, cohort: Cohort) -> list[View]:
         """Live, an agent's view holds its own report and those that came before it, but not the ones just after."""
         views = []
         for wave in cohort.waves(min(_WAVES, len(cohort.positions))):
-            self._store(cohort, extras, wave)
+            self._store(cohort, wave)
             views.append(self.view(self._fields))
         return views
 
-    def _store(self, cohort: Cohort, extras: dict[str, Array], members: slice) -> None:
+    def _store(self, cohort: Cohort, members: slice) -> None:
         """Do what the server does with these agents' reports."""
-        reports, slots = self.reports, self.slots[cohort.positions[members]]
-        reports.tally.counts[:, slots] = cohort.sent.counts[:, members]
-        reports.tally.means[:, slots] = cohort.sent.means[:, members]
-        if sends_variances(self.spec, self.policy):
-            reports.tally.variances[:, slots] = np.maximum(cohort.sent.variances[:, members], 0)
-        for name, values in extras.items():
-            reports.extras[name][:, slots] = values[:, members]
-        decisions = cohort.learner.situation.decisions[:, members]
+        slots, reports = self.slots[cohort.positions[members]], cohort.sent[:, members]
         if self.live:
-            now = np.full(decisions.shape, float(self.t))
-            reports.rates[:, slots] = decision_rate(reports.decisions[:, slots], reports.at[:, slots], decisions, now)
-            reports.at[:, slots] = now
-        reports.decisions[:, slots] = decisions
+            now, before = np.full(reports.decisions.shape, float(self.t)), self.reports
+            rates = decision_rate(before.decisions[:, slots], before.at[:, slots], reports.decisions, now)
+            reports = replace(reports, at=now, rates=rates)
+        self.reports[:, slots] = reports
 
     def _pulls(self) -> Array:
         pulls = np.empty(self.means.shape)

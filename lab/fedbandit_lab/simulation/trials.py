@@ -17,7 +17,9 @@ import numpy as np
 from fedbandit_agent.config.site_file import Experiment
 from fedbandit_agent.extras import need_extra
 from fedbandit_agent.policies import Policy, load_policy_class, make_policy
+from fedbandit_agent.running.pulling.late_rewards import most_open
 from fedbandit_agent.sources import Source
+from fedbandit_agent.sources.base import SimulatedSource
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.experiment.limits import MAX_CELLS
@@ -34,7 +36,7 @@ _T = TypeVar("_T")
 _BATCH_CELLS = 40_000
 """Trials x agents x arms in a batch: enough to hide Python's overhead, and few enough for the processor's cache."""
 _DELAYED_CELLS = 10_000_000
-"""The same, times the syncs whose views are on their way. Each such cell takes 24 bytes."""
+"""The same, times the views and rewards that are on their way. Each such cell takes some 24 bytes."""
 _CLUSTER_SECONDS = 10
 
 
@@ -48,6 +50,7 @@ class Plan:
     """Where a user's policy may lie."""
     delay: int = 0
     one_pass: bool = False
+    min_batch: int = 1
     deal: Callable[[Sequence[int]], Array] | None = None
     """Gives some trials' `observes`, in place of the spec's."""
     metered: bool = True
@@ -62,7 +65,8 @@ class Plan:
                 f"{experiment.file.path}: a source of kind {source.kind!r} acts in the world with every pull, "
                 "so it cannot be simulated; use `fedbandit run`"
             )
-        return cls(experiment.spec, source, experiment.file.path.parent.resolve(), delay, experiment.one_pass)
+        file = experiment.file
+        return cls(experiment.spec, source, file.path.parent.resolve(), delay, experiment.one_pass, file.site.min_batch)
 
     def policy(self) -> Policy | Baseline:
         name = self.spec.policy_name
@@ -75,8 +79,8 @@ class Plan:
         policy = self.policy()
         if self.delay and isinstance(policy, Baseline):
             raise InputError(f"{policy.name} has no views to delay")
-        if self.cells * self.views_under_way > MAX_CELLS:
-            delayed = " times the syncs within one delay" if self.delay else ""
+        if self.cells * self.under_way > MAX_CELLS:
+            delayed = " times the syncs and open decisions within one delay" if self.under_way > 1 else ""
             raise InputError(f"a simulation's agents times its arms{delayed} may be at most {MAX_CELLS:,}")
         return policy.check(self.spec)
 
@@ -85,8 +89,11 @@ class Plan:
         return len(self.spec.agents or []) * len(self.spec.arms)
 
     @property
-    def views_under_way(self) -> int:
-        return sync_count(self.spec, 1, min(self.delay, self.spec.horizon or 0))
+    def under_way(self) -> int:
+        """The most views and late rewards that are on their way to one agent."""
+        late = self.source.delay if isinstance(self.source, SimulatedSource) else None
+        views = sync_count(self.spec, 1, min(self.delay, self.spec.horizon or 0))
+        return views + (0 if late is None else most_open(self.spec, late))
 
 
 @contextmanager
@@ -121,7 +128,7 @@ def in_parallel(function: Callable[..., _T], calls: Sequence[tuple[Any, ...]]) -
 
 
 def batches(plan: Plan, trials: range, at_least: int = 1) -> list[range]:
-    most = max(1, min(_BATCH_CELLS, _DELAYED_CELLS // plan.views_under_way) // plan.cells)
+    most = max(1, min(_BATCH_CELLS, _DELAYED_CELLS // plan.under_way) // plan.cells)
     count = min(len(trials), at_least * math.ceil(len(trials) / most / at_least))
     return [trials[start:stop] for start, stop in pairwise(len(trials) * i // count for i in range(count + 1))]
 
@@ -160,6 +167,7 @@ def _simulate_batch(plan: Plan, trials: range, samples: Sequence[int], trace: bo
         trials,
         delay=plan.delay,
         one_pass=plan.one_pass,
+        min_batch=plan.min_batch,
         observes=observes,
         samples=samples,
     ).run(trace=trace)

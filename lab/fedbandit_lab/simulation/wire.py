@@ -1,13 +1,13 @@
 """The bytes that our agent and server would exchange, up and down, from the real encodings."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from urllib.parse import urlencode
 
 import numpy as np
 
-from fedbandit_agent.learning.disclosure import make_report
+from fedbandit_agent.learning.disclosure import sends_variances
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.sync.client import JSON, route
 from fedbandit_protocol.arrays import Array
@@ -17,7 +17,7 @@ from fedbandit_protocol.messages import compact
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.tally import Tally
+from fedbandit_protocol.statistics.report_arrays import ReportArrays
 
 # Only their lengths matter.
 _HOST = "127.0.0.1:45678"
@@ -30,19 +30,13 @@ class Exchange:
     """One sync of many rows: what they reported, and the view that they got."""
 
     seq: int
-    tally: Tally
-    decisions: Array
-    extras: Mapping[str, Array]
+    reports: ReportArrays
     view: View
 
     def of_row(self, spec: Spec, policy: Policy, trial: int, agent: int) -> tuple[Report, View]:
-        def row(arrays: Mapping[str, Array]) -> dict[str, Array]:
-            return {name: values[trial, min(agent, values.shape[1] - 1)] for name, values in arrays.items()}
-
-        tally = Tally(*(values[trial, agent] for values in self.tally))
-        report = make_report(spec, policy, self.seq, tally, self.decisions[trial, agent], row(self.extras))
+        report = self.reports[trial, agent].to_report(self.seq, sends_variances(spec, policy))
         report = report.model_copy(update={"id": _EXPERIMENT_ID, "writer": _WRITER, "fields": list(self.view.fields)})
-        return report, replace(self.view, fields=row(self.view.fields), extras=row(self.view.extras))
+        return report, self.view.map(lambda values: values[trial, min(agent, values.shape[1] - 1)])
 
 
 def join_bytes(spec: Spec, agent: str) -> Array:

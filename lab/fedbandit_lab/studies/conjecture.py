@@ -28,8 +28,8 @@ _SCHEDULES = (10, 20)
 class JointGaussian(Gaussian):
     """Sites' means that are normal around the stated ones, given that they average to exactly those."""
 
-    def open(self, spec: Spec, rows: Rows) -> Rewards:
-        drawn = np.array(super().open(spec, rows).means, order="C")
+    def rewards(self, spec: Spec, rows: Rows) -> Rewards:
+        drawn = np.array(super().rewards(spec, rows).means, order="C")
         means = drawn - drawn.mean(1, keepdims=True) + self.centres(spec, rows)
         return GaussianRewards(spec, rows, means, spec.reward.scale)
 
@@ -67,7 +67,7 @@ def lagging_rounds(plan: Plan, trials: range) -> Array:
     lagged, bound, q = np.zeros(rows.shape, np.int32, rows.order), np.zeros(rows.shape, order=rows.order), []
 
     def watch(_: Simulation, synced: bool) -> None:
-        counts = cohort.learner.situation.tally.counts
+        counts = cohort.learner.tally.counts
         if synced:
             bound[...] = counts.max(1, keepdims=True) / 2 - 1
         lagged[...] += counts < bound

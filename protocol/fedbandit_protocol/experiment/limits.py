@@ -7,6 +7,8 @@ MAX_CELLS = 50_000_000
 MAX_NAME = 200
 """Characters in the name of an experiment, arm or agent."""
 MAX_EXTRAS = 8
+MAX_STATISTICS = 16
+"""In one report; and the arrays of each."""
 MAX_HORIZON = 10**12
 MAX_SEQ = 2**53
 """Beyond this, JSON readers round whole numbers."""

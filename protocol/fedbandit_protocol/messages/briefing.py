@@ -16,6 +16,9 @@ class Briefing(Model):
     agents: int | None = None
     """The length of that list."""
 
+    def document(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
 
 def briefing_document(experiment_id: str, spec: Spec, agent: str) -> dict[str, Any]:
     """The briefing of an agent that takes part in the experiment."""

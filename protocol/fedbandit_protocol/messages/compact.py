@@ -6,7 +6,8 @@
 In both, `arms` lists the positions that the arrays cover, or is nil for all of them. `base` is the seq of the report
 that this one changes, or nil. `fields` has bit i set for the i-th of the view's fields. `held` is the fingerprint of
 the view that the agent holds, or nil; a server that remembers that view answers with the changes to it. `options` is
-a map with any of the plain report's `id`, `replaces` and `extras`.
+a map with any of the plain report's `id`, `replaces`, `extras` and `statistics`. The last is whole, and is left out
+where it is the same as in the base.
 """
 
 import hashlib
@@ -37,10 +38,12 @@ def pack_report(report: Report, base: Report | None, held: View | None) -> bytes
         changed = sorted({i for new, old in pairs for i, value in enumerate(new) if value != old[i]})
         columns = [column and [column[i] for i in changed] for column in columns]
     counts, means, variances, *extras = [column and [*map(_short, column)] for column in columns]
+    repeated = changed is not None and base is not None and base.statistics == report.statistics
     options = {
         "id": report.id if changed is None else None,  # a stored base has proved the id already
         "replaces": report.replaces,
         "extras": dict(zip(report.extras, extras, strict=True)) if report.extras else None,
+        "statistics": None if repeated else report.statistics,
     }
     options = {key: value for key, value in options.items() if value is not None}
     fields = PLAIN_FIELDS if report.fields is None else report.fields
@@ -82,7 +85,9 @@ class CompactReport:
             name: patched(getattr(stored, name), getattr(part, name)) for name in ("counts", "means", "variances")
         }
         extras = {name: patched((stored.extras or {}).get(name), new) for name, new in (part.extras or {}).items()}
-        return part.model_copy(update=update | {"extras": extras or None})
+        return part.model_copy(
+            update=update | {"extras": extras or None, "statistics": part.statistics or stored.statistics}
+        )
 
 
 def unpack_report(body: bytes) -> CompactReport:

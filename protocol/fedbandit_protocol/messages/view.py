@@ -1,7 +1,7 @@
 """A view: the per-arm aggregates that the server sends back."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -63,6 +63,10 @@ class View:
     def widened(self, arms: int) -> "View":
         fields = {name: widened(values, arms, FIELDS[name].empty) for name, values in self.fields.items()}
         return View(self.agents, fields, {k: widened(v, arms) for k, v in self.extras.items()}, self.revision)
+
+    def map(self, function: Callable[[Array], Array]) -> "View":
+        fields, extras = ({name: function(v) for name, v in arrays.items()} for arrays in (self.fields, self.extras))
+        return View(self.agents, fields, extras, self.revision)
 
     def document(self, fields: Sequence[str] | None = None) -> dict[str, Any]:
         """The plain form, with the named fields or else all that this view has."""

@@ -1,35 +1,109 @@
-"""Many agents' newest reports as arrays: the input of aggregation."""
+"""Reports as arrays, a row for each: what a learner gives out, what the server stacks, and what aggregation reads."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
 
 import numpy as np
 
-from ..arrays import Array, ratio
+from ..arrays import Array, numbers, ratio, widened
+from ..experiment.spec import Spec
+from ..messages.report import Report
+from .registry import Statistics, needed_statistics
+from .statistic import Encoded, Statistic
 from .tally import Tally
 
 
 @dataclass(frozen=True, slots=True)
 class ReportArrays:
-    """Per-arm arrays are C-ordered (..., agents, arms), and per-agent ones (..., agents). Every agent has reported."""
+    """The rows are (trials, agents) at a learner and in the simulator, and (agents,) on the server."""
 
-    tally: Tally
+    statistics: Statistics
+    extras: Mapping[str, Array]
     decisions: Array
     at: Array
-    """When each report came: in seconds on the server, in rounds in the simulator."""
+    """When each report reached the server: in seconds there, in rounds in the simulator."""
     rates: Array
     """Each agent's decisions per unit of that time, from `decision_rate`; 0 in lockstep, where no report is stale."""
-    extras: Mapping[str, Array] = field(default_factory=dict)
 
-    def take(self, rows: Array | slice) -> "ReportArrays":
-        """Some agents' reports."""
-        return ReportArrays(
-            Tally(*(np.ascontiguousarray(values[..., rows, :]) for values in self.tally)),
-            self.decisions[..., rows],
-            self.at[..., rows],
-            self.rates[..., rows],
-            {name: np.ascontiguousarray(values[..., rows, :]) for name, values in self.extras.items()},
+    @property
+    def tally(self) -> Tally:
+        return cast(Tally, self.statistics[Tally.name])
+
+    @classmethod
+    def of(cls, statistics: Statistics, extras: Mapping[str, Array], decisions: Array) -> Self:
+        return cls(statistics, extras, decisions, np.zeros(decisions.shape), np.zeros(decisions.shape))
+
+    @classmethod
+    def empty(cls, spec: Spec, rows: tuple[int, ...]) -> Self:
+        shape = *rows, len(spec.arms)
+        statistics = {name: kind.empty(shape).reported() for name, kind in needed_statistics(spec).items()}
+        return cls.of(statistics, {name: np.zeros(shape) for name in spec.sync.extras}, np.zeros(rows))
+
+    @classmethod
+    def from_reports(cls, spec: Spec, reports: Sequence[Report]) -> Self:
+        """A statistic that a report lacks is empty in its row, and so are the arms that were added after it."""
+        arms = len(spec.arms)
+
+        def table(rows: list[Any], fill: float = 0.0) -> Array:
+            return np.array([row + [fill] * (arms - len(row)) for row in rows], float)
+
+        counts, means = table([report.counts for report in reports]), table([report.means for report in reports])
+        variances = table([report.variances or [] for report in reports], np.nan)
+        statistics: Statistics = {Tally.name: Tally.filled(counts, means, variances, spec.reward)}
+        for name, kind in needed_statistics(spec).items():
+            if name not in statistics:
+                statistics[name] = _stacked(kind, reports, arms)
+        extras = {name: table([(report.extras or {})[name] for report in reports]) for name in spec.sync.extras}
+        return cls.of(statistics, extras, np.array([report.decided for report in reports], float))
+
+    def to_report(self, seq: int, with_variances: bool) -> Report:
+        """Of a single row. The tally's arrays stand at the top of a report, and other statistics under their names."""
+        counts, means, variances = (values.ravel() for values in self.tally)
+        return Report.model_construct(
+            seq=seq,
+            counts=numbers(counts),
+            means=numbers(np.where(counts > 0, means, np.nan)),
+            variances=numbers(variances) if with_variances else None,
+            decisions=self.decisions.item(),
+            extras={name: numbers(values.ravel()) for name, values in self.extras.items()} or None,
+            statistics={name: each.encoded() for name, each in self.statistics.items() if name != Tally.name} or None,
         )
+
+    def merged_statistics(self) -> dict[str, Encoded]:
+        """Each statistic besides the tally, merged over the agents, which are the only axis of rows."""
+        further = {name: each for name, each in self.statistics.items() if name != Tally.name and len(self.decisions)}
+        return {name: each.total().encoded() for name, each in further.items()}
+
+    def widened(self, arms: int) -> Self:
+        statistics = {name: each.widened(arms) for name, each in self.statistics.items()}
+        return replace(self, statistics=statistics, extras={k: widened(v, arms) for k, v in self.extras.items()})
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        statistics = {name: each.map(function) for name, each in self.statistics.items()}
+        extras = {name: function(values) for name, values in self.extras.items()}
+        return type(self)(statistics, extras, function(self.decisions), function(self.at), function(self.rates))
+
+    def __getitem__(self, rows: Any) -> Self:
+        return self.map(lambda values: values[rows])
+
+    def __setitem__(self, rows: Any, reports: Self) -> None:
+        for kept, values in zip(self._arrays(), reports._arrays(), strict=True):
+            kept[rows] = values
+
+    def _arrays(self) -> Iterator[Array]:
+        for name in sorted(self.statistics):
+            yield from self.statistics[name]
+        yield from (*(self.extras[name] for name in sorted(self.extras)), self.decisions, self.at, self.rates)
+
+
+def _stacked(kind: type[Statistic], reports: Sequence[Report], arms: int) -> Statistic:
+    stack = kind.empty((len(reports), arms)).reported()
+    for row, report in enumerate(reports):
+        if encoded := (report.statistics or {}).get(kind.name):
+            for kept, values in zip(stack, kind.decoded(encoded, len(report.counts)).widened(arms), strict=True):
+                kept[row] = values
+    return stack
 
 
 def decision_rate(old_decisions: Array, old_at: Array, decisions: Array, at: Array) -> Array:

@@ -1,53 +1,87 @@
-"""A tally: count, mean and variance of the rewards of each arm. Arms are the last axis of every array."""
+"""The tally: the count, mean and variance of each arm's rewards. Every report holds it, and views are made of it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import Array, ratio, widened
+from ..arrays import Array, ratio
+from ..experiment.spec import RewardSpec, Spec
+from .outcomes import Outcomes
+from .statistic import Statistic
 
 
-@dataclass(frozen=True, slots=True)
-class Tally:
+@dataclass(frozen=True)
+class Tally(Statistic):
     """Where a count is 0, so are the mean and variance. A variance is the mean squared deviation (over n)."""
+
+    name: ClassVar[str] = "tally"
 
     counts: Array
     means: Array
     variances: Array
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...], order: Literal["C", "F"] = "C") -> "Tally":
-        return cls(*(np.zeros(shape, order=order) for _ in range(3)))
+    def needed(cls, spec: Spec) -> bool:
+        return True
 
-    @classmethod
-    def of(cls, arms: Array, rewards: Array, size: int) -> "Tally":
-        """The tally of a list of rewards."""
-        counts = np.bincount(arms, minlength=size).astype(float)
-        means = ratio(np.bincount(arms, rewards, size), counts)
-        return cls(counts, means, ratio(np.bincount(arms, (rewards - means[arms]) ** 2, size), counts))
+    def add(self, outcomes: Outcomes) -> None:
+        flat = [values.ravel("K") for values in self]
+        starts, stride = _row_starts(self.counts.shape, self.counts.strides)
+        if starts.size == 1:
+            # Plain numbers, as arrays of one make a decision and its reward three times as slow (benchmarks.peers).
+            counts, means, variances = (values.data for values in flat)
+            for arm, reward in zip(outcomes.arms.ravel().tolist(), outcomes.rewards.ravel().tolist(), strict=True):
+                if reward == reward:
+                    _count_in(counts, means, variances, arm, reward)
+            return
+        for cells, rewards in zip(starts + outcomes.arms * stride, outcomes.rewards, strict=True):
+            if not (seen := rewards == rewards).all():
+                cells, rewards = cells[seen], rewards[seen]
+            _count_in(flat[0], flat[1], flat[2], cells, rewards)
 
-    def __iter__(self) -> Any:
-        return iter((self.counts, self.means, self.variances))
-
-    def copy(self) -> "Tally":
-        return Tally(self.counts.copy("K"), self.means.copy("K"), self.variances.copy("K"))
-
-    def signed(self, sign: float) -> "Tally":
-        """The tally of the rewards times 1 or -1. It may share arrays with this one."""
-        return self if sign > 0 else Tally(self.counts, 0.0 - self.means, self.variances)
-
-    def widened(self, arms: int) -> "Tally":
-        return self if self.counts.shape[-1] == arms else Tally(*(widened(values, arms) for values in self))
-
-    def plus(self, other: "Tally") -> "Tally":
-        """The tally of both sets of rewards."""
+    def merged(self, other: "Tally") -> "Tally":
+        """With f = n'/(n + n') and d = x' - x, the mean is x + f·d and the variance (1 - f)(v + f·d²) + f·v'."""
         counts = self.counts + other.counts
         share, step = ratio(other.counts, counts), other.means - self.means
         variances = (1 - share) * (self.variances + share * step**2) + share * other.variances
         kept = counts > 0
         return Tally(counts, (self.means + share * step) * kept, np.maximum(variances, 0.0) * kept)
 
-    def minus(self, earlier: "Tally") -> "Tally":
-        """The tally of the rewards that came after `earlier`."""
-        return self.plus(Tally(-earlier.counts, earlier.means, earlier.variances))
+    def reported(self) -> "Tally":
+        """Rounding may have taken a variance a shade below 0."""
+        return Tally(self.counts.copy("K"), self.means.copy("K"), np.maximum(self.variances, 0.0))
+
+    def signed(self, sign: float) -> "Tally":
+        """The tally of the rewards times 1 or -1. It may share arrays with this one."""
+        return self if sign > 0 else Tally(self.counts, 0.0 - self.means, self.variances)
+
+    @classmethod
+    def filled(cls, counts: Array, means: Array, variances: Array | float, reward: RewardSpec) -> "Tally":
+        """From reported arrays, in which a variance that was left out (NaN) comes from `[reward]`.
+
+        That is x(1 - x) for binary rewards, and otherwise σ²(n - 1)/n, the mean squared deviation to be expected.
+        """
+        seen = counts > 0
+        means = np.where(seen, means, 0.0)
+        if reward.kind == "binary":
+            return cls(counts, means, np.maximum(means * (1 - means), 0.0))
+        expected = reward.scale**2 * (1 - 1 / np.maximum(counts, 1.0))
+        return cls(counts, means, np.where(np.isnan(variances), expected, variances) * seen)
+
+
+def _count_in(counts: Any, means: Any, variances: Any, cells: Any, rewards: Any) -> None:
+    """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
+    count, mean, variance = counts[cells] + 1, means[cells], variances[cells]
+    step = rewards - mean
+    mean += step / count
+    counts[cells], means[cells] = count, mean
+    variances[cells] = variance + (step * (rewards - mean) - variance) / count
+
+
+@lru_cache(16)
+def _row_starts(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, int]:
+    """Where in memory each row of such an array of floats begins, and how far apart its arms lie."""
+    trial, agent = np.indices(shape[:2])
+    return np.asfortranarray(trial * strides[0] + agent * strides[1]) // 8, strides[2] // 8

@@ -4,19 +4,17 @@ from bisect import insort
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, widened
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.report import Report, filled
+from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
-from fedbandit_protocol.statistics.aggregation.aggregate import Totals, add_up, aggregate, finish, survey
-from fedbandit_protocol.statistics.aggregation.estimate import Basis
+from fedbandit_protocol.statistics.aggregation.aggregate import Totals, add_up, aggregate, make_view
+from fedbandit_protocol.statistics.aggregation.sums import Reference, reference_figures
 from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
-from fedbandit_protocol.statistics.tally import Tally
 
 from .member import Member
 
@@ -26,11 +24,10 @@ _QUEUE_CELLS = 100_000
 
 
 @dataclass(slots=True)
-class _Running:
+class _RunningTotals:
     """Totals that follow the reports. They are made anew, at an amortised cost, before they can drift far."""
 
-    fields: Collection[str]
-    basis: Basis | None
+    reference: Reference | None
     totals: Totals
     allowance: int
     """How many more reports they may follow."""
@@ -43,12 +40,11 @@ class ReportTable:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._live = spec.sync.mode == "live"
         self._rows: dict[str, int] = {}
         self._queue: dict[str, tuple[Member, Report]] = {}
-        self._arrays = self._blank(0)
+        self._arrays = ReportArrays.empty(spec, (0,))
         self._order: list[str] = []
-        self._running: dict[bool, _Running] = {}
+        self._running: dict[bool, _RunningTotals] = {}
         self._exact: View | None = None
 
     def __len__(self) -> int:
@@ -64,9 +60,7 @@ class ReportTable:
         """Make room for new arms, and leave out the removed agents."""
         self._flush()
         kept = {name: row for name, row in self._rows.items() if name not in removed}
-        old, arms = self._arrays.take(np.array(list(kept.values()), dtype=int)), len(spec.arms)
-        extras = {name: widened(values, arms) for name, values in old.extras.items()}
-        self._arrays = replace(old, tally=old.tally.widened(arms), extras=extras)
+        self._arrays = self._arrays[np.array(list(kept.values()), dtype=int)].widened(len(spec.arms))
         self._spec, self._rows = spec, {name: row for row, name in enumerate(kept)}
         self._order, self._running, self._exact = [], {}, None
 
@@ -81,7 +75,7 @@ class ReportTable:
 
     def of_agents(self, names: Sequence[str]) -> ReportArrays:
         self._flush()
-        return self._arrays.take(np.array([self._rows[name] for name in names], dtype=int))
+        return self._arrays[np.array([self._rows[name] for name in names], dtype=int)]
 
     def decisions(self) -> float:
         agents = len(self)
@@ -108,13 +102,13 @@ class ReportTable:
         plain = all(name in PLAIN_FIELDS for name in fields)
         running = self._running.get(plain)
         if running is None or (not plain and now > running.until):
-            reports, cells = self._arrays.take(slice(agents)), agents * len(self._spec.arms)
-            basis, fields = (None, PLAIN_FIELDS) if plain else (survey(self._spec, reports, now), tuple(FIELDS))
-            totals = add_up(self._spec, reports, basis, fields)
+            reports, cells = self._arrays[:agents], agents * len(self._spec.arms)
+            reference = None if plain else reference_figures(self._spec, reports, now)
+            totals = add_up(self._spec, reports, reference)
             allowance = 0 if cells <= _FEW_CELLS else agents if plain else agents // 2
-            running = self._running[plain] = _Running(fields, basis, totals, allowance, now + max(1, cells / 50_000))
+            running = self._running[plain] = _RunningTotals(reference, totals, allowance, now + max(1, cells / 50_000))
         if running.view is None:
-            running.view = finish(self._spec, running.totals, running.basis, running.fields)
+            running.view = make_view(self._spec, running.totals, PLAIN_FIELDS if plain else FIELDS)
         return running.view
 
     def _flush(self) -> None:
@@ -126,49 +120,29 @@ class ReportTable:
         self._grow(known)
         new = self._as_arrays(*zip(*queue.values(), strict=True))
         self._follow(rows[rows < known], new)
-        for kept, values in zip(_columns(self._arrays), _columns(new), strict=True):
-            kept[rows] = values
+        self._arrays[rows] = new
 
     def _follow(self, replaced: Array, new: ReportArrays) -> None:
-        old = self._arrays.take(replaced) if len(replaced) and self._running else None
+        old = self._arrays[replaced] if len(replaced) and self._running else None
         for plain, running in list(self._running.items()):
             running.allowance -= len(new.decisions)
             totals = None
             if running.allowance >= 0:
-                before = None if old is None else add_up(self._spec, old, running.basis, running.fields)
-                totals = running.totals.replacing(before, add_up(self._spec, new, running.basis, running.fields))
+                before = None if old is None else add_up(self._spec, old, running.reference)
+                totals = running.totals.replacing(before, add_up(self._spec, new, running.reference))
             if totals is None:
                 del self._running[plain]
             else:
                 running.totals, running.view = totals, None
 
     def _as_arrays(self, members: Sequence[Member], reports: Sequence[Report]) -> ReportArrays:
-        arms = len(self._spec.arms)
-
-        def table(rows: list[Any], fill: float = 0.0) -> Array:
-            """A report from before arms were added is shorter."""
-            if not any(rows):
-                return np.full((len(rows), arms), fill)
-            return np.array([row if len(row) == arms else row + [fill] * (arms - len(row)) for row in rows], float)
-
-        counts, means = table([report.counts for report in reports]), table([report.means for report in reports])
-        tally = filled(counts, means, table([report.variances or [] for report in reports], np.nan), self._spec.reward)
-        extras = {name: table([(report.extras or {})[name] for report in reports]) for name in self._spec.sync.extras}
-        times = np.array([(m.earlier_decisions, m.earlier_at, m.decisions, m.at) for m in members]).T.copy()
-        at, rates = (times[3], decision_rate(*times)) if self._live else np.zeros((2, len(members)))
-        return ReportArrays(tally, times[2], at, rates, extras)
+        arrays = ReportArrays.from_reports(self._spec, reports)
+        if self._spec.sync.mode == "lockstep":
+            return arrays
+        earlier_decisions, earlier_at, at = np.array([(m.earlier_decisions, m.earlier_at, m.at) for m in members]).T
+        return replace(arrays, at=at, rates=decision_rate(earlier_decisions, earlier_at, arrays.decisions, at))
 
     def _grow(self, used: int) -> None:
         if len(self._rows) > len(self._arrays.decisions):
-            old, self._arrays = self._arrays, self._blank(len(self._rows) * 5 // 4)
-            for values, kept in zip(_columns(self._arrays), _columns(old), strict=True):
-                values[:used] = kept[:used]
-
-    def _blank(self, rows: int) -> ReportArrays:
-        shape = rows, len(self._spec.arms)
-        extras = {name: np.zeros(shape) for name in self._spec.sync.extras}
-        return ReportArrays(Tally.empty(shape), np.zeros(rows), np.zeros(rows), np.zeros(rows), extras)
-
-
-def _columns(reports: ReportArrays) -> list[Array]:
-    return [*reports.tally, reports.decisions, reports.at, reports.rates, *reports.extras.values()]
+            old, self._arrays = self._arrays, ReportArrays.empty(self._spec, (len(self._rows) * 5 // 4,))
+            self._arrays[:used] = old[:used]

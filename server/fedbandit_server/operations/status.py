@@ -81,6 +81,7 @@ def status(transaction: Transaction, agents: int | None = None) -> dict[str, Any
         "intervals": [list(pair) for pair in zip(numbers(verdict.lower), numbers(verdict.upper), strict=True)],
         "message": verdict.message,
         "warnings": verdict.warnings,
+        "statistics": experiment.reports.of_agents(experiment.reports.names()).merged_statistics(),
         "decisions": _number(experiment.reports.decisions()),
         "agents": [
             {

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.experiment.parsing import parse_json
 from fedbandit_protocol.messages.compact import CompactReport, unpack_report
-from fedbandit_protocol.messages.report import Report, check_report
+from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
+from fedbandit_protocol.statistics.validation import check_report
 
 from ..model.experiment import ExperimentState
 from ..model.member import Member

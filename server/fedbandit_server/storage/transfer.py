@@ -20,7 +20,8 @@ from sqlalchemy.exc import IntegrityError
 from fedbandit_protocol.errors import FedbanditError, InputError, shown, suggestion
 from fedbandit_protocol.experiment.parsing import AgentName, Model, parse
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.report import Count, Report, Seq, Tag, check_report
+from fedbandit_protocol.messages.report import Count, Report, Seq, Tag
+from fedbandit_protocol.statistics.validation import check_report
 
 from ..model.member import STRANGERS
 from ..model.replies import encode

@@ -104,6 +104,7 @@ class Status(_Standing):
     view: ViewDocument
     intervals: list[Row]
     warnings: list[str]
+    statistics: dict[str, dict[str, Row]]
     agents: list[AgentStatus]
     agent_count: int
     absent_count: int

@@ -4,10 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fedbandit_agent.learning.sampler import cumulative, draw, sample
+from fedbandit_agent.learning.sampler import Distribution
 from fedbandit_protocol.errors import FedbanditError
 
 LAST = np.nextafter(1, 0)
+
+
+def draw(weights, uniforms):
+    return Distribution(weights).draw(uniforms)
 
 
 def test_each_arm_gets_its_share_of_the_unit_interval():
@@ -22,7 +26,7 @@ def test_each_arm_gets_its_share_of_the_unit_interval():
     arrays(float, (2, 3), elements=st.floats(0, LAST)),
 )
 def test_masks_and_weights_in_either_layout_give_the_same_marked_arm(mask, uniforms):
-    arms = sample(cumulative(mask), uniforms)
+    arms = draw(mask, uniforms)
     assert np.take_along_axis(mask, arms[..., None], -1).all()
     for weights in (mask, np.asfortranarray(mask), mask * 1.0, np.asfortranarray(mask * 1.0)):
         assert (draw(weights, uniforms) == arms).all()

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedbandit_agent.learning.chooser import Chooser
 from fedbandit_agent.learning.learner import Learner
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import BUILT_IN, SIMULATOR_ONLY, make_policy, policy_names
@@ -13,7 +14,6 @@ from fedbandit_lab.simulation.simulator import Simulation
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.spec import SyncSpec
-from fedbandit_protocol.statistics.tally import Tally
 from tests.support.plans import BINARY, REAL, UNEVEN, plan_of
 
 networked = pytest.mark.parametrize("policy", policy_names())
@@ -34,6 +34,10 @@ def plan_for(policy, mode="lockstep", **keys):
 
 def learner_of(plan, trials=(0,), positions=None):
     return Learner(plan.spec, make_policy(plan.spec), Rows.of(plan.spec, trials, positions))
+
+
+def weights_of(learner, t, pending=(0, 0, 0, 0), allowed=None):
+    return Chooser(learner).choose(t, pending, allowed)[1].weights
 
 
 def test_the_suite_covers_every_name():
@@ -104,7 +108,7 @@ def test_gaps_observes_and_allowed_bind(policy, mode):
 
 @networked
 def test_fresh_arms_are_equally_likely(policy):
-    arms = learner_of(plan_for(policy), range(1000)).choose(1)
+    arms = Chooser(learner_of(plan_for(policy), range(1000))).choose(1, [0] * 4)[0]
     assert np.bincount(arms.ravel()) == pytest.approx([750] * 4, abs=100)  # four standard deviations
 
 
@@ -114,16 +118,16 @@ def test_it_reads_without_changing_and_keeps_rows_apart(policy):
     simulation = Simulation(plan.spec, make_policy(plan.spec), plan.source, range(9), samples=())
     simulation.run()
     many = simulation.cohorts[0].learner
-    before = many.tally, many.situation.sent.copy()
-    weights = many.weights(65)
+    before = many.tally.map(np.copy), many.situation.sent.map(np.copy)
+    weights = weights_of(many, 65)
     np.testing.assert_equal([[*tally] for tally in before], [[*many.tally], [*many.situation.sent]])
 
     one, view = learner_of(plan, [4], [0]), many.situation.view
-    one.tally, one.situation.decisions = Tally(*(a[4:5] for a in before[0])), many.situation.decisions[4:5]
+    one.statistics, one.situation.decisions = {"tally": before[0][4:5].map(np.copy)}, many.situation.decisions[4:5]
     one.situation.state = {name: values[4:5] for name, values in many.situation.state.items()}
     fields, extras = ({name: a[4, 0] for name, a in arrays.items()} for arrays in (view.fields, view.extras))
-    one.receive(type(view)(view.agents, fields, extras), Tally(*(a[4:5] for a in before[1])))
-    assert (one.weights(65)[0] == weights[4]).all()
+    one.receive(type(view)(view.agents, fields, extras), before[1][4:5])
+    assert (weights_of(one, 65)[0] == weights[4]).all()
 
 
 @networked
@@ -136,8 +140,7 @@ def test_it_reads_without_changing_and_keeps_rows_apart(policy):
 def test_any_history_gives_a_chance_to_allowed_arms_only(policy, pulls, allowed, pending):
     learner = learner_of(plan_for(policy), positions=[0])
     for arm, reward in pulls:
-        learner.record(np.array([[arm]]), np.array([[reward]]))
-    learner.situation.pending = np.array(pending, dtype=float)
-    weights = learner.weights(len(pulls) + sum(pending) + 1, np.array([[allowed]]))[0, 0]
+        learner.learn(arm, reward, 0, None)
+    weights = weights_of(learner, len(pulls) + sum(pending) + 1, pending, np.array([[allowed]]))[0, 0]
     assert np.isfinite(weights).all() and (weights >= 0).all() and weights.sum() > 0
     assert not weights[~np.array(allowed)].any()

@@ -10,54 +10,54 @@ import pytest
 
 from fedbandit import Agent, InputError
 from fedbandit_agent.policies import BUILT_IN
-from tests.support.desks import Bench
 from tests.support.servers import eventually
+from tests.support.sites import OfflineSite
 
 every_policy = pytest.mark.parametrize("policy", [{"name": name} for name in BUILT_IN], ids=list(BUILT_IN))
 
 
-def teach(bench, **rewards):
+def teach(site, **rewards):
     for arm, value in rewards.items():
-        bench.reward(bench.decide(arms=[arm]).id, value)
+        site.reward(site.decide(arms=[arm]).id, value)
 
 
 @every_policy
 def test_fresh_arms_share_the_decisions_evenly(policy):
-    bench = Bench(policy=policy)
-    shares = Counter(bench.decide().arm for _ in range(1000))
+    site = OfflineSite(policy=policy)
+    shares = Counter(site.decide().arm for _ in range(1000))
     assert all(195 <= shares[arm] <= 305 for arm in "abcd"), shares  # four standard deviations
 
 
 @every_policy
 def test_waiting_rewards_do_not_herd_on_one_arm(policy):
-    bench = Bench(policy=policy)
-    teach(bench, a=0.50, b=0.51, c=0.52, d=0.53)
-    shares = Counter(bench.decide().arm for _ in range(1000))
+    site = OfflineSite(policy=policy)
+    teach(site, a=0.50, b=0.51, c=0.52, d=0.53)
+    shares = Counter(site.decide().arm for _ in range(1000))
     assert len(shares) == 4 and max(shares.values()) < 600, shares
 
 
 @every_policy
 def test_an_unseen_arm_is_tried(policy):
-    bench = Bench(policy=policy, arms=["a", "b", "c"])
+    site = OfflineSite(policy=policy, arms=["a", "b", "c"])
     for _ in range(20):
-        teach(bench, a=5, b=6)
-    assert "c" in {bench.decide().arm for _ in range(30)}
+        teach(site, a=5, b=6)
+    assert "c" in {site.decide().arm for _ in range(30)}
 
 
 @every_policy
 @pytest.mark.parametrize(("goal", "best"), [("max", "b"), ("min", "c")])
 def test_rewards_need_not_lie_between_0_and_1(policy, goal, best):
-    bench, means = Bench(policy=policy, arms=["a", "b", "c"], reward={"goal": goal}), {"a": -5, "b": -2, "c": -9}
+    site, means = OfflineSite(policy=policy, arms=["a", "b", "c"], reward={"goal": goal}), {"a": -5, "b": -2, "c": -9}
     for _ in range(300):
-        decision = bench.decide()
-        bench.reward(decision.id, means[decision.arm])
-    assert bench.desk.tally.means.tolist() == [-5, -2, -9] and bench.counts["abc".index(best)] > 250
+        decision = site.decide()
+        site.reward(decision.id, means[decision.arm])
+    assert site.tally.means.tolist() == [-5, -2, -9] and site.counts["abc".index(best)] > 250
 
 
 def test_agents_and_experiments_have_different_repeatable_streams():
     def choices(**who):
-        bench = Bench(seed=1, **who)
-        return "".join(bench.decide().arm for _ in range(40))
+        site = OfflineSite(seed=1, **who)
+        return "".join(site.decide().arm for _ in range(40))
 
     assert len({choices(name=str(i)) for i in range(10)} | {choices(name="0", experiment_id="copy")}) == 11
     assert choices(name="3") == choices(name="3")
@@ -65,11 +65,11 @@ def test_agents_and_experiments_have_different_repeatable_streams():
 
 def test_the_probability_is_the_real_chance():
     """Weighted by one over its probability, each arm's decisions come to the number of all decisions."""
-    bench, weighted = Bench(policy={"floor": 0.05}), Counter()
+    site, weighted = OfflineSite(policy={"floor": 0.05}), Counter()
     for _ in range(20_000):
-        decision = bench.decide()
+        decision = site.decide()
         weighted[decision.arm] += 1 / decision.probability
-        bench.reward(decision.id, "abcd".index(decision.arm))
+        site.reward(decision.id, "abcd".index(decision.arm))
     assert all(abs(weighted[arm] / 20_000 - 1) < 4 * math.sqrt(19 / 20_000) for arm in "abcd"), weighted
 
 

@@ -8,34 +8,34 @@ import pytest
 
 from fedbandit_agent.errors import StateError
 from fedbandit_agent.storage.state import State, file_stem
-from tests.support.desks import Bench
+from tests.support.sites import OfflineSite
 
 
 def saved(folder):
     """A state with ten journal entries; its file, and what it holds."""
-    bench = Bench(folder)
+    site = OfflineSite(folder)
     for i in range(200):
-        decision = bench.decide(f"user-{i}")
+        decision = site.decide(f"user-{i}")
         if i % 3:
-            bench.reward(decision.id, i)
+            site.reward(decision.id, i)
         if i % 20 == 19:
-            bench.desk.save()
-    found = bench.desk.setup.state.path, content(bench)
-    bench.close()
+            site.save()
+    found = site.setup.state.path, content(site)
+    site.close()
     return found
 
 
-def content(bench):
-    return bench.counts, bench.sums, bench.desk.t, [bench.decide(f"user-{i}") for i in range(200)]
+def content(site):
+    return site.counts, site.sums, site.experiment.decided, [site.decide(f"user-{i}") for i in range(200)]
 
 
 def reopened(folder):
-    bench = Bench.__new__(Bench)
+    site = OfflineSite.__new__(OfflineSite)
     try:
-        bench.__init__(folder)
-        return content(bench)
+        site.__init__(folder)
+        return content(site)
     finally:
-        bench.close()
+        site.close()
 
 
 def test_any_damage_is_either_harmless_or_named(tmp_path):
@@ -62,7 +62,7 @@ def test_any_damage_is_either_harmless_or_named(tmp_path):
         ("DELETE FROM journal WHERE id = 1", "decisions are missing"),
         ("DELETE FROM journal WHERE id = 5", "entry is missing"),
         ("DELETE FROM journal WHERE id = 10", "end is missing"),
-        ("PRAGMA user_version = 2", "newer fedbandit"),
+        ("PRAGMA user_version = 3", "newer fedbandit"),
     ],
 )
 def test_a_missing_row_or_a_newer_format_is_refused(change, words, tmp_path):
@@ -73,14 +73,14 @@ def test_a_missing_row_or_a_newer_format_is_refused(change, words, tmp_path):
 
 
 def test_an_id_from_before_a_crash_cannot_name_a_later_decision(tmp_path):
-    bench = Bench(tmp_path)
-    kept = bench.decide()
-    bench.desk.save()
-    lost = bench.decide()
-    bench.restart()
-    later = bench.decide()
-    assert [bench.reward(d.id) for d in (lost, kept, later)] == ["unknown", "accepted", "accepted"]
-    bench.close()
+    site = OfflineSite(tmp_path)
+    kept = site.decide()
+    site.save()
+    lost = site.decide()
+    site.restart()
+    later = site.decide()
+    assert [site.reward(d.id) for d in (lost, kept, later)] == ["unknown", "accepted", "accepted"]
+    site.close()
 
 
 def test_a_folder_takes_several_experiments_but_each_once(tmp_path):

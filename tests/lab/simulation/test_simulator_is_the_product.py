@@ -42,11 +42,12 @@ def test_built_in_policies(policy, setting, shared_server, new_name, tmp_path):
     )
 
 
-def test_a_users_policy_with_extras(shared_server, new_name, tmp_path):
+@pytest.mark.parametrize("min_batch", [1, 5])
+def test_a_users_policy_with_extras(min_batch, shared_server, new_name, tmp_path):
     shutil.copy(OWN_POLICY / "exact_ucb.py", tmp_path)
     sync = {"every": 7, "extras": {"inverse_counts": "sum"}}
     keys = keys_of("exact_ucb:ExactUcb", name=new_name(), agents=UNEVEN[:2], sync=sync, reward={"goal": "min"})
-    assert_alike(write_file(tmp_path / "e.toml", **keys), shared_server)
+    assert_alike(write_file(tmp_path / "e.toml", min_batch=min_batch, **keys), shared_server)
 
 
 @pytest.mark.parametrize("order", ["resample", "sequential"])

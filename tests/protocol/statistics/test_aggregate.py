@@ -7,6 +7,7 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
 from fedbandit_protocol.statistics.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
+from tests.support.tallies import tally_of
 
 ARMS = 4
 seeds = pytest.mark.parametrize("seed", range(10))
@@ -23,20 +24,18 @@ def logs_of(seed, every_arm=False):
 
 
 def view_of(logs, objective="traffic"):
-    tally = Tally(*np.stack([list(Tally.of(arms, rewards, ARMS)) for arms, rewards in logs], axis=1))
-    still = np.zeros(len(logs))
+    tally = Tally(*np.stack([list(tally_of(arms, rewards, ARMS)) for arms, rewards in logs], axis=1))
     spec = Spec.model_validate({"name": "e", "arms": ARMS, "objective": objective})
-    return aggregate(spec, ReportArrays(tally, tally.counts.sum(-1), still, still))
+    return aggregate(spec, ReportArrays.of({"tally": tally}, {}, tally.counts.sum(-1)))
 
 
 @seeds
-def test_tallies_add_and_subtract_as_their_rewards_do(seed):
+def test_tallies_merge_as_their_rewards_do(seed):
     random = np.random.default_rng(seed)
     arms, rewards, cut = random.integers(0, ARMS, 40), random.normal(1e6, 1, 40), random.integers(0, 41)
-    first, second = Tally.of(arms[:cut], rewards[:cut], ARMS), Tally.of(arms[cut:], rewards[cut:], ARMS)
-    whole = Tally.of(arms, rewards, ARMS)
-    np.testing.assert_allclose(list(first.plus(second)), list(whole), atol=1e-6)
-    np.testing.assert_allclose(list(whole.minus(first)), list(second), atol=1e-6)
+    first, second = tally_of(arms[:cut], rewards[:cut], ARMS), tally_of(arms[cut:], rewards[cut:], ARMS)
+    whole = tally_of(arms, rewards, ARMS)
+    np.testing.assert_allclose(list(first.merged(second)), list(whole), atol=1e-6)
 
 
 @seeds

@@ -5,10 +5,10 @@ from sqlalchemy import func, select
 
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.report import filled
 from fedbandit_protocol.messages.view import FIELDS
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
 from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_server.model import meetings
 from fedbandit_server.storage import schema
 from tests.support.services import report
@@ -32,8 +32,8 @@ def test_the_view_is_the_shared_aggregation_to_the_bit_whatever_the_order_of_arr
     replicas = [new_replica(), new_replica()]
     _, made = replicas[0].create(agents=12, horizon=100)
     spec = parse(Spec, made["spec"])
-    tally = filled(counts, means, np.nan, spec.reward)
-    expected = aggregate(spec, ReportArrays(tally, counts.sum(1), np.zeros(12), np.zeros(12))).document()
+    tally = Tally.filled(counts, means, np.nan, spec.reward)
+    expected = aggregate(spec, ReportArrays.of({"tally": tally}, {}, counts.sum(1))).document()
     for seq in range(3):
         for transaction, agent in enumerate(random.permutation(12)):
             sent = report(seq, counts[agent].tolist(), means[agent].tolist(), fields=list(FIELDS))

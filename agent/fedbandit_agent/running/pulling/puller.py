@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
-from threading import Event
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from threading import Event, Lock
 
 from ...config.site_file import SiteFile, blaming
 from ...learning.learner import Learner
 from ...sources import Rewards
 from ...sync.client import Stopped, patiently
-from ...sync.session import Reporter
 from ..site import Setup, Site
 from .live import play_live
 from .lockstep import Watch, play_lockstep
@@ -18,13 +17,25 @@ from .player import Player
 log = logging.getLogger("fedbandit")
 
 
+class _FairLock:
+    """A lock that its holder cannot take again while another thread waits for it, as the sync thread must get in."""
+
+    def __init__(self) -> None:
+        self._queue, self._lock = Lock(), Lock()
+
+    def __enter__(self) -> None:
+        with self._queue:
+            self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
 class Puller:
     """Call `pull`; or `join` and then `play`, which may raise `Stopped`. Another thread may call `stop`."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.site = Site(setup)
-        self.site.restore()
-        self._reporter, self._stop = Reporter(self.site), Event()
+    def __init__(self, setup: Setup, new_lock: Callable[[], AbstractContextManager[None]] = _FairLock) -> None:
+        self.site, self._stop = Site(setup, new_lock=new_lock), Event()
         self._must_finish = False
 
     def pull(self, file: SiteFile) -> None:
@@ -45,8 +56,8 @@ class Puller:
 
     def join(self) -> None:
         """Wait for the server, unless this is a live agent that can start from its saved state."""
-        if not self.site.joined or self.site.spec.sync.mode == "lockstep":
-            patiently(self._reporter.join, self._stop)
+        if not self.site.joined or self.site.experiment.spec.sync.mode == "lockstep":
+            patiently(self.site.join, self._stop)
 
     def play(
         self,
@@ -58,14 +69,17 @@ class Puller:
         """Play to the end, and in lockstep give the last round. `supply` is the number of all sites' rewards."""
         with ExitStack() as opened:
 
-            def seat(learner: Learner) -> Player:
+            def new_player() -> Player:
+                """One for each revision."""
                 opened.close()
-                return Player(learner, opened.enter_context(closing(open_rewards(learner))), one_pass)
+                experiment, agents = self.site.experiment, self.site.experiment.spec.agents
+                rewards = opened.enter_context(closing(open_rewards(experiment.learner)))
+                return Player(experiment.learner, experiment.chooser, rewards, agents[0].gap if agents else 1, one_pass)
 
-            if self.site.spec.sync.mode == "lockstep":
-                return play_lockstep(self._reporter, seat(self.site.learner), self._stop, watch, supply)
+            if self.site.experiment.spec.sync.mode == "lockstep":
+                return play_lockstep(self.site, new_player(), self._stop, watch, supply)
             self._must_finish = True
-            play_live(self._reporter, seat, self._stop, watch)
+            play_live(self.site, new_player, self._stop, watch)
             return None
 
     def stop(self) -> None:

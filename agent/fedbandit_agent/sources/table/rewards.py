@@ -42,9 +42,10 @@ class TableRewards(Rewards):
         self.means = ratio(sums, self.sizes, np.nan)[None]
         self.supply = self.sizes[None] if sequential else None
 
-    def pull(self, arms: Array, step: int, counts: Array) -> Array:
+    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
         starts, sizes = self._starts[self._agents, arms], self.sizes[self._agents, arms]
         if self._stream is None:
+            assert counts is not None
             taken = self._rows.flat(counts)[self._rows.cells(arms)].astype(np.int64)
             index = np.where(taken < sizes, starts + taken, 0)
         else:

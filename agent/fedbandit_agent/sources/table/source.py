@@ -15,7 +15,7 @@ from fedbandit_protocol.experiment.parsing import Name
 from fedbandit_protocol.experiment.spec import Spec
 
 from ...learning.rows import Rows
-from ..base import Outline, Rewards, Source
+from ..base import Outline, Rewards, SimulatedSource
 from . import delimited
 from .cells import Batch, RowError, folded
 from .log import Log, read_log
@@ -32,7 +32,7 @@ _Columns = Annotated[
 ]
 
 
-class Table(Source):
+class Table(SimulatedSource):
     path: str = Field(pattern="^[^\x00]+$")
     site: _Columns
     arm: _Columns
@@ -62,6 +62,8 @@ class Table(Source):
             raise InputError("`site`, `arm` and `reward` must name different columns")
         if self._format != "csv" and (self.delimiter or self.decimal):
             raise InputError("`delimiter` and `decimal` are for CSV and TSV only")
+        if self.delay is not None and self.order == "sequential":
+            raise InputError('`delay` needs rewards that never run out: it does not go with order = "sequential"')
         if self.format is None and self.path.lower().endswith(_PACKED):
             raise InputError(f"{shown(self.path)} is a workbook or an archive; save the table in it as CSV")
         return self
@@ -99,7 +101,7 @@ class Table(Source):
             notes=notes,
         )
 
-    def open(self, spec: Spec, rows: Rows) -> Rewards:
+    def rewards(self, spec: Spec, rows: Rows) -> Rewards:
         with self._blamed():
             for name in rows.names:
                 if name not in self._log.sites:

@@ -34,7 +34,7 @@ class _PacedRewards(Rewards):
         self._due: float | None = None
         self.means, self.supply = rewards.means, rewards.supply
 
-    def pull(self, arms: Array, step: int, counts: Array) -> Array:
+    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
         now = time.monotonic()
         self._due = (self._due or now) + self._pace
         if self._due > now + _SHORTEST_SLEEP:

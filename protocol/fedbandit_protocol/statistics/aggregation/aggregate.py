@@ -1,12 +1,13 @@
 """The one aggregation, which the server and the simulator share.
 
 It has three steps, so that a live server can follow single reports without going over all agents again:
-`survey` looks at all reports for a few reference figures; given those, `add_up` makes totals to which each agent
-contributes on its own; and `finish` turns totals into a view.
+`reference_figures` looks at all reports; given those, `add_up` makes totals to which each agent contributes on its
+own; and `make_view` turns totals into a view.
 """
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,14 +15,22 @@ from ...arrays import Array, ratio
 from ...experiment.spec import Spec
 from ...messages.view import FIELDS, PLAIN_FIELDS, View
 from ..report_arrays import ReportArrays
-from . import estimate
+from .estimate import estimate
+from .sums import CENTRED, FitSums, PlainSums, Reference, WeightedSums, reference_figures, sums_over_agents
+
+_Sums = TypeVar("_Sums", PlainSums, FitSums, WeightedSums)
 
 
 @dataclass(frozen=True, slots=True)
 class Totals:
+    """Sums and maxima over some agents. The names are the fields of the classes in `sums`, and those of extras."""
+
     agents: int
     sums: dict[str, Array]
     highs: dict[str, Array]
+
+    def part(self, kind: type[_Sums]) -> _Sums:
+        return kind._make(self.sums[name] for name in kind._fields)
 
     def replacing(self, old: "Totals | None", new: "Totals") -> "Totals | None":
         """The totals with some agents' old contribution, if they had one, exchanged for a new one.
@@ -33,7 +42,7 @@ class Totals:
         if old is None:
             return Totals(self.agents + new.agents, {key: v + new.sums[key] for key, v in self.sums.items()}, highs)
         sums = {key: (total - old.sums[key]) + new.sums[key] for key, total in self.sums.items()}
-        if any((np.abs(old.sums[key]) > 1e4 * np.abs(sums[key])).any() for key in sums.keys() - estimate.CENTRED):
+        if any((np.abs(old.sums[key]) > 1e4 * np.abs(sums[key])).any() for key in sums.keys() - CENTRED):
             return None
         if any(((old.highs[key] >= high) & (new.highs[key] < high)).any() for key, high in self.highs.items()):
             return None
@@ -42,49 +51,38 @@ class Totals:
 
 def aggregate(spec: Spec, reports: ReportArrays, fields: Collection[str] = FIELDS, now: float = 0.0) -> View:
     """The view of at least one agent's reports. For a reproducible result, give them in the order of their names."""
-    basis = None if set(fields) <= set(PLAIN_FIELDS) else survey(spec, reports, now)
-    return finish(spec, add_up(spec, reports, basis, fields), basis, fields)
+    reference = None if set(fields) <= set(PLAIN_FIELDS) else reference_figures(spec, reports, now)
+    return make_view(spec, add_up(spec, reports, reference), fields)
 
 
-def survey(spec: Spec, reports: ReportArrays, now: float) -> estimate.Basis:
-    return estimate.survey(spec, reports, now)
-
-
-def add_up(spec: Spec, reports: ReportArrays, basis: estimate.Basis | None, fields: Collection[str] = FIELDS) -> Totals:
-    counts, means, _ = reports.tally
-    sums: dict[str, Array] = {}
-    highs: dict[str, Array] = {}
-    if basis is not None or "means" in fields:
-        sums |= {"observers": (counts > 0).sum(-2, dtype=float), "means": means.sum(-2)}
-    if basis is not None or "counts" in fields or "pooled_means" in fields:
-        sums |= {"counts": counts.sum(-2), "rewards": (counts * means).sum(-2)}
-    if "max_counts" in fields:
-        highs["counts"] = counts.max(-2)
-    if basis is not None:
-        sums |= estimate.add_up(spec, reports, basis)
+def add_up(spec: Spec, reports: ReportArrays, reference: Reference | None) -> Totals:
+    """Without `reference`, only what the plain fields need."""
+    parts = sums_over_agents(spec, reports, reference)
+    sums = {name: values for part in parts for name, values in part._asdict().items()}
+    highs = {"max_counts": reports.tally.counts.max(-2)}
     for name, combine in spec.sync.extras.items():
         if combine in ("sum", "mean"):
             sums[f"extra {name}"] = reports.extras[name].sum(-2)
         else:
             highs[f"extra {name}"] = (reports.extras[name] * (1 if combine == "max" else -1)).max(-2)
-    return Totals(counts.shape[-2], sums, highs)
+    return Totals(reports.decisions.shape[-1], sums, highs)
 
 
-def finish(spec: Spec, totals: Totals, basis: estimate.Basis | None, fields: Collection[str] = FIELDS) -> View:
-    sums = totals.sums
-    found = {} if basis is None else estimate.finish(spec, sums)
-    if "means" in fields:
-        found["means"] = ratio(sums["means"], sums["observers"], np.nan)
-    if "max_counts" in fields:
-        found["max_counts"] = totals.highs["counts"]
-    if "counts" in fields:
-        found["counts"] = sums["counts"]
-    if "pooled_means" in fields:
-        found["pooled_means"] = ratio(sums["rewards"], sums["counts"], np.nan)
+def make_view(spec: Spec, totals: Totals, fields: Collection[str]) -> View:
+    plain = totals.part(PlainSums)
+    found = {
+        "means": ratio(plain.means, plain.observers, np.nan),
+        "max_counts": totals.highs["max_counts"],
+        "counts": plain.counts,
+        "pooled_means": ratio(plain.rewards, plain.counts, np.nan),
+    }
+    if not found.keys() >= set(fields):
+        weighted = None if spec.objective == "pooled" else totals.part(WeightedSums)
+        found |= estimate(spec, plain, totals.part(FitSums), weighted)._asdict()
     extras = {}
     for name, combine in spec.sync.extras.items():
         if combine in ("sum", "mean"):
-            extras[name] = sums[f"extra {name}"] / (1 if combine == "sum" else totals.agents)
+            extras[name] = totals.sums[f"extra {name}"] / (1 if combine == "sum" else totals.agents)
         else:
             extras[name] = totals.highs[f"extra {name}"] * (1 if combine == "max" else -1) + 0.0
     return View(totals.agents, {name: found[name] for name in fields}, extras, spec.revision)

@@ -14,6 +14,10 @@ def noise_variances(reward: RewardSpec, counts: Array, means: Array, squares: Ar
 
     `squares` sums the rewards' squared deviations from their own site's mean, with `freedom` degrees of freedom. An
     arm's own variance alone would not do: a few rewards that happen to agree would end its exploration for good.
+
+        common = (Σ squares + k·guess) / (Σ freedom + k)        σ² = max((squares + common) / (freedom + 1), common)
+
+    For binary rewards k is 2 and the guess 1/4. For real ones k falls from 2 to 0 as the degrees of freedom grow.
     """
     all_squares, all_freedom = over_arms(squares), over_arms(freedom)
     if reward.kind == "binary":
@@ -23,8 +27,8 @@ def noise_variances(reward: RewardSpec, counts: Array, means: Array, squares: Ar
         total = over_arms(counts)
         level = ratio(over_arms(counts * means), total)
         guess = reward.sigma**2 if reward.sigma else ratio(over_arms(counts * (means - level) ** 2), total - 1)
-        doubt = np.maximum(1 - all_freedom / _FEW, 0.0) * 2
-        common = (all_squares + doubt * guess) / (all_freedom + doubt)
+        prior_weight = np.maximum(1 - all_freedom / _FEW, 0.0) * 2
+        common = (all_squares + prior_weight * guess) / (all_freedom + prior_weight)
         common = np.maximum(common, (1e-12 * level) ** 2 + 1e-60)  # differences below this are rounding
     variances: Array = np.maximum((squares + common) / (freedom + 1), common)
     return variances

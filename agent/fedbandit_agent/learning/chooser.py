@@ -1,0 +1,116 @@
+"""The one way to decide. An application's `decide`, a pulled source and the simulator all choose here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.errors import FedbanditError
+
+from ..policies import Situation
+from .learner import Learner
+from .randomness import Stream
+from .sampler import Distribution
+
+Pending = Sequence[int] | Array
+"""For each arm, the decisions whose rewards are awaited."""
+_MOST_KEPT = 64
+"""How many different sets of arms have their distribution kept."""
+
+
+class Chooser:
+    """It asks the policy for a distribution, and draws from that until it is stale.
+
+    A row's is stale at the time that the policy's `valid_until` names, once as many outcomes have come as there were
+    decisions to go until then, and with a new view or revision.
+    """
+
+    def __init__(self, learner: Learner, salt: str = "") -> None:
+        self._learner = learner
+        self._stream = Stream(learner.spec.seed, learner.rows.trials, learner.rows.names, "choice" + salt)
+        self._kept: dict[frozenset[int] | None, Distribution] = {}
+        self._version = -1
+        self._stale_at, self._stale_at_outcomes = np.zeros((2, *learner.rows.shape[:2]))
+        self._fresh_until, self._fresh_until_lessons = 0, 0
+        """No row is stale before both of these, which spares most decisions a look at every row."""
+
+    def choose(self, t: int, pending: Pending, allowed: Array | None = None) -> tuple[Array, Distribution]:
+        """Each row's arm at time t. `allowed` narrows each row's arms for this decision, leaving at least one."""
+        if allowed is None:
+            distribution = self._distribution(t, pending, None)
+        else:
+            distribution = Distribution(self._weights(replace(self._learner.situation_at(t, pending), allowed=allowed)))
+        return distribution.draw(self._stream.at(t)), distribution
+
+    def choose_one(self, t: int, pending: Pending, among: frozenset[int] | None) -> tuple[int, float, Distribution]:
+        """`choose` for a single row: its arm and that arm's probability. One of `among` must be allowed."""
+        distribution = self._distribution(t, pending, among)
+        return *distribution.draw_one(self._stream.at(t).item()), distribution
+
+    def _distribution(self, t: int, pending: Pending, among: frozenset[int] | None) -> Distribution:
+        learner = self._learner
+        if t >= self._fresh_until or learner.lessons >= self._fresh_until_lessons or learner.version != self._version:
+            self._renew_stale_rows(t, pending)
+        if among not in self._kept:
+            situation = learner.situation_at(t, pending)
+            if among is not None:
+                given = np.isin(range(len(learner.spec.arms)), list(among))
+                situation = replace(situation, allowed=situation.allowed & given)
+            if len(self._kept) >= _MOST_KEPT:
+                self._kept.clear()
+            self._kept[among] = Distribution(self._weights(situation))
+        return self._kept[among]
+
+    def _renew_stale_rows(self, t: int, pending: Pending) -> None:
+        learner = self._learner
+        until = learner.policy.valid_until(t, len(learner.spec.arms))
+        stale = (t >= self._stale_at) | (learner.version != self._version)
+        self._version = learner.version
+        if until <= t + 1 and stale.all():  # as for most policies, which keep nothing
+            self._stale_at[...] = self._fresh_until = until
+            self._kept.clear()
+            return
+        outcomes = learner.tally.counts.sum(-1)
+        stale |= outcomes >= self._stale_at_outcomes
+        self._stale_at[stale], self._stale_at_outcomes[stale] = until, outcomes[stale] + (until - t)
+        self._fresh_until = int(self._stale_at.min())
+        self._fresh_until_lessons = learner.lessons + int((self._stale_at_outcomes - outcomes).min())
+        if stale.all():
+            self._kept.clear()
+        elif stale.any():  # in a simulation, where rewards reach the rows at different times
+            situation, weights = learner.situation_at(t, pending), self._kept[None].weights.astype(float)
+            if situation.state:  # A policy's own memory cannot be cut into rows.
+                weights[stale] = self._weights(situation)[stale]
+            else:
+                weights[stale] = self._weights(_some_rows(situation, stale))[:, 0]
+            self._kept[None] = Distribution(weights)
+
+    def _weights(self, situation: Situation) -> Array:
+        """The policy's weights of the allowed arms. A finished experiment serves its arm wherever that is allowed."""
+        spec = situation.spec
+        if spec.finished is not None:
+            served = situation.allowed & (np.arange(len(spec.arms)) == spec.arm_index[spec.finished])
+            situation = replace(situation, allowed=np.where(served.any(-1, keepdims=True), served, situation.allowed))
+            if served.any(-1).all():
+                return situation.allowed
+        try:
+            weights: Array = self._learner.policy.probabilities(situation) * situation.allowed
+        except FedbanditError:
+            raise
+        except Exception as error:  # a user's policy may raise anything
+            raise FedbanditError(f"the policy {spec.policy_name} failed: {error!r}") from error
+        if weights.shape != situation.allowed.shape:
+            raise FedbanditError(f"the policy {spec.policy_name} gave the shape {weights.shape}: not one per arm")
+        return weights
+
+
+def _some_rows(s: Situation, marked: Array) -> Situation:
+    """The situation of the marked rows alone, each as a trial with one agent."""
+
+    def cut(values: Array) -> Array:
+        rows: Array = np.broadcast_to(values, s.allowed.shape)[marked][:, None]
+        return rows
+
+    arrays = cut(s.pending), s.decisions[marked][:, None], cut(s.observes), cut(s.allowed)
+    return Situation(s.spec, s.t, s.tally.map(cut), s.sent.map(cut), s.view.map(cut), *arrays, state={})

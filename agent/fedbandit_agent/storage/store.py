@@ -1,0 +1,103 @@
+"""What an agent saves, and how it is read back: the content of its state file.
+
+agent      its name
+session    its side of the protocol
+briefing, report, view     the last of each, written only when they change
+learner    the statistics, the decisions made, and the policy's own memory
+ledger     the ledger's summary; the decisions and rewards themselves are in the journal
+feeds      how far each feed has been read
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedbandit_protocol.experiment.parsing import parse_reply
+from fedbandit_protocol.messages.briefing import Briefing
+from fedbandit_protocol.messages.report import Report
+from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.statistics.registry import Statistics
+from fedbandit_protocol.statistics.tally import Tally
+
+from ..errors import StateError
+from ..learning.local_experiment import LocalExperiment
+from .arrays import packed, unpacked
+from .state import State
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One moment of a site, to be written while the site goes on."""
+
+    facts: dict[str, Any]
+    messages: dict[str, Any]
+    """The briefing, report and view, which never change in place."""
+    entry: list[Any] | None
+    kept: range
+    """The decisions that the ledger holds."""
+
+
+class Store:
+    def __init__(self, state: State, agent: str) -> None:
+        self._state, self._agent, self._facts = state, agent, state.facts
+        if self._facts.get("agent", agent) != agent:
+            raise StateError(f"{state.path} is the state of the agent {self._facts['agent']!r}, not of {agent!r}")
+        self.session: Mapping[str, Any] = self._facts.get("session", {})
+        self.feeds: dict[str, Any] = self._facts.get("feeds", {})
+        self.briefing = parse_reply(Briefing, self._facts["briefing"]) if "briefing" in self._facts else None
+        self._written: dict[str, Any] = {}
+
+    def restore(self, experiment: LocalExperiment) -> None:
+        """Fill an experiment that has just been made from `briefing`."""
+        facts, learner, saved = self._facts, experiment.learner, self._facts["learner"]
+        learner.statistics = _restored(learner.empty_statistics(), saved["statistics"])
+        learner.own_news = learner.own_news and _restored(learner.own_news, saved["own_news"])
+        learner.situation.decisions.fill(saved["decisions"])
+        learner.situation.state.update({name: unpacked(values) for name, values in saved["policy"].items()})
+        if "report" in facts:
+            experiment.take_as_last_report(parse_reply(Report, facts["report"]))
+        if "view" in facts:
+            experiment.receive(View.from_document(facts["view"][0]), Tally(*map(unpacked, facts["view"][1])))
+        if "ledger" in facts and not experiment.ledger.restore(facts["ledger"], self._state.journal()):
+            raise self._state.damaged("decisions are missing from its journal")
+
+    def snapshot(
+        self, experiment: LocalExperiment | None, session: dict[str, Any], feeds: Mapping[str, Any], has_sent: bool
+    ) -> Snapshot:
+        """Once the site `has_sent` a report, the server may hold its news, so the next run must not add it again."""
+        facts = {"agent": self._agent, "session": session, "feeds": dict(feeds)}
+        if experiment is None:
+            return Snapshot(facts, {}, None, range(0))
+        learner, ledger = experiment.learner, experiment.ledger
+        facts["ledger"] = ledger.summary()
+        facts["learner"] = {
+            "statistics": _saved(learner.statistics),
+            "own_news": {} if has_sent else _saved(learner.own_news or {}),
+            "decisions": experiment.decided,
+            "policy": {name: packed(np.asarray(values)) for name, values in learner.situation.state.items()},
+        }
+        # A lockstep agent gets its view again by repeating its report.
+        answer = experiment.answer if experiment.spec.sync.mode == "live" else None
+        messages = {"briefing": experiment.briefing, "report": experiment.report, "view": answer}
+        return Snapshot(facts, messages, ledger.entry(), range(ledger.first, ledger.next))
+
+    def write(self, snapshot: Snapshot) -> None:
+        facts = dict(snapshot.facts)
+        for name, message in snapshot.messages.items():
+            if message is not self._written.get(name):
+                facts[name] = (
+                    [message[0].document(), [*map(packed, message[1])]] if name == "view" else message.document()
+                )
+        self._state.commit(facts, snapshot.entry, snapshot.kept.stop, snapshot.kept.start)
+        self._written = snapshot.messages
+
+
+def _saved(statistics: Statistics) -> dict[str, Any]:
+    return {name: [packed(values) for values in each] for name, each in statistics.items()}
+
+
+def _restored(empty: Statistics, saved: Mapping[str, Any]) -> Statistics:
+    """A statistic that the state lacks, as one from an earlier release may, begins now."""
+    return {name: type(each)(*map(unpacked, saved[name])) if name in saved else each for name, each in empty.items()}

@@ -1,0 +1,88 @@
+"""What a statistic is: a summary of outcomes that merges with other sites'."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from ..arrays import Array, numbers, widened
+from ..errors import InputError
+from ..experiment.spec import Spec
+from .outcomes import Outcomes
+
+Encoded = dict[str, list[Any]]
+"""One row's arrays by name, as they travel and as the server stores them."""
+
+
+@dataclass(frozen=True)
+class Statistic(ABC):
+    """Subclass it as a frozen dataclass of arrays, and list the class in `registry.STATISTICS`.
+
+    An array's first axes are rows (trials and agents, or the server's agents), and its last axis is the arms. With
+    one number for each arm in every array, only the three abstract methods need writing.
+    """
+
+    name: ClassVar[str]
+    blank: ClassVar[float] = 0.0
+    """The value for an arm that has had no outcome. NaN travels as null."""
+
+    @classmethod
+    @abstractmethod
+    def needed(cls, spec: Spec) -> bool:
+        """Whether the experiment has a use for it. If not, it is neither kept nor sent."""
+
+    @abstractmethod
+    def add(self, outcomes: Outcomes) -> None:
+        """Update the arrays in place."""
+
+    @abstractmethod
+    def merged(self, other: Self) -> Self:
+        """The statistic of both one's outcomes, row by row."""
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], order: Literal["C", "F"] = "C") -> Self:
+        """Before any outcome. `shape` is the rows and then the arms."""
+        return cls(*(np.full(shape, cls.blank, order=order) for _ in cls.__match_args__))
+
+    def widened(self, arms: int) -> Self:
+        """With room for arms that have been added."""
+        return self.map(lambda values: widened(values, arms, self.blank))
+
+    def reported(self) -> Self:
+        """The part that goes into a report, as a copy."""
+        return self.map(lambda values: values.copy("K"))
+
+    def withheld(self, earlier: Self, released: Array) -> Self:
+        """As it is for the arms that `released` marks, and as it was in the `earlier` report for the others."""
+        return type(self)(*(np.where(released, new, old) for new, old in zip(self, earlier, strict=True)))
+
+    def encoded(self) -> Encoded:
+        """Of a single row."""
+        return {name: numbers(values.ravel()) for name, values in vars(self).items()}
+
+    @classmethod
+    def decoded(cls, encoded: Encoded, arms: int) -> Self:
+        """A single row from a report of so many arms; an `InputError` if it is not this statistic's."""
+        if encoded.keys() != set(cls.__match_args__) or any(len(values) != arms for values in encoded.values()):
+            raise InputError(f"statistics.{cls.name} takes {', '.join(cls.__match_args__)}, each with {arms} entries")
+        arrays = {name: np.array(values, dtype=float) for name, values in encoded.items()}
+        return cls(**{name: np.where(np.isnan(values), cls.blank, values) for name, values in arrays.items()})
+
+    def total(self) -> Self:
+        """The merge of all rows along the first axis, of which there is at least one. It merges them in pairs."""
+        rest = self
+        while (half := len(next(iter(rest))) // 2) > 0:
+            pairs = rest[:half].merged(rest[half : 2 * half])
+            rest = type(self)(*map(np.concatenate, zip(pairs, rest[2 * half :], strict=True)))
+        return rest[0]
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        return type(self)(*map(function, self))
+
+    def __getitem__(self, rows: Any) -> Self:
+        return self.map(lambda values: values[rows])
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(vars(self).values())
