@@ -15,6 +15,7 @@ from .sampler import Distribution
 
 Pending = Sequence[int] | Array
 """For each arm, the decisions whose rewards are awaited."""
+_CELLS_AHEAD = 16_384
 _MOST_KEPT = 64
 """How many different sets of arms have their distribution kept."""
 
@@ -30,6 +31,8 @@ class Chooser:
         self._learner = learner
         self._stream = Stream(learner.spec.seed, learner.rows.trials, learner.rows.names, "choice" + salt)
         self._kept: dict[frozenset[int] | None, Distribution] = {}
+        self._drawn: dict[frozenset[int] | None, tuple[int, list[int], list[float], Array]] = {}
+        """For a single row, by set of arms: a time, the arms drawn from then on, and the probabilities in two forms."""
         self._version = -1
         self._stale_at, self._stale_at_outcomes = np.zeros((2, *learner.rows.shape[:2]))
         self._fresh_until, self._fresh_until_lessons = 0, 0
@@ -38,29 +41,51 @@ class Chooser:
     def choose(self, t: int, pending: Pending, allowed: Array | None = None) -> tuple[Array, Distribution]:
         """Each row's arm at time t. `allowed` narrows each row's arms for this decision, leaving at least one."""
         if allowed is None:
+            if not self._surely_fresh(t):
+                self._renew_stale_rows(t, pending)
             distribution = self._distribution(t, pending, None)
         else:
             distribution = Distribution(self._weights(replace(self._learner.situation_at(t, pending), allowed=allowed)))
         return distribution.draw(self._stream.at(t)), distribution
 
-    def choose_one(self, t: int, pending: Pending, among: frozenset[int] | None) -> tuple[int, float, Distribution]:
-        """`choose` for a single row: its arm and that arm's probability. One of `among` must be allowed."""
+    def choose_one(self, t: int, pending: Pending, among: frozenset[int] | None) -> tuple[int, float, Array]:
+        """`choose` for a single row: its arm, that arm's probability, and all arms'. One of `among` must be allowed.
+
+        It draws ahead, as NumPy's fixed costs would double the time of a decision and its reward (benchmarks.peers).
+        """
+        if not self._surely_fresh(t):
+            self._renew_stale_rows(t, pending)
+        start, arms, each, probabilities = self._drawn.get(among) or self._draw_ahead(t, pending, among)
+        if t - start >= len(arms):
+            start, arms, each, probabilities = self._draw_ahead(t, pending, among)
+        arm = arms[t - start]
+        return arm, each[arm], probabilities
+
+    def _draw_ahead(
+        self, t: int, pending: Pending, among: frozenset[int] | None
+    ) -> tuple[int, list[int], list[float], Array]:
         distribution = self._distribution(t, pending, among)
-        return *distribution.draw_one(self._stream.at(t).item()), distribution
+        times = np.arange(t, min(self._fresh_until, t + 1 + _CELLS_AHEAD // distribution.weights.size))
+        arms, probabilities = distribution.draw(self._stream.uniforms(times)), distribution.probabilities
+        self._drawn[among] = t, arms.ravel().tolist(), probabilities.ravel().tolist(), probabilities
+        return self._drawn[among]
 
     def _distribution(self, t: int, pending: Pending, among: frozenset[int] | None) -> Distribution:
-        learner = self._learner
-        if t >= self._fresh_until or learner.lessons >= self._fresh_until_lessons or learner.version != self._version:
-            self._renew_stale_rows(t, pending)
         if among not in self._kept:
-            situation = learner.situation_at(t, pending)
+            situation = self._learner.situation_at(t, pending)
             if among is not None:
-                given = np.isin(range(len(learner.spec.arms)), list(among))
+                given = np.isin(range(len(situation.spec.arms)), list(among))
                 situation = replace(situation, allowed=situation.allowed & given)
             if len(self._kept) >= _MOST_KEPT:
-                self._kept.clear()
+                self._kept, self._drawn = {}, {}
             self._kept[among] = Distribution(self._weights(situation))
         return self._kept[among]
+
+    def _surely_fresh(self, t: int) -> bool:
+        learner = self._learner
+        return (
+            t < self._fresh_until and learner.lessons < self._fresh_until_lessons and learner.version == self._version
+        )
 
     def _renew_stale_rows(self, t: int, pending: Pending) -> None:
         learner = self._learner
@@ -69,7 +94,7 @@ class Chooser:
         self._version = learner.version
         if until <= t + 1 and stale.all():  # as for most policies, which keep nothing
             self._stale_at[...] = self._fresh_until = until
-            self._kept.clear()
+            self._kept, self._drawn = {}, {}
             return
         outcomes = learner.tally.counts.sum(-1)
         stale |= outcomes >= self._stale_at_outcomes
@@ -77,7 +102,7 @@ class Chooser:
         self._fresh_until = int(self._stale_at.min())
         self._fresh_until_lessons = learner.lessons + int((self._stale_at_outcomes - outcomes).min())
         if stale.all():
-            self._kept.clear()
+            self._kept, self._drawn = {}, {}
         elif stale.any():  # in a simulation, where rewards reach the rows at different times
             situation, weights = learner.situation_at(t, pending), self._kept[None].weights.astype(float)
             if situation.state:  # A policy's own memory cannot be cut into rows.

@@ -27,9 +27,12 @@ class Learner:
     def __init__(self, spec: Spec, policy: Policy, rows: Rows) -> None:
         self.spec, self.policy, self.rows = spec, policy, rows
         self._statistics = self.empty_statistics()
+        self.needs_probabilities = len(self._statistics) > 1
+        """Whether an outcome must bring every arm's probability. The tally, if it is alone, does not read them."""
         self._own_news: Statistics | None = None
-        self._queue: list[tuple[Any, Any, Any, Array | None]] = []
-        self._queue_limit = max(1, min(_MOST_QUEUED, _MOST_QUEUED_CELLS // int(np.prod(rows.shape))))
+        self._queue: list[Any] = []
+        """The arguments of each call of `learn`, one after the other."""
+        self._queue_limit = 4 * max(1, min(_MOST_QUEUED, _MOST_QUEUED_CELLS // int(np.prod(rows.shape))))
         self.lessons = 0
         """How often `learn` has been called: no row has had more outcomes."""
         self.version = 0
@@ -51,21 +54,16 @@ class Learner:
         shape, order = self.rows.shape, self.rows.order
         return {name: kind.empty(shape, order) for name, kind in needed_statistics(self.spec).items()}
 
-    @property
-    def needs_probabilities(self) -> bool:
-        """Whether an outcome must bring every arm's probability. The tally, if it is alone, does not read them."""
-        return len(self._statistics) > 1
-
     def learn(self, arms: Any, rewards: Any, times: Any, probabilities: Array | None) -> None:
         """Take an outcome of each row whose reward is not NaN: arrays over the rows, or for a single row, numbers."""
-        self._queue.append((arms, rewards, times, probabilities))
+        self._queue += arms, rewards, times, probabilities
         self.lessons += 1
         if len(self._queue) >= self._queue_limit:
             self._empty_queue()
 
     def _empty_queue(self) -> None:
         if self._queue:
-            outcomes, self._queue = _as_outcomes(self._queue, self.rows.shape), []
+            outcomes, self._queue = _as_outcomes(self._queue, self.rows.unknown), []
             for statistic in (*self._statistics.values(), *(self._own_news or {}).values()):
                 statistic.add(outcomes)
 
@@ -136,14 +134,14 @@ class Learner:
         )
 
 
-def _as_outcomes(queue: list[tuple[Any, Any, Any, Array | None]], shape: tuple[int, int, int]) -> Outcomes:
-    def stacked(values: tuple[Any, ...]) -> Array:
-        array = np.asarray(values) if len(values) > 1 else np.asarray(values[0])[None]
+def _as_outcomes(queue: list[Any], unknown: Array) -> Outcomes:
+    def stacked(values: list[Any], kind: type) -> Array:
+        array: Array = np.asarray(values, kind) if len(values) > 1 else np.asarray(values[0], kind)[None]
         return array if array.ndim > 1 else array[:, None, None]
 
-    arms, rewards, times, probabilities = zip(*queue, strict=True)
-    distinct = {id(each): each for each in probabilities}
+    arms, rewards, times, probabilities = (queue[i::4] for i in range(4))
+    if len(set(map(id, probabilities))) == 1:
+        probabilities = probabilities[:1]
     # A decision from before an arm was added gave that arm no chance.
-    wide = {key: np.broadcast_to(np.nan, shape) if p is None else widened(p, shape[-1]) for key, p in distinct.items()}
-    table = tuple(wide.values()) if len(wide) == 1 else tuple(wide[id(each)] for each in probabilities)
-    return Outcomes(stacked(arms), stacked(rewards), stacked(times), stacked(table))
+    table = [unknown if each is None else widened(each, unknown.shape[-1]) for each in probabilities]
+    return Outcomes(stacked(arms, np.intp), stacked(rewards, float), stacked(times, float), stacked(table, float))

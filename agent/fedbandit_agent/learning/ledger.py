@@ -49,6 +49,8 @@ class Ledger:
         """For a decision whose key had one before, that one."""
         self.prefix = secrets.token_hex(_TAG) + "-"
         """Starts each id: half of it marks the ledger and half this run, as a crash may leave numbers to be reused."""
+        self._newest: str | None = None
+        """This run's last id, which a reward that follows at once names."""
         self._runs: dict[str, range] = {}
         self._run_start = 0
         self.observes, self.pending = observes, [0] * len(observes)
@@ -81,7 +83,8 @@ class Ledger:
             if key in self._latest:
                 self._earlier[number] = self._latest[key]
             self._latest[key] = number
-        return f"{self.prefix}{number}"
+        self._newest = f"{self.prefix}{number}"
+        return self._newest
 
     def remembered(self, key: str, now: float) -> Iterable[tuple[str, int, float]]:
         """The id, arm and probability of the key's decisions whose windows are still running, latest first."""
@@ -94,6 +97,8 @@ class Ledger:
 
     def by_id(self, decision_id: str) -> int | None:
         """The decision's number, if this ledger made it."""
+        if decision_id == self._newest:
+            return self.next - 1
         run, _, digits = decision_id.partition("-")
         if not (digits.isdecimal() and len(digits) < 20):
             return None
@@ -236,6 +241,6 @@ class Ledger:
             for number, value in rewards:
                 if self.first <= number < self.next:
                     self._values[number - self.first] = value
-        self.closed, self._run_start, self._journalled = closed, end, end
+        self.closed, self._run_start, self._journalled, self._newest = closed, end, end, None
         self.observe(self.observes)
         return bool(self.next == end)

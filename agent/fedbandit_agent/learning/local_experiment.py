@@ -50,6 +50,9 @@ class LocalExperiment:
         observes = rows.observes[0, 0].tolist()
         self.ledger = Ledger(self.spec.reward, observes, options.max_open, self.learner.learn, journalled)
         self._allowed = frozenset(np.flatnonzero(rows.allowed).tolist())
+        self.decisions = self.learner.situation.decisions.ravel().data
+        """The learner's count of decisions, as a view that is quick to read and write."""
+        self._admit = self.spec.reward.admit
         self.report: Report | None = None
         """The last one that was made or adopted."""
         self._reported: ReportArrays | None = None
@@ -64,7 +67,7 @@ class LocalExperiment:
 
     @property
     def decided(self) -> int:
-        return int(self.learner.situation.decisions.item())
+        return int(self.decisions[0])
 
     def offered(self, arms: Iterable[str | int]) -> frozenset[int]:
         """The positions of those of the arms that may be chosen here."""
@@ -83,16 +86,16 @@ class LocalExperiment:
         if not (self._allowed if among is None else among):
             given = "" if among is None else " among those given"
             raise InputError(f"no arm{given} is both in play and allowed for the agent {self._agent!r}")
-        learner, t = self.learner, self.decided + 1
-        arm, probability, distribution = self.chooser.choose_one(t, self.ledger.pending, among)
-        learner.situation.decisions.fill(t)
-        probabilities = distribution.probabilities if learner.needs_probabilities else None
-        return Decision(self.ledger.add(arm, probability, key, now, probabilities), self.spec.arms[arm], probability)
+        t = self.decisions[0] + 1
+        arm, probability, probabilities = self.chooser.choose_one(int(t), self.ledger.pending, among)
+        self.decisions[0] = t
+        kept = probabilities if self.learner.needs_probabilities else None
+        return Decision(self.ledger.add(arm, probability, key, now, kept), self.spec.arms[arm], probability)
 
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None, now: float) -> Status:
         """An id counts before a key. It raises `InputError` for a value that `[reward]` refuses."""
         try:
-            value = self.spec.reward.admit(value)
+            value = self._admit(value)
         except InputError:
             self.ledger.counts["invalid"] += 1
             raise

@@ -62,6 +62,11 @@ class Rows:
         """The memory layout of per-arm arrays. NumPy is quickest along the innermost axis, so that is the long one."""
         return "F" if self.shape[2] < min(64, self.shape[0] * self.shape[1]) else "C"
 
+    @cached_property
+    def unknown(self) -> Array:
+        """NaN for every row and arm."""
+        return np.broadcast_to(np.nan, self.shape)
+
     def spread(self, values: Array) -> Array:
         """A copy of the values with a cell for every row and arm, in this layout."""
         values = np.asarray(values)

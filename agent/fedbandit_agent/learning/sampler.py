@@ -1,6 +1,5 @@
 """The one sampler, which turns a policy's weights and a uniform number into an arm."""
 
-from bisect import bisect_right
 from functools import cached_property
 
 import numpy as np
@@ -25,19 +24,6 @@ class Distribution:
         marks = (uniforms * self._totals[..., -1]).astype(self._totals.dtype)
         arms: Array = (self._totals <= marks[..., None]).sum(-1, dtype=np.int16).astype(np.intp)
         return arms
-
-    def draw_one(self, uniform: float) -> tuple[int, float]:
-        """`draw` for a single row, with the arm's probability.
-
-        NumPy's fixed costs would more than double the time of a decision and its reward (benchmarks.peers).
-        """
-        totals, probabilities = self._as_lists
-        arm = bisect_right(totals, uniform * totals[-1])
-        return arm, probabilities[arm]
-
-    @cached_property
-    def _as_lists(self) -> tuple[list[float], list[float]]:
-        return self._totals.ravel().tolist(), self.probabilities.ravel().tolist()
 
 
 def _running_totals(weights: Array) -> Array:

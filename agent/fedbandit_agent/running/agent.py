@@ -29,6 +29,8 @@ from ..sync.thread import LAST_SYNC_SECONDS
 from .live_agent import LiveAgent, checked_key
 from .site import Setup, Site
 
+_NUMBERS = (float, int, Real, np.bool_)
+
 
 class Agent:
     """One site in one live experiment. Use it as a context manager, or call `close`.
@@ -130,7 +132,7 @@ class Agent:
 
 
 def _number(value: object) -> float:
-    if not isinstance(value, (float, int, Real, np.bool_)) and not hasattr(value, "as_integer_ratio"):
+    if not isinstance(value, _NUMBERS) and not hasattr(value, "as_integer_ratio"):
         raise InputError(f"a reward's value must be a number, not {shown(value)}")
     try:
         return float(value)  # type: ignore[arg-type]

@@ -47,8 +47,8 @@ class LiveAgent:
         if self._unusable:
             raise FedbanditError(self._unusable)
         decision = self.site.decide(None if key is None else checked_key(key, "key"), arms)
-        if (decided := self.site.experiment.decided) >= self.syncs.due:
-            self.syncs.ask(decided)
+        if self.site.experiment.decisions[0] >= self.syncs.due:
+            self.syncs.ask(self.site.experiment.decided)
         return decision
 
     def check_takes_rewards(self) -> None:

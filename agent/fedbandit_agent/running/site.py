@@ -93,7 +93,8 @@ class Site:
 
     def decide(self, key: str | None, arms: Iterable[str | int] | None) -> Decision:
         with self._lock:
-            experiment, now = self.experiment, self._clock()
+            experiment, now = self._experiment, self._clock()
+            assert experiment is not None
             among = None if arms is None else experiment.offered(arms)
             if key is not None and (decision := experiment.repeated(key, among, now)):
                 return decision
@@ -104,7 +105,8 @@ class Site:
 
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None) -> Status:
         with self._lock:
-            return self.experiment.reward(decision_id, key, value, at, self._clock())
+            assert self._experiment is not None
+            return self._experiment.reward(decision_id, key, value, at, self._clock())
 
     def take(self, events: Sequence[RewardEvent | None], feed_positions: dict[str, Any]) -> list[Status]:
         """Several rewards, of which a bad one stops nothing. None stands for one that could not be read."""

@@ -1,7 +1,9 @@
 """The tally: the count, mean and variance of each arm's rewards. Every report holds it, and views are made of it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import getitem
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,19 +29,18 @@ class Tally(Statistic):
         return True
 
     def add(self, outcomes: Outcomes) -> None:
-        flat = [values.ravel("K") for values in self]
         starts, stride = _row_starts(self.counts.shape, self.counts.strides)
+        cells, rewards, seen = starts + outcomes.arms * stride, outcomes.rewards, outcomes.rewards == outcomes.rewards
+        flat = [values.ravel("K") for values in self]
         if starts.size == 1:
-            # Plain numbers, as arrays of one make a decision and its reward three times as slow (benchmarks.peers).
-            counts, means, variances = (values.data for values in flat)
-            for arm, reward in zip(outcomes.arms.ravel().tolist(), outcomes.rewards.ravel().tolist(), strict=True):
-                if reward == reward:
-                    _count_in(counts, means, variances, arm, reward)
-            return
-        for cells, rewards in zip(starts + outcomes.arms * stride, outcomes.rewards, strict=True):
-            if not (seen := rewards == rewards).all():
-                cells, rewards = cells[seen], rewards[seen]
-            _count_in(flat[0], flat[1], flat[2], cells, rewards)
+            # Plain numbers, as arrays of one would double the time of a decision and its reward (benchmarks.peers).
+            lists = [values.tolist() for values in flat]
+            _count_in(lists, cells[seen].tolist(), rewards[seen].tolist())
+            flat[0][:], flat[1][:], flat[2][:] = lists
+        elif seen.all():
+            _count_in(flat, cells, rewards)
+        else:
+            _count_in(flat, map(getitem, cells, seen), map(getitem, rewards, seen))
 
     def merged(self, other: "Tally") -> "Tally":
         """With f = n'/(n + n') and d = x' - x, the mean is x + f·d and the variance (1 - f)(v + f·d²) + f·v'."""
@@ -71,13 +72,15 @@ class Tally(Statistic):
         return cls(counts, means, np.where(np.isnan(variances), expected, variances) * seen)
 
 
-def _count_in(counts: Any, means: Any, variances: Any, cells: Any, rewards: Any) -> None:
-    """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
-    count, mean, variance = counts[cells] + 1, means[cells], variances[cells]
-    step = rewards - mean
-    mean += step / count
-    counts[cells], means[cells] = count, mean
-    variances[cells] = variance + (step * (rewards - mean) - variance) / count
+def _count_in(tally: list[Any], cells: Iterable[Any], rewards: Iterable[Any]) -> None:
+    """Welford's update, step by step: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
+    counts, means, variances = tally
+    for cell, reward in zip(cells, rewards, strict=True):
+        count, mean, variance = counts[cell] + 1.0, means[cell], variances[cell]
+        step = reward - mean
+        mean += step / count
+        counts[cell], means[cell] = count, mean
+        variances[cell] = variance + (step * (reward - mean) - variance) / count
 
 
 @lru_cache(16)
