@@ -1,6 +1,6 @@
 """Running the app under uvicorn."""
 
-import gc
+import asyncio
 import socket
 import ssl
 import sys
@@ -13,21 +13,17 @@ from fastapi import FastAPI
 
 from fedbandit_protocol.errors import InputError
 
-from .metering import MeteredProtocol
+from .web.metering import MeteredConnection, metered
 
 _KEEP_ALIVE = 75
 """Seconds: longer than the 60 after which common load balancers drop an idle connection themselves."""
 
 
-class HttpServer(uvicorn.Server):
-    """Set `should_exit` from any thread to stop it, as SIGTERM and Ctrl-C do."""
-
-    def __init__(
-        self, app: FastAPI, on_listening: Callable[[], None], tls_cert: Path | None = None, tls_key: Path | None = None
-    ) -> None:
+class HttpServer:
+    def __init__(self, app: FastAPI, tls_cert: Path | None = None, tls_key: Path | None = None) -> None:
         config = uvicorn.Config(
-            app,
-            http=MeteredProtocol,
+            metered(app),
+            http=MeteredConnection,
             ws="none",
             lifespan="on",
             log_config=None,
@@ -45,23 +41,29 @@ class HttpServer(uvicorn.Server):
             config.load()
         except (ssl.SSLError, OSError) as error:
             raise InputError(f"cannot load the TLS certificate {tls_cert} with its key: {error}") from None
-        super().__init__(config)
-        self._app = app
-        self._on_listening = on_listening
+        self._uvicorn = uvicorn.Server(config)
+        self._worker = app.state.backend.worker
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+    def run(self, listener: socket.socket, on_listening: Callable[[], None]) -> None:
+        """Serve until `stop`, SIGTERM or Ctrl-C. uvicorn then passes a signal on to the handler that was set before."""
         _allow_many_sockets()
-        await super().startup(sockets)
-        gc.freeze()  # Otherwise each full collection walks through all that was imported.
-        self._on_listening()
+        with asyncio.Runner(loop_factory=self._uvicorn.config.get_loop_factory()) as runner:
+            watcher = runner.get_loop().create_task(self._watch(on_listening))
+            runner.run(self._uvicorn.serve([listener]))
+            watcher.cancel()
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._app.state.backend.worker.release()  # uvicorn waits for open requests before it ends the lifespan.
-        await super().shutdown(sockets)
+    def stop(self) -> None:
+        """It may be called from any thread."""
+        self._uvicorn.should_exit = True
 
-    def handle_exit(self, sig: int, frame: object) -> None:
-        """Unlike uvicorn's, it does not raise the signal again afterwards: a clean stop exits with 0."""
-        self.force_exit, self.should_exit = self.should_exit, True
+    async def _watch(self, on_listening: Callable[[], None]) -> None:
+        """The lifespan cannot do this: it begins before uvicorn listens, and ends only after all open requests."""
+        while not self._uvicorn.started:
+            await asyncio.sleep(0.01)
+        on_listening()
+        while not self._uvicorn.should_exit:
+            await asyncio.sleep(0.1)
+        self._worker.release_waiters()
 
 
 def _allow_many_sockets() -> None:

@@ -11,12 +11,12 @@ from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.revisions import Change
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
+from fedbandit_server.app import create_app
 from fedbandit_server.operations import experiments, status, syncing
 from fedbandit_server.operations.service import Service
+from fedbandit_server.serving import HttpServer
 from fedbandit_server.settings import Settings
 from fedbandit_server.storage.database import open_database
-from fedbandit_server.web.app import create_app
-from fedbandit_server.web.serving import HttpServer
 
 
 class Clock:
@@ -59,9 +59,9 @@ def serving(db="sqlite://", clock=None, **settings):
     with open_database(db) as engine, socket.create_server(("127.0.0.1", 0)) as listener:
         app = create_app(Service(engine, clock) if clock else Service(engine), Settings(**settings))
         listening = threading.Event()
-        server = HttpServer(app, listening.set)
+        server = HttpServer(app)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listener],))
+        thread = threading.Thread(target=server.run, args=(listener, listening.set))
         thread.start()
         headers = bearer(settings.get("admin_token"))
         try:
@@ -70,7 +70,7 @@ def serving(db="sqlite://", clock=None, **settings):
                 http.app = app
                 yield http
         finally:
-            server.should_exit = True
+            server.stop()
             thread.join()
 
 

@@ -2,75 +2,58 @@
 
 import asyncio
 import base64
-import gzip
 import hashlib
 import re
-from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
-from fastapi import FastAPI, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
 
 from fedbandit_protocol.errors import Problem, shown
 
-from ..web.access import Access
-from ..web.routing import Call, DeclaredRoute, Routes
-
-_routes = Routes()
+router = APIRouter(responses={304: {}})
 _STATIC = Path(__file__).with_name("static")
 _PAGE = _STATIC / "index.html"
 _PLOTLY = "plotly.min.js"
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-def mount(app: FastAPI) -> None:
-    _routes.add_to(app)
-    for route in app.routes:
-        if isinstance(route, DeclaredRoute) and route.path == "/":
-            route.path_regex = re.compile("^/?$")  # A path prefix without its last slash, which the page then adds.
-
-
-@_routes("GET", "/", Access.PUBLIC, {200: "text/html", 304: None})
-async def get_dashboard(call: Call) -> Response:
+@router.get("/", response_class=HTMLResponse)
+async def get_dashboard(request: Request) -> Response:
     """The dashboard. It holds no data, and asks for a token if the API does."""
-    response = await _send(call, _PAGE)
+    response = _file_response(request, _PAGE)
     policy = await asyncio.to_thread(_policy)
     response.headers.update({"content-security-policy": policy, "referrer-policy": "no-referrer"})
     return response
 
 
-@_routes("GET", "/dashboard/{file}", Access.PUBLIC, {200: "*/*", 304: None})
-async def get_dashboard_file(call: Call) -> Response:
+@router.get("/dashboard/{file}", response_class=Response, responses={200: {"content": {"*/*": {}}}})
+async def get_dashboard_file(request: Request, file: str) -> Response:
     """One of the dashboard's scripts, styles and pictures."""
-    name = call.request.path_params["file"]
-    if name not in _paths():
-        raise Problem("not-found", f"the dashboard has no file {shown(name)}")
-    return await _send(call, _paths()[name])
+    if file not in _paths():
+        raise Problem("not-found", f"the dashboard has no file {shown(file)}")
+    return _file_response(request, _paths()[file])
 
 
-@dataclass(frozen=True)
-class _Packed:
-    gzipped: bytes
-    tag: str
+class _GzipFileResponse(FileResponse):
+    """Only files are compressed: as the app's middleware, gzip would add to the cost of every sync."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await GZipMiddleware(super().__call__, compresslevel=3)(scope, receive, send)
 
 
-async def _send(call: Call, path: Path) -> Response:
+def _file_response(request: Request, path: Path) -> Response:
     """A browser keeps each file, and asks only whether it has changed, so an upgrade shows at once."""
-    packed = await asyncio.to_thread(_packed, path)
-    headers = {"etag": f"W/{packed.tag}", "cache-control": "no-cache", "vary": "accept-encoding"}
-    if packed.tag.encode() in call.headers.get(b"if-none-match", b""):
-        return Response(None, 304, headers)
-    headers["x-content-type-options"] = "nosniff"
-    if b"gzip" in call.headers.get(b"accept-encoding", b""):
-        return Response(packed.gzipped, 200, headers | {"content-encoding": "gzip"}, _MEDIA_TYPES[path.suffix])
-    return Response(await asyncio.to_thread(path.read_bytes), 200, headers, _MEDIA_TYPES[path.suffix])
-
-
-@cache
-def _packed(path: Path) -> _Packed:
-    content = path.read_bytes()
-    return _Packed(gzip.compress(content, 6, mtime=0), f'"{hashlib.sha256(content).hexdigest()[:20]}"')
+    headers = {"cache-control": "no-cache", "x-content-type-options": "nosniff"}
+    response = _GzipFileResponse(path, 200, headers, _MEDIA_TYPES[path.suffix], stat_result=path.stat())
+    if StaticFiles().is_not_modified(response.headers, request.headers):
+        return Response(None, 304, headers | {"etag": response.headers["etag"]})
+    return response
 
 
 @cache

@@ -50,11 +50,11 @@ class ExperimentState:
         self._identity = self._identity or {"id": self.id, "spec": self.spec.document()}
         return self._identity
 
-    def takes(self, agent: str) -> bool:
+    def admits(self, agent: str) -> bool:
         return agent not in self.removed and (self.spec.agents is None or agent in self.spec.agent_index)
 
     def check_agent(self, agent: str) -> None:
-        if not self.takes(agent):
+        if not self.admits(agent):
             why = "was removed from" if agent in self.removed else "is not listed in"
             raise Problem("unknown-agent", f"the agent {shown(agent)} {why} the experiment {self.spec.name!r}")
 
@@ -63,7 +63,7 @@ class ExperimentState:
             limits = f"{MAX_AGENTS:,} agents, and {MAX_CELLS:,} agents times arms"
             raise Problem("experiment-full", f"an experiment takes at most {limits}")
 
-    def changing(self, agent: str) -> Member:
+    def member_to_change(self, agent: str) -> Member:
         """The agent's member, which will be saved with this transaction."""
         member = self.members.get(agent)
         if member is None:
@@ -71,8 +71,8 @@ class ExperimentState:
         self.unsaved[agent] = member
         return member
 
-    def replace(self, member: Member, report: Report, now: float) -> None:
-        """Take an agent's next report."""
+    def take_report(self, member: Member, report: Report, now: float) -> None:
+        """Replace an agent's report with its next one."""
         first = member.report is None
         member.earlier_at, member.earlier_decisions = now if first else member.at, member.decisions
         member.at = now
@@ -81,19 +81,18 @@ class ExperimentState:
         member.syncs += 1
         self.traffic.syncs += 1
         self.reporting += first
-        self._count(member, report)
-        self.meet(now)
+        self._include_in_views(member, report)
+        self.close_meetings(now)
 
-    def charge(self, agent: str, up: int, down: int) -> None:
-        """Add to an agent's bytes."""
-        if agent not in self.members and not (self.takes(agent) and len(self.members) < MAX_AGENTS):
+    def add_traffic(self, agent: str, up: int, down: int) -> None:
+        if agent not in self.members and not (self.admits(agent) and len(self.members) < MAX_AGENTS):
             agent = STRANGERS
-        member = self.changing(agent)
+        member = self.member_to_change(agent)
         for counter in (member, self.traffic):
             counter.bytes_up += up
             counter.bytes_down += down
 
-    def meet(self, now: float) -> None:
+    def close_meetings(self, now: float) -> None:
         """Close the meetings that everyone has come to, or whose deadline has passed."""
         while self.meetings and (seq := self.meetings.due(now)) is not None:
             plain = self.reporting == self.meetings.size and all(
@@ -112,7 +111,7 @@ class ExperimentState:
         if (report := member.stored()) is not None:
             member.note(report)
             self.reporting += old.report is None
-            self._count(member, report)
+            self._include_in_views(member, report)
 
     def revise(self, spec: Spec, sizes: set[int]) -> None:
         returning = self.removed.difference(spec.removed)
@@ -121,10 +120,10 @@ class ExperimentState:
         self.reports.revise(spec, self.removed)
         for name in sorted(returning & self.members.keys()):
             if (report := self.members[name].stored()) is not None:
-                self._count(self.members[name], report)
+                self._include_in_views(self.members[name], report)
 
-    def _count(self, member: Member, report: Report) -> None:
+    def _include_in_views(self, member: Member, report: Report) -> None:
         if member.name not in self.removed:
             self.reports.put(member, report)
             if self.meetings:
-                self.meetings.attend(member)
+                self.meetings.check_in(member)

@@ -24,7 +24,7 @@ class Meetings:
         self.opened: float | None = None
         """When the open meeting's first report came, if it has."""
 
-    def attend(self, member: Member) -> None:
+    def check_in(self, member: Member) -> None:
         if member.seq > self.closed:
             self._present[member.name] = member.seq
             self.opened = member.at if self.opened is None else min(self.opened, member.at)
@@ -43,7 +43,7 @@ class Meetings:
             del self.views[min(self.views)]
         present, self._present, self.opened = self._present, {}, None
         for name in present:
-            self.attend(members[name])
+            self.check_in(members[name])
 
     def view(self, seq: int) -> View | None:
         """What a report is answered with, once its meeting has closed."""

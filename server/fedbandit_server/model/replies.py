@@ -17,19 +17,6 @@ def encode(document: object) -> bytes:
 class Reply(NamedTuple):
     status: int
     body: bytes
-    compact: bool = False
-    charged: int = 0
-    """How many of its bytes were counted as traffic in advance."""
-
-    @property
-    def headers(self) -> list[tuple[bytes, bytes]]:
-        length = b"content-length", b"%d" % len(self.body)
-        return [length] if self.compact else [length, (b"content-type", b"application/json")]
-
-    @property
-    def size(self) -> int:
-        """The bytes of a 200 on the wire."""
-        return len(b"HTTP/1.1 200 OK\r\n\r\n") + sum(len(k) + len(v) + 4 for k, v in self.headers) + len(self.body)
 
 
 class Replies:
@@ -47,4 +34,4 @@ class Replies:
         return self._plain[key]
 
     def compact(self, view: View, fields: Collection[str], held: int | None) -> Reply:
-        return Reply(200, self._packer.pack(view, tuple(fields), held), compact=True)
+        return Reply(200, self._packer.pack(view, tuple(fields), held))

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import secrets
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -13,10 +12,9 @@ from fedbandit_protocol.experiment import revisions
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
 
+from ..model.experiment import ExperimentState
 from ..model.replies import encode
 from ..storage import schema, store
-from ..storage.database import insert_new, upsert
-from . import tokens
 from .service import Transaction
 
 logger = logging.getLogger(__name__)
@@ -28,36 +26,15 @@ def names(transaction: Transaction) -> list[str]:
 
 def create(transaction: Transaction, spec: Spec) -> tuple[bool, dict[str, Any]]:
     """Whether the experiment is new, and what it is. An existing one must match the spec, or have done so once."""
-    key = None
-    if transaction.found is None:
-        if (key := claim(transaction.connection, spec, transaction.service.new_id())) is not None:
-            _add_revision(transaction, key, spec, None)
-            logger.info("created the experiment %r", spec.name)
-        transaction.found = store.lock(transaction.connection, transaction.name, None)
-    experiment = transaction.experiment
+    key = None if transaction.found else store.create(transaction.connection, spec, transaction.service.new_id())
+    if key is not None:
+        _add_revision(transaction, key, spec, None)
+        logger.info("created the experiment %r", spec.name)
+    # Another replica may just have created it.
+    transaction.found = transaction.found or store.lock(transaction.connection, transaction.name, None)
     if key is None:
-        different = revisions.differences(
-            spec.document() | {"revision": experiment.spec.revision}, experiment.identity()["spec"]
-        )
-        kept = schema.revisions.c
-        earlier = select(kept.revision).where(kept.experiment == experiment.key, kept.digest == _digest(spec))
-        if different and transaction.connection.execute(earlier).first() is None:
-            raise Problem(
-                "spec-conflict",
-                f"the experiment {spec.name!r} exists with another spec: {'; '.join(different[:5])}. "
-                "Choose another name, or revise or delete the existing one",
-            )
-    return key is not None, experiment.identity()
-
-
-def claim(connection: Connection, spec: Spec, experiment_id: str) -> int | None:
-    """Store a new experiment's row and spec, and give its key; or None, if the name is taken."""
-    key = secrets.randbits(62)
-    row = {"key": key, "name": spec.name, "id": experiment_id, "version": 0, "revision": spec.revision}
-    if not insert_new(connection, schema.experiments, **row):
-        return None
-    _save_spec(connection, key, spec)
-    return key
+        _check_same(transaction.connection, transaction.experiment, spec)
+    return key is not None, transaction.experiment.identity()
 
 
 def revise(transaction: Transaction, change: revisions.Change) -> dict[str, Any]:
@@ -66,9 +43,9 @@ def revise(transaction: Transaction, change: revisions.Change) -> dict[str, Any]
     if spec is not experiment.spec:
         experiment.check_room(experiment.reporting, len(spec.arms))
         experiment.revise(spec, experiment.sizes | {len(spec.arms)})
-        _save_spec(transaction.connection, experiment.key, spec)
+        store.save_spec(transaction.connection, experiment.key, spec)
         _add_revision(transaction, experiment.key, spec, encode(change.model_dump(exclude_defaults=True)))
-        store.bump(transaction.connection, experiment)
+        store.bump_version(transaction.connection, experiment)
         logger.info("the experiment %r is at revision %d", spec.name, spec.revision)
     return experiment.identity()
 
@@ -85,17 +62,24 @@ def list_revisions(transaction: Transaction) -> dict[str, Any]:
 
 
 def delete(transaction: Transaction) -> None:
-    transaction.connection.execute(
-        schema.experiments.delete().where(schema.experiments.c.key == transaction.experiment.key)
-    )
-    tokens.announce_revocation(transaction.connection)
+    key = transaction.experiment.key
+    transaction.connection.execute(schema.experiments.delete().where(schema.experiments.c.key == key))
+    store.announce_revocation(transaction.connection)
     transaction.found = None
     logger.info("deleted the experiment %r", transaction.name)
 
 
-def _save_spec(connection: Connection, key: int, spec: Spec) -> None:
-    row = {"experiment": key, "spec": encode(spec.document())}
-    connection.execute(upsert(connection.dialect.name, schema.specs), row)
+def _check_same(connection: Connection, experiment: ExperimentState, spec: Spec) -> None:
+    wanted = spec.document() | {"revision": experiment.spec.revision}
+    different = revisions.differences(wanted, experiment.identity()["spec"])
+    kept = schema.revisions.c
+    earlier = select(kept.revision).where(kept.experiment == experiment.key, kept.digest == _digest(spec))
+    if different and connection.execute(earlier).first() is None:
+        raise Problem(
+            "spec-conflict",
+            f"the experiment {spec.name!r} exists with another spec: {'; '.join(different[:5])}. "
+            "Choose another name, or revise or delete the existing one",
+        )
 
 
 def _add_revision(transaction: Transaction, key: int, spec: Spec, change: bytes | None) -> None:

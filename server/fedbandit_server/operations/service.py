@@ -54,7 +54,7 @@ class Job(NamedTuple):
     act: Callable[[Transaction], Any]
 
 
-class Later(NamedTuple):
+class Deferred(NamedTuple):
     """What a job returns to have its result made after the others' changes, so that they can share one view."""
 
     finish: Callable[[], Any]
@@ -117,7 +117,7 @@ class Service:
         experiment = store.lock(connection, name, self.cache.pop(name, None)) if name != NO_EXPERIMENT else None
         transaction = Transaction(self, connection, self.clock(), name, experiment)
         if experiment:
-            experiment.meet(transaction.now)
+            experiment.close_meetings(transaction.now)
         before = experiment.traffic.syncs if experiment else 0
         results = []
         for job in jobs:
@@ -125,7 +125,7 @@ class Service:
                 results.append(job.act(transaction))
             except FedbanditError as refusal:
                 results.append(refusal)
-        results = [result.finish() if isinstance(result, Later) else result for result in results]
+        results = [result.finish() if isinstance(result, Deferred) else result for result in results]
         if transaction.found:
             if transaction.found.traffic.syncs > before:
                 history.record(connection, transaction.found, transaction.now)

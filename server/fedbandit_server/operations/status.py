@@ -20,7 +20,7 @@ from .service import Transaction
 
 _MISSED_INTERVALS = 3
 """A live agent is absent once it has been silent for this many times `[sync] interval`."""
-_PATIENCE = 2.0
+_MEETING_GRACE = 2.0
 """Seconds for which a meeting may await an agent before that one counts as absent."""
 
 
@@ -45,7 +45,7 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
     if (experiment := transaction.found) is None:
         return None
     spec, verdict = experiment.spec, judge(experiment.spec, experiment.reports.exact_view())
-    members, is_absent = _members(experiment), _absence(experiment, transaction.now)
+    members, is_absent = _members(experiment), _absence_test(experiment, transaction.now)
     return {
         "name": spec.name,
         "id": experiment.id,
@@ -70,7 +70,7 @@ def status(transaction: Transaction, agents: int | None = None) -> dict[str, Any
     """All about an experiment, with at most `agents` of its agents, absentees first."""
     experiment = transaction.experiment
     view = experiment.reports.exact_view()
-    verdict, is_absent = judge(experiment.spec, view), _absence(experiment, transaction.now)
+    verdict, is_absent = judge(experiment.spec, view), _absence_test(experiment, transaction.now)
     members = _members(experiment)
     absent = {member.name for member in members if is_absent(member)}
     first = sorted(members, key=lambda member: member.name not in absent)[:agents]
@@ -103,7 +103,7 @@ def status(transaction: Transaction, agents: int | None = None) -> dict[str, Any
     }
 
 
-def course(transaction: Transaction, arms: int) -> dict[str, Any]:
+def get_history(transaction: Transaction, arms: int) -> dict[str, Any]:
     """The history of the best `arms` arms."""
     experiment = transaction.experiment
     chosen = _best_arms(experiment, arms).tolist()
@@ -131,22 +131,20 @@ def sites(transaction: Transaction, agents: int, offset: int, arms: int) -> dict
 
 def _best_arms(experiment: ExperimentState, most: int) -> Array:
     """Their positions, in the spec's order."""
-    return np.sort(
-        np.argsort(-experiment.spec.reward.sign * experiment.reports.exact_view()["estimates"], stable=True)[:most]
-    )
+    scores = experiment.spec.reward.sign * experiment.reports.exact_view()["estimates"]
+    return np.sort(np.argsort(-scores, stable=True)[:most])
 
 
 def _members(experiment: ExperimentState) -> list[Member]:
     """The listed agents, or where anyone may join, those that have reported."""
-    if experiment.spec.agents is None:
-        removed = [
-            name for name in experiment.spec.removed if name in experiment.members and experiment.members[name].report
-        ]
-        return [experiment.members[name] for name in experiment.reports.names() + removed]
-    return [experiment.members.get(name) or Member(name) for name in experiment.spec.agent_index]
+    spec, members = experiment.spec, experiment.members
+    if spec.agents is None:
+        removed = [name for name in spec.removed if name in members and members[name].report]
+        return [members[name] for name in experiment.reports.names() + removed]
+    return [members.get(name) or Member(name) for name in spec.agent_index]
 
 
-def _absence(experiment: ExperimentState, now: float) -> Callable[[Member], bool]:
+def _absence_test(experiment: ExperimentState, now: float) -> Callable[[Member], bool]:
     spec, meetings = experiment.spec, experiment.meetings
 
     def is_absent(member: Member) -> bool:
@@ -155,7 +153,7 @@ def _absence(experiment: ExperimentState, now: float) -> Callable[[Member], bool
         if member.report is None:
             return True
         if meetings:
-            awaited = meetings.opened is not None and now - meetings.opened > _PATIENCE
+            awaited = meetings.opened is not None and now - meetings.opened > _MEETING_GRACE
             return member.seq < meetings.closed + awaited
         gap = spec.agents[spec.agent_index[member.name]].gap if spec.agents else 1
         done = spec.horizon is not None and member.decisions >= spec.horizon // gap

@@ -15,7 +15,7 @@ from fedbandit_protocol.statistics.validation import check_report
 from ..model.experiment import ExperimentState
 from ..model.member import Member
 from ..model.replies import Reply, encode
-from .service import Later, Transaction
+from .service import Deferred, Transaction
 
 _NAMED = 20
 """Awaited agents that a 202 names."""
@@ -67,63 +67,45 @@ def read_report(body: bytes, *, compact: bool) -> Report | CompactReport:
     return unpack_report(body) if compact else parse_json(Report, body)
 
 
-def sync(
-    transaction: Transaction,
-    agent: str,
-    sent: Report | CompactReport,
-    limit: RateLimit | None = None,
-    received: int = 0,
-) -> Any:
-    """The job of a sync. It results in a `Reply`, or in `Waiting`, after which the same job may be run again.
-
-    `received` is the size of the request on the wire, if it was measured. It is committed with the report, and so is
-    the size of a `Reply`, which saves the sync a second write.
-    """
+def sync(transaction: Transaction, agent: str, sent: Report | CompactReport, limit: RateLimit | None = None) -> Any:
+    """The job of a sync. It results in a `Reply`, or in `Waiting`, after which the same job may be run again."""
     experiment = transaction.experiment
     part = sent if isinstance(sent, Report) else sent.report
     if part.id is not None and part.id != experiment.id:
-        raise Problem(
-            "other-experiment", f"the report is for an earlier or another experiment named {transaction.name!r}"
-        )
+        name = transaction.name
+        raise Problem("other-experiment", f"the report is for an earlier or another experiment named {name!r}")
     experiment.check_agent(agent)
     stored = experiment.members.get(agent) or Member(agent)
     if stored.report is None:
         experiment.check_room(experiment.reporting + 1, len(experiment.spec.arms))
     if limit and not experiment.meetings:
-        _pace(stored, limit, transaction.now)
+        _check_rate(stored, limit, transaction.now)
     report = part if isinstance(sent, Report) or sent.arms is None else sent.whole(stored.stored())
     check_report(report, experiment.spec, experiment.sizes)
     _check_order(stored, report)
 
-    member = experiment.changing(agent)
+    member = experiment.member_to_change(agent)
     member.last_sync, member.burst_refilled_at = transaction.now, stored.burst_refilled_at
     if report.seq > member.seq:
-        experiment.replace(member, report, transaction.now)
+        experiment.take_report(member, report, transaction.now)
     elif report.writer not in (None, member.writer):
         member.keep(report)
     fields = PLAIN_FIELDS if report.fields is None else tuple(report.fields)
     request = ViewRequest(fields, False, None) if isinstance(sent, Report) else ViewRequest(fields, True, sent.held)
 
     def finish() -> Reply | Waiting:
-        view = (
-            experiment.meetings.view(report.seq)
-            if experiment.meetings
-            else experiment.reports.running_view(fields, transaction.now)
-        )
-        reply = None if view is None else request.answer(experiment, view)
-        if received:
-            reply = reply and Reply(reply.status, reply.body, reply.compact, reply.size)
-            experiment.charge(agent, received, reply.charged if reply else 0)
-        return reply or Waiting(experiment.id, report.seq, request)
+        if not experiment.meetings:
+            return request.answer(experiment, experiment.reports.running_view(fields, transaction.now))
+        waiting = Waiting(experiment.id, report.seq, request)
+        return waiting.reply(experiment) or waiting
 
-    return Later(finish)
+    return Deferred(finish)
 
 
 def still_waiting(experiment: ExperimentState) -> Reply:
     """The answer that tells an agent to ask again."""
-    return Reply(
-        202, encode({"waiting_for": list(islice(experiment.meetings.awaited() if experiment.meetings else (), _NAMED))})
-    )
+    awaited = experiment.meetings.awaited() if experiment.meetings else ()
+    return Reply(202, encode({"waiting_for": list(islice(awaited, _NAMED))}))
 
 
 def _check_order(stored: Member, report: Report) -> None:
@@ -141,7 +123,7 @@ def _check_order(stored: Member, report: Report) -> None:
         raise Problem("conflicting-report", f"seq {report.seq} is stored with another tally; send a higher seq")
 
 
-def _pace(member: Member, limit: RateLimit, now: float) -> None:
+def _check_rate(member: Member, limit: RateLimit, now: float) -> None:
     """A token bucket, kept as the time at which it is full again. The `min` forgives a clock that was set back."""
     burst_refilled_at = min(max(member.burst_refilled_at, now), now + limit.burst / limit.per_second)
     if (early := burst_refilled_at - now - (limit.burst - 1) / limit.per_second) > 1e-4:

@@ -6,11 +6,12 @@ import secrets
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import bindparam, select
 
 from fedbandit_protocol.errors import InputError, Problem, shown
 from fedbandit_protocol.experiment.parsing import AgentName, Model
 
+from ..storage import store
 from ..storage.schema import experiments, revocations, tokens
 from .service import NO_EXPERIMENT, Transaction
 
@@ -58,13 +59,11 @@ def issue(transaction: Transaction, wanted: TokenRequest, enrolling: bool = Fals
     experiment = None if transaction.name == NO_EXPERIMENT else transaction.experiment
     if experiment is None and wanted.role != "read":
         raise InputError('a token for all experiments has the role "read"; ask one experiment for any other')
+    connection, name = transaction.connection, experiment and experiment.spec.name
     token = wanted.token or "fb_" + secrets.token_urlsafe(24)
-    if known := transaction.connection.execute(_BY_DIGEST, {"digest": digest_of(token.encode())}).first():
-        if (known.role, known.experiment, known.agent) != (
-            wanted.role,
-            experiment and experiment.spec.name,
-            wanted.agent,
-        ):
+    digest = digest_of(token.encode())
+    if known := connection.execute(_BY_DIGEST, {"digest": digest}).first():
+        if (known.role, known.experiment, known.agent) != (wanted.role, name, wanted.agent):
             raise InputError("this token is in use for something else; make a new one")
         return {"token": token, **known._asdict()}
     if experiment and wanted.agent is not None:
@@ -72,16 +71,14 @@ def issue(transaction: Transaction, wanted: TokenRequest, enrolling: bool = Fals
         if enrolling:
             member = experiment.members.get(wanted.agent)
             held = select(tokens.c.id).where(tokens.c.experiment == experiment.key, tokens.c.agent == wanted.agent)
-            if (member and member.report) or transaction.connection.execute(held).first():
+            if (member and member.report) or connection.execute(held).first():
                 raise Problem("name-taken", f"the agent {wanted.agent!r} has a token or a report already")
             experiment.check_room(len(experiment.members) + (member is None), 1)
-            experiment.changing(wanted.agent)  # Its row counts towards the limit, which thereby bounds the tokens.
+            experiment.member_to_change(wanted.agent)  # Its row counts towards the limit, and so bounds the tokens.
     row = {"id": secrets.token_hex(6), "role": wanted.role, "agent": wanted.agent, "created": transaction.now}
-    transaction.connection.execute(
-        tokens.insert(), row | {"digest": digest_of(token.encode()), "experiment": experiment and experiment.key}
-    )
+    connection.execute(tokens.insert(), row | {"digest": digest, "experiment": experiment and experiment.key})
     logger.info("issued the %s token %s", wanted.role, row["id"])
-    return {"token": token, **row, "experiment": experiment and experiment.spec.name}
+    return {"token": token, **row, "experiment": name}
 
 
 def find(transaction: Transaction, digest: str) -> Grant | None:
@@ -92,25 +89,17 @@ def find(transaction: Transaction, digest: str) -> Grant | None:
 def list_tokens(transaction: Transaction) -> dict[str, Any]:
     """The tokens of the transaction's experiment, or all."""
     rows = _ALL if transaction.name == NO_EXPERIMENT else _ALL.where(tokens.c.experiment == transaction.experiment.key)
-    return {
-        "tokens": [
-            row._asdict() for row in transaction.connection.execute(rows.order_by(tokens.c.created, tokens.c.id))
-        ]
-    }
+    found = transaction.connection.execute(rows.order_by(tokens.c.created, tokens.c.id))
+    return {"tokens": [row._asdict() for row in found]}
 
 
 def revoke(transaction: Transaction, token_id: str) -> None:
-    # The id is not echoed, as someone may have pasted the token in its place.
-    if not (
-        token_id.isalnum() and transaction.connection.execute(tokens.delete().where(tokens.c.id == token_id)).rowcount
-    ):
+    delete = tokens.delete().where(tokens.c.id == token_id)
+    if not (token_id.isalnum() and transaction.connection.execute(delete).rowcount):
+        # The id is not echoed, as someone may have pasted the token in its place.
         raise Problem("unknown-token", "no token has this id; the list of tokens gives their ids")
-    announce_revocation(transaction.connection)
+    store.announce_revocation(transaction.connection)
     logger.info("revoked the token %s", shown(token_id))
-
-
-def announce_revocation(connection: Connection) -> None:
-    connection.execute(revocations.update().values(count=revocations.c["count"] + 1))
 
 
 def count_revocations(transaction: Transaction) -> int:

@@ -20,7 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LARGEST_GROUP = 1000
-_LINGER = 0.01
+_REPORT_DELAY = 0.01
 """Seconds for which reports that would have to wait for their meeting anyway wait to share a commit."""
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.2
 """Seconds between looks for a meeting that another replica has closed. They lengthen while nothing happens."""
@@ -51,9 +51,9 @@ class Worker:
         self._service = service
         self._wait = wait
         self._queue: queue.SimpleQueue[list[_Entry] | None] = queue.SimpleQueue()
-        self._gathered: list[_Entry] = []
+        self._pending: list[_Entry] = []
         self._timer: asyncio.TimerHandle | None = None
-        self._fleets: dict[str, int] = {}
+        self._meeting_sizes: dict[str, int] = {}
         """The agents that each lockstep experiment's meetings need."""
         self._unanswered: Counter[str] = Counter()
         self._waiters: dict[str, _Waiters] = {}
@@ -66,7 +66,7 @@ class Worker:
         self._thread = threading.Thread(target=self._work, name="fedbandit-worker", daemon=True)
         self._thread.start()
 
-    def release(self) -> None:
+    def release_waiters(self) -> None:
         """From now on, answer every waiter at once."""
         self.releasing = True
         self._queue.put([])
@@ -79,39 +79,39 @@ class Worker:
         self, experiment: str, act: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """The result of a job, once it is committed."""
-        return self._gather(Job(experiment, lambda transaction: act(transaction, *args, **kwargs)), linger=False)
+        return self._submit(Job(experiment, lambda transaction: act(transaction, *args, **kwargs)), delayed=False)
 
     async def sync(self, job: Job) -> Any:
-        """`call` for a sync. While too few are here to close a meeting, it lingers."""
+        """`call` for a sync. While too few are here to close a meeting, it is delayed."""
         name = job.experiment
-        if name not in self._fleets:
-            return await self._gather(job, linger=False)
+        if name not in self._meeting_sizes:
+            return await self._submit(job, delayed=False)
         self._unanswered[name] += 1
         try:
-            return await self._gather(job, linger=self._unanswered[name] < self._fleets.get(name, 0))
+            return await self._submit(job, delayed=self._unanswered[name] < self._meeting_sizes.get(name, 0))
         finally:
             self._unanswered[name] -= 1
 
-    def _gather(self, job: Job, *, linger: bool) -> asyncio.Future[Any]:
-        if linger and not self._gathered:
-            self._timer = self._loop.call_later(_LINGER, self._hand_over)
-        elif not linger and (self._timer or not self._gathered):
+    def _submit(self, job: Job, *, delayed: bool) -> asyncio.Future[Any]:
+        if delayed and not self._pending:
+            self._timer = self._loop.call_later(_REPORT_DELAY, self._send_to_thread)
+        elif not delayed and (self._timer or not self._pending):
             if self._timer:
                 self._timer.cancel()
                 self._timer = None
-            self._loop.call_soon(self._hand_over)  # after the other requests that are ready, to make one group
-        self._gathered.append((job, future := self._loop.create_future()))
+            self._loop.call_soon(self._send_to_thread)  # after the other requests that are ready, to make one group
+        self._pending.append((job, future := self._loop.create_future()))
         return future
 
-    def _hand_over(self) -> None:
-        self._queue.put(self._gathered)
-        self._gathered, self._timer = [], None
+    def _send_to_thread(self) -> None:
+        self._queue.put(self._pending)
+        self._pending, self._timer = [], None
 
     def _work(self) -> None:
         while (entries := self._next_group()) is not None:
             self._run(entries)
             for name in list(self._waiters):
-                self._attend(name)
+                self._answer_waiters(name)
             if self._answers and not self._loop.is_closed():
                 self._loop.call_soon_threadsafe(_deliver, self._answers)
             self._answers = []
@@ -133,16 +133,16 @@ class Worker:
                 self._answers.append((future, result))
                 continue
             if job.experiment in self._waiters and self._waiters[job.experiment].id != result.id:
-                self._dismiss(job.experiment, _deleted(job.experiment))
+                self._fail_waiters(job.experiment, _deleted(job.experiment))
             group, now = self._waiters.setdefault(job.experiment, _Waiters(result.id)), time.monotonic()
             group.by_meeting.setdefault(result.seq, deque()).append(_Waiter(result, future, now + self._wait))
             group.pause, group.next_poll = _FIRST_POLL, now + _FIRST_POLL
             self.waiting += 1
         for name in {job.experiment for job, _ in entries}:
             if (experiment := self._service.cache.get(name)) and experiment.meetings:
-                self._fleets[name] = experiment.meetings.size
+                self._meeting_sizes[name] = experiment.meetings.size
             else:
-                self._fleets.pop(name, None)
+                self._meeting_sizes.pop(name, None)
 
     def _results(self, jobs: list[Job]) -> list[Any]:
         try:
@@ -151,19 +151,19 @@ class Worker:
             # A bug that one job meets must not fail the rest of its group.
             return [fault] if len(jobs) == 1 else [self._results([job])[0] for job in jobs]
 
-    def _attend(self, name: str) -> None:
+    def _answer_waiters(self, name: str) -> None:
         group, now = self._waiters[name], time.monotonic()
         if now >= group.next_poll or name not in self._service.cache:
             group.pause = min(group.pause * 1.5, _SLOWEST_POLL)
             group.next_poll = now + group.pause
-            [news] = self._results([Job(NO_EXPERIMENT, partial(_has_news, name=name))])
-            if news is True:
-                [news] = self._results([Job(name, lambda transaction: None)])
-            if isinstance(news, Exception):
-                return self._dismiss(name, news)
+            [stale] = self._results([Job(NO_EXPERIMENT, partial(_needs_refresh, name=name))])
+            if stale is True:
+                [stale] = self._results([Job(name, lambda transaction: None)])
+            if isinstance(stale, Exception):
+                return self._fail_waiters(name, stale)
         experiment = self._service.cache.get(name)
         if experiment is None or experiment.id != group.id or experiment.meetings is None:
-            return self._dismiss(name, _deleted(name))
+            return self._fail_waiters(name, _deleted(name))
         ask_again = None
         for seq, waiters in list(group.by_meeting.items()):
             while waiters and (seq <= experiment.meetings.closed or self.releasing or waiters[0].until <= now):
@@ -178,13 +178,13 @@ class Worker:
             del self._waiters[name]
         return None
 
-    def _dismiss(self, name: str, reason: Exception) -> None:
+    def _fail_waiters(self, name: str, reason: Exception) -> None:
         for waiters in self._waiters.pop(name).by_meeting.values():
             self._answers += [(waiter.future, reason) for waiter in waiters]
             self.waiting -= len(waiters)
 
 
-def _has_news(transaction: Transaction, name: str) -> bool:
+def _needs_refresh(transaction: Transaction, name: str) -> bool:
     """Whether a deadline has passed or another replica has written. Asking takes no lock on the experiment."""
     experiment = transaction.service.cache.get(name)
     if experiment is None or (experiment.meetings and experiment.meetings.due(transaction.now) is not None):

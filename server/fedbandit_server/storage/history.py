@@ -1,6 +1,7 @@
-"""An experiment's course over time, for charts: a bounded number of points, spread about evenly."""
+"""An experiment's figures over time, for charts: a bounded number of points, spread about evenly."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -39,9 +40,8 @@ def record(connection: Connection, experiment: ExperimentState, now: float) -> N
 
 def points(connection: Connection, experiment: ExperimentState) -> list[dict[str, Any]]:
     """The recorded points, and then the present one, if there has been a sync since."""
-    rows = (
-        select(history.c.time, history.c.point).where(history.c.experiment == experiment.key).order_by(history.c.time)
-    )
+    own = history.c.experiment == experiment.key
+    rows = select(history.c.time, history.c.point).where(own).order_by(history.c.time)
     found = [{"time": time} | json.loads(point) for time, point in connection.execute(rows)]
     if found and found[-1]["syncs"] != experiment.traffic.syncs:
         latest = max(found[-1]["time"], *(member.at for member in experiment.members.values()))
@@ -50,9 +50,9 @@ def points(connection: Connection, experiment: ExperimentState) -> list[dict[str
 
 
 def _point(experiment: ExperimentState) -> bytes:
-    view, traffic = experiment.reports.exact_view(), experiment.traffic
+    view = experiment.reports.exact_view()
     return encode(
         {"decisions": experiment.reports.decisions(), "agents": view.agents}
-        | {"syncs": traffic.syncs, "bytes_up": traffic.bytes_up, "bytes_down": traffic.bytes_down}
+        | asdict(experiment.traffic)
         | {name: numbers(view[name]) for name in ("estimates", "counts")}
     )

@@ -1,6 +1,7 @@
 """Moving experiments between the database and memory, inside a transaction that the caller holds."""
 
 import json
+import secrets
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
@@ -12,8 +13,8 @@ from fedbandit_protocol.messages.view import View
 from ..model.experiment import ExperimentState
 from ..model.member import STORED, Member
 from ..model.replies import encode
-from .database import upsert
-from .schema import agents, experiments, meetings, revisions, specs
+from .database import insert_new, upsert
+from .schema import agents, experiments, meetings, revisions, revocations, specs
 
 # The statements of every sync are built once.
 _PEEK = select(experiments).where(experiments.c.name == bindparam("name"))
@@ -35,6 +36,21 @@ def names(connection: Connection) -> list[str]:
     return list(connection.scalars(select(experiments.c.name)))
 
 
+def create(connection: Connection, spec: Spec, experiment_id: str) -> int | None:
+    """Store a new experiment's row and spec, and give its key; or None, if the name is taken."""
+    key = secrets.randbits(62)
+    row = {"key": key, "name": spec.name, "id": experiment_id, "version": 0, "revision": spec.revision}
+    if not insert_new(connection, experiments, **row):
+        return None
+    save_spec(connection, key, spec)
+    return key
+
+
+def announce_revocation(connection: Connection) -> None:
+    """Tell other replicas to forget the tokens that they have checked."""
+    connection.execute(revocations.update().values(count=revocations.c["count"] + 1))
+
+
 def is_current(connection: Connection, experiment: ExperimentState) -> bool:
     """Whether nobody else has written since. It locks no row."""
     row = connection.execute(_PEEK, {"name": experiment.spec.name}).first()
@@ -51,9 +67,8 @@ def lock(connection: Connection, name: str, experiment: ExperimentState | None) 
     row = lock_row(connection, name)
     if row is None:
         return None
-    if (
-        experiment is None or experiment.key != row.key or experiment.version > row.version
-    ):  # the last: a restored backup
+    # The cache is ahead of the database after a backup was restored.
+    if experiment is None or experiment.key != row.key or experiment.version > row.version:
         experiment = ExperimentState(row.key, row.id, *_spec(connection, row.key))
     elif experiment.spec.revision != row.revision:
         experiment.revise(*_spec(connection, row.key))
@@ -70,14 +85,11 @@ def lock(connection: Connection, name: str, experiment: ExperimentState | None) 
 
 def save(connection: Connection, experiment: ExperimentState) -> None:
     """Write what has changed in the experiment."""
-    closed = (
-        experiment.meetings.views
-        if experiment.meetings and experiment.meetings.closed > experiment.saved_meeting
-        else {}
-    )
+    views = experiment.meetings.views if experiment.meetings else {}
+    closed = [seq for seq in views if seq > experiment.saved_meeting]
     if not (experiment.unsaved or closed):
         return
-    bump(connection, experiment)
+    bump_version(connection, experiment)
     if experiment.unsaved:
         rows = [
             {"experiment": experiment.key, "name": name, "version": experiment.version}
@@ -87,22 +99,21 @@ def save(connection: Connection, experiment: ExperimentState) -> None:
         connection.execute(upsert(connection.dialect.name, agents), rows)
         experiment.unsaved = {}
     if closed:
-        rows = [
-            {"experiment": experiment.key, "seq": seq, "view": encode(view.document())}
-            for seq, view in closed.items()
-            if seq > experiment.saved_meeting
-        ]
+        rows = [{"experiment": experiment.key, "seq": seq, "view": encode(views[seq].document())} for seq in closed]
         connection.execute(_ADD_MEETINGS, rows)
-        connection.execute(_DROP_MEETINGS, {"owner": experiment.key, "low": min(closed)})
+        connection.execute(_DROP_MEETINGS, {"owner": experiment.key, "low": min(views)})
         experiment.saved_meeting = max(closed)
 
 
-def bump(connection: Connection, experiment: ExperimentState) -> None:
+def bump_version(connection: Connection, experiment: ExperimentState) -> None:
     """Tell other replicas that the experiment has changed."""
     experiment.version += 1
-    connection.execute(
-        _BUMP, {"owner": experiment.key, "version": experiment.version, "revision": experiment.spec.revision}
-    )
+    row = {"owner": experiment.key, "version": experiment.version, "revision": experiment.spec.revision}
+    connection.execute(_BUMP, row)
+
+
+def save_spec(connection: Connection, key: int, spec: Spec) -> None:
+    connection.execute(upsert(connection.dialect.name, specs), {"experiment": key, "spec": encode(spec.document())})
 
 
 def spec_document(connection: Connection, key: int) -> Any:

@@ -25,7 +25,6 @@ from fedbandit_protocol.statistics.validation import check_report
 
 from ..model.member import STRANGERS
 from ..model.replies import encode
-from ..operations import experiments, tokens
 from . import schema, store
 from .database import insert_new
 
@@ -131,7 +130,7 @@ def restore(engine: Engine, lines: Iterable[bytes], *, replace: bool = False) ->
         if not reader.ended:
             raise InputError("the export is cut short: its last line is missing")
         if replace:
-            tokens.announce_revocation(connection)
+            store.announce_revocation(connection)
     return reader.names
 
 
@@ -209,7 +208,7 @@ class _Reader:
         name = record.spec.name
         if self._replace:
             self._connection.execute(schema.experiments.delete().where(schema.experiments.c.name == name))
-        self._key, self._spec = experiments.claim(self._connection, record.spec, record.id), record.spec
+        self._key, self._spec = store.create(self._connection, record.spec, record.id), record.spec
         if self._key is None:
             raise InputError(f"the database already has an experiment {name!r}; --replace overwrites it")
         self._sizes = set()

@@ -2,7 +2,8 @@
 
 import enum
 import hmac
-from collections.abc import Mapping
+
+from starlette.datastructures import Headers
 
 from fedbandit_protocol.errors import Problem
 
@@ -17,8 +18,6 @@ ADMIN = Grant("admin")
 class Access(enum.Enum):
     """Which tokens open a route, besides the admin's."""
 
-    PUBLIC = "public"
-    """None is needed."""
     ADMIN = "admin"
     ANY_READER = "any-reader"
     """Any read token; the route shows only the experiments that it opens."""
@@ -52,13 +51,13 @@ class Authenticator:
         self._grants: dict[str, Grant] = {}
         self._revocations: int | None = None
 
-    async def identify(self, headers: Mapping[bytes, bytes]) -> Grant:
+    async def identify(self, headers: Headers) -> Grant:
         if self._admin is None:
             # With no token to lack, any web page could have its visitor's browser post to a server on loopback.
-            if headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and b"origin" in headers:
+            if headers.get("sec-fetch-site") in ("cross-site", "same-site") and "origin" in headers:
                 raise Problem("forbidden", "another site's pages may not use this server")
             return ADMIN
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        scheme, _, token = headers.get("authorization", "").encode("latin-1").partition(b" ")
         if scheme.lower() != b"bearer":
             raise Problem("unauthenticated", "this server needs a token, sent as `Authorization: Bearer TOKEN`")
         digest = tokens.digest_of(token.strip())

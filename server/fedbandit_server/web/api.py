@@ -1,13 +1,20 @@
-"""The routes under /v1."""
+"""The routes under /v1, and their schema.
+
+A body is read by `_read_body` and not as a FastAPI parameter, which would be read before the token is checked, and only
+if its Content-Type says JSON, which that of `curl -d` does not.
+"""
 
 import asyncio
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
 
-from fastapi import Response
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from pydantic_core import from_json
 
 from fedbandit_protocol.errors import InputError, Problem, shown
-from fedbandit_protocol.experiment.limits import MAX_SPEC_BYTES
+from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_BODY_BYTES, MAX_SPEC_BYTES
 from fedbandit_protocol.experiment.parsing import parse, parse_json, whole_number_as_text
 from fedbandit_protocol.experiment.revisions import Change
 from fedbandit_protocol.experiment.spec import Spec
@@ -15,75 +22,118 @@ from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.compact import MEDIA_TYPE
 from fedbandit_protocol.messages.report import Report
 
-from ..model.replies import Reply
+from ..model.replies import encode
 from ..operations import experiments, status, syncing, tokens
 from ..operations.service import NO_EXPERIMENT, Job
+from ..operations.tokens import Grant, TokenRequest
 from . import documents as doc
 from .access import Access
-from .routing import Call, Routes, answer
-
-routes = Routes()
-_ONE = "/v1/experiments/{name}"
-_COMPACT = MEDIA_TYPE.encode()
-
-
-@routes(
-    "POST",
-    _ONE + "/agents/{agent:path}/sync",
-    Access.AGENT,
-    {200: doc.ViewDocument, 202: doc.StillWaiting},
-    body=Report,
+from .dependencies import (
+    ADMIN,
+    AGENT,
+    AGENT_OR_READER,
+    ANY_READER,
+    ENROLLER,
+    READER,
+    BackendDep,
+    authorize,
+    count_as_traffic,
 )
-async def sync(call: Call) -> Response:
+
+_ONE = "/v1/experiments/{name}"
+_NO_STORE = {"cache-control": "no-store"}
+
+
+def _body(model: type[BaseModel]) -> dict[str, Any]:
+    """The schema's entry for a route's body."""
+    content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def _read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    body = bytearray()
+    if int(request.headers.get("content-length", 0)) <= limit:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                break
+        else:
+            return bytes(body).removeprefix(b"\xef\xbb\xbf")
+    raise Problem("body-too-large", f"this route takes at most {limit // 2**20} MiB")
+
+
+def _json(document: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """Returned as a dict, a document would be validated anew, with its spec, and have defaults filled in."""
+    return Response(encode(document), status, headers, "application/json")
+
+
+class _SyncRoute(APIRoute):
+    """Skips FastAPI's solving of dependencies. SHORTCUT"""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def handle(request: Request) -> Response:
+            await authorize(request, Access.AGENT)
+            return await sync(request, request.app.state.backend, **request.path_params)
+
+        return handle
+
+
+router = APIRouter()
+sync_router = APIRouter(route_class=_SyncRoute)
+
+
+@sync_router.post(
+    _ONE + "/agents/{agent:path}/sync",
+    dependencies=[AGENT],
+    response_model=doc.ViewDocument,
+    responses={202: {"model": doc.StillWaiting}},
+    openapi_extra=_body(Report),
+)
+async def sync(request: Request, backend: BackendDep, name: str, agent: str) -> Response:
     """Report in, view out. With `Content-Type: application/msgpack`, both take their compact forms."""
-    compact = call.headers.get(b"content-type", b"").lower().startswith(_COMPACT)
-    sent = syncing.read_report(await call.body(), compact=compact)
-    settings, meter, received = call.backend.settings, call.meter, call.meter.up
+    compact = request.headers.get("content-type", "").lower().startswith(MEDIA_TYPE)
+    sent = syncing.read_report(await _read_body(request), compact=compact)
+    settings = backend.settings
     limit = syncing.RateLimit(settings.sync_rate, settings.sync_burst) if settings.sync_rate else None
-    job = Job(call.experiment, lambda transaction: syncing.sync(transaction, call.agent or "", sent, limit, received))
-    reply: Reply = await call.worker.sync(job)
-    meter.up -= received
-    meter.down -= reply.charged
-    response = Response(reply.body, reply.status)
-    response.raw_headers = reply.headers
-    return response
+    reply = await backend.worker.sync(Job(name, lambda transaction: syncing.sync(transaction, agent, sent, limit)))
+    # A compact view goes without a Content-Type, to save its bytes.
+    media_type = None if compact and reply.status == 200 else "application/json"
+    return Response(reply.body, reply.status, media_type=media_type)
 
 
-@routes("GET", _ONE + "/agents/{agent:path}", Access.AGENT_OR_READER, {200: Report})
-async def get_report(call: Call) -> Response:
+@router.get(_ONE + "/agents/{agent:path}", dependencies=[AGENT_OR_READER], response_model=Report)
+async def get_report(backend: BackendDep, name: str, agent: str) -> Response:
     """An agent's stored report."""
-    return answer(await call.worker.call(call.experiment, status.stored_report, call.agent or ""))
+    return _json(await backend.worker.call(name, status.stored_report, agent))
 
 
-@routes("GET", _ONE + "/spec", Access.AGENT_OR_READER, {200: Briefing}, query=doc.SpecQuery)
-async def get_spec(call: Call) -> Response:
-    """The experiment's id and spec, or one agent's briefing."""
-    return answer(await call.worker.call(call.experiment, status.briefing, call.agent))
+@router.get(_ONE + "/spec", dependencies=[AGENT_OR_READER], response_model=Briefing)
+async def get_spec(backend: BackendDep, name: str, agent: str | None = None) -> Response:
+    """The experiment's id and spec; or with `agent`, that agent's briefing."""
+    return _json(await backend.worker.call(name, status.briefing, agent))
 
 
-@routes("GET", "/v1/experiments", Access.ANY_READER, {200: doc.Summaries})
-async def list_experiments(call: Call) -> Response:
+@router.get("/v1/experiments", response_model=doc.Summaries)
+async def list_experiments(backend: BackendDep, grant: Annotated[Grant, ANY_READER]) -> Response:
     """A summary of each experiment that the token opens."""
-    return answer({"experiments": await summaries(call)})
+    return _json({"experiments": await backend.summaries(grant.experiment)})
 
 
-async def summaries(call: Call) -> list[dict[str, Any]]:
-    await call.backend.traffic.settle()
-    own = call.grant.experiment
-    names = [own] if own else await call.worker.call(NO_EXPERIMENT, experiments.names)
-    found = await asyncio.gather(*(call.worker.call(name, status.summary) for name in names))
-    return [summary for summary in found if summary]
-
-
-@routes("PUT", _ONE, Access.ADMIN, {200: doc.Identity, 201: doc.Identity}, body=Spec)
-async def create_experiment(call: Call) -> Response:
+@router.put(
+    _ONE,
+    dependencies=[ADMIN],
+    response_model=doc.Identity,
+    responses={201: {"model": doc.Identity}},
+    openapi_extra=_body(Spec),
+)
+async def create_experiment(request: Request, backend: BackendDep, name: str) -> Response:
     """Create an experiment from its file's keys. The same again is fine. `name` may be left out."""
-    spec = await asyncio.to_thread(_read_spec, await call.body(MAX_SPEC_BYTES), call.experiment)
-    created, identity = await call.worker.call(call.experiment, experiments.create, spec)
-    return answer(identity, 201 if created else 200)
+    spec = await asyncio.to_thread(_parse_spec, await _read_body(request, MAX_SPEC_BYTES), name)
+    created, identity = await backend.worker.call(name, experiments.create, spec)
+    return _json(identity, 201 if created else 200)
 
 
-def _read_spec(body: bytes, name: str) -> Spec:
+def _parse_spec(body: bytes, name: str) -> Spec:
     try:
         keys = from_json(body)
     except ValueError as error:
@@ -97,87 +147,100 @@ def _read_spec(body: bytes, name: str) -> Spec:
     return parse(Spec, keys)
 
 
-@routes("GET", _ONE, Access.READER, {200: doc.Status}, query=doc.StatusQuery)
-async def get_experiment(call: Call) -> Response:
-    """The spec, the view, the verdict, the agents and the traffic."""
-    query = call.query(doc.StatusQuery)
-    await call.backend.traffic.settle(call.experiment)
-    return answer(await call.worker.call(call.experiment, status.status, query.agents))
+@router.get(_ONE, dependencies=[READER], response_model=doc.Status)
+async def get_experiment(
+    backend: BackendDep, name: str, agents: Annotated[int | None, Query(ge=0, le=MAX_AGENTS)] = None
+) -> Response:
+    """The spec, the view, the verdict, the traffic, and at most `agents` of the agents."""
+    await backend.traffic.save(name)
+    return _json(await backend.worker.call(name, status.status, agents))
 
 
-@routes("DELETE", _ONE, Access.ADMIN, {204: None})
-async def delete_experiment(call: Call) -> Response:
+@router.delete(_ONE, dependencies=[ADMIN], status_code=204, response_class=Response)
+async def delete_experiment(backend: BackendDep, name: str) -> None:
     """Remove an experiment with its reports, history and tokens."""
-    await call.backend.traffic.settle(call.experiment)
-    await call.worker.call(call.experiment, experiments.delete)
-    call.backend.authenticator.forget()
-    return Response(status_code=204)
+    await backend.traffic.save(name)
+    await backend.worker.call(name, experiments.delete)
+    backend.authenticator.forget()
 
 
-@routes("POST", _ONE + "/revisions", Access.ADMIN, {200: doc.Identity}, body=Change)
-async def revise_experiment(call: Call) -> Response:
+@router.post(_ONE + "/revisions", dependencies=[ADMIN], response_model=doc.Identity, openapi_extra=_body(Change))
+async def revise_experiment(request: Request, backend: BackendDep, name: str) -> Response:
     """Add or retire arms, admit or remove agents, or finish on an arm."""
-    change = await asyncio.to_thread(parse_json, Change, await call.body(MAX_SPEC_BYTES))
-    return answer(await call.worker.call(call.experiment, experiments.revise, change))
+    change = await asyncio.to_thread(parse_json, Change, await _read_body(request, MAX_SPEC_BYTES))
+    return _json(await backend.worker.call(name, experiments.revise, change))
 
 
-@routes("GET", _ONE + "/revisions", Access.READER, {200: doc.Revisions})
-async def list_revisions(call: Call) -> Response:
+@router.get(_ONE + "/revisions", dependencies=[READER], response_model=doc.Revisions)
+async def list_revisions(backend: BackendDep, name: str) -> Response:
     """Each revision, with the change that made it."""
-    return answer(await call.worker.call(call.experiment, experiments.list_revisions))
+    return _json(await backend.worker.call(name, experiments.list_revisions))
 
 
-@routes("GET", _ONE + "/history", Access.READER, {200: doc.History}, query=doc.HistoryQuery)
-async def get_history(call: Call) -> Response:
-    """Decisions, estimates, counts and traffic over time."""
-    return answer(await call.worker.call(call.experiment, status.course, call.query(doc.HistoryQuery).arms))
+@router.get(_ONE + "/history", dependencies=[READER], response_model=doc.History)
+async def get_history(
+    backend: BackendDep, name: str, arms: Annotated[int, Query(ge=1, le=MAX_ARMS)] = MAX_ARMS
+) -> Response:
+    """Decisions, estimates, counts and traffic over time, for the best `arms` arms."""
+    await backend.traffic.save(name)
+    return _json(await backend.worker.call(name, status.get_history, arms))
 
 
-@routes("GET", _ONE + "/sites", Access.READER, {200: doc.Sites}, query=doc.SitesQuery)
-async def get_sites(call: Call) -> Response:
+@router.get(_ONE + "/sites", dependencies=[READER], response_model=doc.Sites)
+async def get_sites(
+    backend: BackendDep,
+    name: str,
+    agents: Annotated[int, Query(ge=1, le=1000, description="Give this many agents, in order of name")] = 100,
+    offset: Annotated[int, Query(ge=0, le=MAX_AGENTS, description="Skip this many agents first")] = 0,
+    arms: Annotated[int, Query(ge=1, le=1000, description="Give the best this many arms")] = 100,
+) -> Response:
     """Each agent's own means and counts."""
-    query = call.query(doc.SitesQuery)
-    return answer(await call.worker.call(call.experiment, status.sites, query.agents, query.offset, query.arms))
+    return _json(await backend.worker.call(name, status.sites, agents, offset, arms))
 
 
-@routes("POST", _ONE + "/tokens", Access.ENROLLER, {200: doc.NewToken}, body=tokens.TokenRequest)
-async def create_token(call: Call) -> Response:
+@router.post(_ONE + "/tokens", response_model=doc.NewToken, openapi_extra=_body(TokenRequest))
+async def create_token(request: Request, backend: BackendDep, grant: Annotated[Grant, ENROLLER], name: str) -> Response:
     """A token for one agent, for enrolling agents, or for reading this experiment. It is shown only this once."""
-    return await _issue(call)
-
-
-@routes("GET", _ONE + "/tokens", Access.ADMIN, {200: doc.Tokens})
-async def list_tokens(call: Call) -> Response:
-    """The tokens of one experiment, without their secrets."""
-    return answer(await call.worker.call(call.experiment, tokens.list_tokens))
-
-
-@routes("POST", "/v1/tokens", Access.ADMIN, {200: doc.NewToken}, body=tokens.TokenRequest)
-async def create_server_token(call: Call) -> Response:
-    """A token for reading all experiments and the metrics. It is shown only this once."""
-    return await _issue(call)
-
-
-@routes("GET", "/v1/tokens", Access.ADMIN, {200: doc.Tokens})
-async def list_all_tokens(call: Call) -> Response:
-    """All tokens, without their secrets."""
-    return answer(await call.worker.call(NO_EXPERIMENT, tokens.list_tokens))
-
-
-@routes("DELETE", "/v1/tokens/{id}", Access.ADMIN, {204: None})
-async def revoke_token(call: Call) -> Response:
-    """Revoke a token: here at once, and at other replicas within a second."""
-    await call.worker.call(NO_EXPERIMENT, tokens.revoke, call.request.path_params["id"])
-    call.backend.authenticator.forget()
-    return Response(status_code=204)
-
-
-async def _issue(call: Call) -> Response:
-    wanted, enrolling = parse_json(tokens.TokenRequest, await call.body()), call.grant.role == "enrol"
+    wanted, enrolling = parse_json(TokenRequest, await _read_body(request)), grant.role == "enrol"
     if enrolling:
         if wanted.agent is None:
             raise Problem("forbidden", "an enrolment token fetches only agents' tokens")
-        call.bill(wanted.agent)
-    response = answer(await call.worker.call(call.experiment, tokens.issue, wanted, enrolling))
-    response.headers["cache-control"] = "no-store"
-    return response
+        count_as_traffic(request, name, wanted.agent)
+    return _json(await backend.worker.call(name, tokens.issue, wanted, enrolling), headers=_NO_STORE)
+
+
+@router.get(_ONE + "/tokens", dependencies=[ADMIN], response_model=doc.Tokens)
+async def list_tokens(backend: BackendDep, name: str) -> Response:
+    """The tokens of one experiment, without their secrets."""
+    return _json(await backend.worker.call(name, tokens.list_tokens))
+
+
+@router.post("/v1/tokens", dependencies=[ADMIN], response_model=doc.NewToken, openapi_extra=_body(TokenRequest))
+async def create_server_token(request: Request, backend: BackendDep) -> Response:
+    """A token for reading all experiments and the metrics. It is shown only this once."""
+    wanted = parse_json(TokenRequest, await _read_body(request))
+    return _json(await backend.worker.call(NO_EXPERIMENT, tokens.issue, wanted), headers=_NO_STORE)
+
+
+@router.get("/v1/tokens", dependencies=[ADMIN], response_model=doc.Tokens)
+async def list_all_tokens(backend: BackendDep) -> Response:
+    """All tokens, without their secrets."""
+    return _json(await backend.worker.call(NO_EXPERIMENT, tokens.list_tokens))
+
+
+@router.delete("/v1/tokens/{id}", dependencies=[ADMIN], status_code=204, response_class=Response)
+async def revoke_token(backend: BackendDep, id: str) -> None:
+    """Revoke a token: here at once, and at other replicas within a second."""
+    await backend.worker.call(NO_EXPERIMENT, tokens.revoke, id)
+    backend.authenticator.forget()
+
+
+@router.get("/openapi.json", dependencies=[ANY_READER])
+async def get_schema(request: Request) -> Response:
+    """This schema."""
+    schema = request.app.openapi()
+    shapes = schema["components"]["schemas"]
+    for model in (Change, TokenRequest, doc.ProblemDocument):  # FastAPI finds only those that some route answers with.
+        shapes[model.__name__] = model.model_json_schema()
+    shapes["Spec"]["required"] = [key for key in shapes["Spec"]["required"] if key != "name"]  # The URL gives it.
+    return _json(schema)

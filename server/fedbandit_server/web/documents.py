@@ -1,37 +1,14 @@
-"""The shapes of queries and answers. Answers are built as plain data; tests hold them to these models."""
+"""The shapes of answers, for the schema. Tests hold the answers, which are built as plain data, to these models."""
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, Field, create_model
 
-from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS
-from fedbandit_protocol.experiment.parsing import AgentName, Model
+from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS
 
 Row = list[float | None]
-
-
-class _Query(Model):
-    model_config = ConfigDict(strict=False, extra="ignore")
-
-
-class SpecQuery(_Query):
-    agent: AgentName | None = Field(None, description="Give this agent's briefing")
-
-
-class StatusQuery(_Query):
-    agents: int | None = Field(None, ge=0, le=MAX_AGENTS, description="List at most this many agents")
-
-
-class HistoryQuery(_Query):
-    arms: int = Field(MAX_ARMS, ge=1, le=MAX_ARMS, description="Give the best this many arms")
-
-
-class SitesQuery(_Query):
-    agents: int = Field(100, ge=1, le=1000, description="Give this many agents, in the order of their names")
-    offset: int = Field(0, ge=0, le=MAX_AGENTS, description="Skip this many agents first")
-    arms: int = Field(100, ge=1, le=1000, description="Give the best this many arms")
 
 
 class ProblemDocument(Model):
@@ -89,7 +66,7 @@ class AgentStatus(Model):
     traffic: AgentTraffic
 
 
-class _Standing(Model):
+class _Overview(Model):
     id: str
     leader: str | None
     winner: str | None
@@ -99,7 +76,7 @@ class _Standing(Model):
     meeting: Meeting | None
 
 
-class Status(_Standing):
+class Status(_Overview):
     spec: Spec
     view: ViewDocument
     intervals: list[Row]
@@ -111,7 +88,7 @@ class Status(_Standing):
     time: float
 
 
-class Summary(_Standing):
+class Summary(_Overview):
     name: str
     policy: str
     mode: str

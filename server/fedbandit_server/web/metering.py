@@ -1,12 +1,16 @@
-"""Counting the bytes that cross each agent's socket."""
+"""Counting the bytes that cross each agent's socket.
+
+An ASGI app cannot do that alone: it never sees the framing of a chunked body, the spacing of headers, or the lines that
+uvicorn adds to a reply. So `MeteredConnection` stands between the socket and uvicorn, as an asyncio protocol.
+"""
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
-from starlette.types import Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from fedbandit_protocol.errors import Problem
 
@@ -14,9 +18,8 @@ from ..operations.service import Transaction
 from ..operations.worker import Worker
 
 MAX_HEAD_BYTES = 64 * 2**10
-"""A request's line and headers."""
-METER = "fedbandit.meter"
-"""The key of a request's `Meter` in its scope."""
+"""A request's line and headers. uvicorn sets no limit on them."""
+_HEAD_TOO_LARGE = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\r\nThe request's headers are too large."
 
 
 class UnsavedTraffic:
@@ -24,105 +27,97 @@ class UnsavedTraffic:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._open: dict[str, dict[str, list[int]]] = {}
+        self._unsaved: dict[str, dict[str, tuple[int, int]]] = {}
 
     def add(self, experiment: str, agent: str, up: int, down: int) -> None:
-        bill = self._open.setdefault(experiment, {}).setdefault(agent, [0, 0])
-        bill[0] += up
-        bill[1] += down
+        agents = self._unsaved.setdefault(experiment, {})
+        earlier_up, earlier_down = agents.get(agent, (0, 0))
+        agents[agent] = earlier_up + up, earlier_down + down
 
-    async def settle(self, experiment: str | None = None) -> None:
-        """Save one experiment's traffic, or all. While the database is away they stay open."""
-        await asyncio.gather(*(self._settle(name) for name in self._open if experiment in (None, name)))
+    async def save(self, experiment: str | None = None) -> None:
+        """Save one experiment's traffic, or all. While the database is away it is kept for later."""
+        await asyncio.gather(*(self._save(name) for name in self._unsaved if experiment in (None, name)))
 
-    async def _settle(self, experiment: str) -> None:
-        if traffic := self._open.pop(experiment, None):
-            with suppress(Problem):
-                return await self._worker.call(experiment, _charge, traffic)
-            for agent, (up, down) in traffic.items():
-                self.add(experiment, agent, up, down)
-        return None
+    async def _save(self, experiment: str) -> None:
+        if traffic := self._unsaved.pop(experiment, None):
+            try:
+                await self._worker.call(experiment, _add_traffic, traffic)
+            except Problem:
+                for agent, (up, down) in traffic.items():
+                    self.add(experiment, agent, up, down)
 
 
-def _charge(transaction: Transaction, traffic: dict[str, list[int]]) -> None:
+def _add_traffic(transaction: Transaction, traffic: dict[str, tuple[int, int]]) -> None:
     if transaction.found:
         for agent, (up, down) in traffic.items():
-            transaction.found.charge(agent, up, down)
+            transaction.found.add_traffic(agent, up, down)
 
 
-@dataclass(slots=True)
-class Meter:
-    """A connection's bytes that nobody has been charged for, and who is to pay when the request ends."""
+def metered(app: ASGIApp) -> ASGIApp:
+    """After each request, hand its bytes to `request.state.count_traffic`, if the route has set that."""
 
-    up: int = 0
-    down: int = 0
-    payer: tuple[UnsavedTraffic, str, str] | None = None
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        finally:
+            if meter := scope["state"].get("meter"):
+                if count_traffic := scope["state"].get("count_traffic"):
+                    count_traffic(meter.up, meter.down)
+                meter.up = meter.down = 0
 
-    def close_request(self) -> None:
-        if self.payer and (self.up or self.down):
-            traffic, experiment, agent = self.payer
-            traffic.add(experiment, agent, self.up, self.down)
-        self.up, self.down, self.payer = 0, 0, None
+    return call
 
 
-class _CountingTransport:
-    """It also holds a success's head back for its body, which saves a system call and a packet."""
+class _Meter:
+    """A transport that counts the bytes since its connection's last request ended."""
 
-    def __init__(self, transport: asyncio.Transport, meter: Meter) -> None:
+    def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
-        self._meter = meter
-        self._held = b""
-        self.is_closing = transport.is_closing
+        self.up = self.down = 0
 
     def write(self, data: bytes) -> None:
-        self._meter.down += len(data)
-        self._held += data
-        if not data.startswith(b"HTTP/1.1 200"):
-            self.flush()
-
-    def flush(self) -> None:
-        held, self._held = self._held, b""
-        if held and not self.is_closing():
-            self._transport.write(held)
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
+        self.down += len(data)
+        self._transport.write(data)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
 
-class MeteredProtocol(HttpToolsProtocol):
-    """uvicorn's HTTP, with a meter on each connection and a limit on headers. Under TLS it sees the plain text."""
+class MeteredConnection(asyncio.Protocol):
+    """Passes a connection on to uvicorn, with a meter and a limit on headers. Under TLS it sees the plain text."""
+
+    def __init__(self, app_state: dict[str, Any], **arguments: Any) -> None:
+        self._state = dict(app_state)  # uvicorn copies it into the scope of each request on this connection.
+        self._http = AutoHTTPProtocol(app_state=self._state, **arguments)
+        self._parser = httptools.HttpRequestParser(self)  # It only tells where a head begins and ends.
+        self._head_bytes: int | None = 0
 
     def connection_made(self, transport: Any) -> None:
-        self._meter = Meter()
-        self._head: int | None = 0
-        self._app, self.app = self.app, self._metered
-        self._counting = _CountingTransport(transport, self._meter)
-        super().connection_made(cast(asyncio.Transport, self._counting))
+        self._meter = self._state["meter"] = _Meter(transport)
+        self._http.connection_made(self._meter)  # type: ignore[arg-type]
 
     def data_received(self, data: bytes) -> None:
         self._meter.up += len(data)
-        if self._head is not None:
-            self._head += len(data)
-        super().data_received(data)
-        if self._head is not None and self._head > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response("The request's headers are too large.")
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):  # uvicorn answers these.
+            self._parser.feed_data(data)
+        self._http.data_received(data)
+        if (self._head_bytes or 0) > MAX_HEAD_BYTES and not self._meter.is_closing():
+            self._meter.write(_HEAD_TOO_LARGE)
+            self._meter.close()
 
     def on_headers_complete(self) -> None:
-        self._head = None
-        super().on_headers_complete()
+        self._head_bytes = None
 
     def on_message_complete(self) -> None:
-        self._head = 0
-        super().on_message_complete()
+        self._head_bytes = 0
 
-    async def _metered(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope[METER] = self._meter
-        try:
-            await self._app(scope, receive, send)
-        finally:
-            self._counting.flush()
-            self._meter.close_request()
+    def connection_lost(self, error: Exception | None) -> None:
+        self._http.connection_lost(error)
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()

@@ -1,19 +1,26 @@
-"""Metrics for Prometheus. The labels are an experiment's name and a few fixed words, never an agent or an arm."""
+"""The routes for probes and Prometheus. A label is an experiment's name or a fixed word, never an agent or an arm."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from fedbandit_protocol.errors import PROBLEMS
+from fedbandit_protocol.errors import PROBLEMS, Problem
 
-from .routing import Backend
+from ..operations import tokens
+from ..operations.service import NO_EXPERIMENT
+from .dependencies import READER, Backend, BackendDep
+from .documents import Probe
 
-MEDIA_TYPE = CONTENT_TYPE_PLAIN_0_0_4
+router = APIRouter()
 Summary = dict[str, Any]
 
+_PROBE_WAIT = 3.0
 _COUNTERS = {"syncs": "Reports taken", "bytes_up": "Bytes from agents", "bytes_down": "Bytes to agents"}
 _GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
     "decisions": ("Decisions in the agents' newest reports", lambda s: s["decisions"]),
@@ -28,14 +35,38 @@ _GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
 }
 
 
-def render(summaries: list[Summary] | None, backend: Backend) -> bytes:
-    """`summaries` is None while the database is away."""
-    return generate_latest(_Snapshot(summaries, backend))
+@router.get("/livez")
+async def livez() -> Probe:
+    """Whether the process answers."""
+    return Probe(status="ok")
+
+
+@router.get("/readyz")
+async def readyz(backend: BackendDep) -> Probe:
+    """Whether the server can use its database, and is not shutting down."""
+    if backend.worker.releasing:
+        raise Problem("unavailable", "the server is shutting down")
+    try:
+        await asyncio.wait_for(backend.worker.call(NO_EXPERIMENT, tokens.count_revocations), _PROBE_WAIT)
+    except TimeoutError:
+        raise Problem("unavailable", "the database does not answer") from None
+    return Probe(status="ok")
+
+
+@router.get("/metrics", dependencies=[READER], response_class=PlainTextResponse)
+async def get_metrics(backend: BackendDep) -> Response:
+    """Metrics for Prometheus. Without a database, only those of this process."""
+    try:
+        summaries = await backend.summaries()
+    except Problem:
+        summaries = None
+    return Response(generate_latest(_Snapshot(summaries, backend)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @dataclass
 class _Snapshot:
     summaries: list[Summary] | None
+    """None while the database is away."""
     backend: Backend
 
     def collect(self) -> Iterator[Metric]:
@@ -52,7 +83,7 @@ class _Snapshot:
             yield gauge
         refusals = CounterMetricFamily("fedbandit_refusals", "Requests that this process refused", labels=["problem"])
         for kind in PROBLEMS:
-            refusals.add_metric([kind], self.backend.refusals.get(kind, 0))
+            refusals.add_metric([kind], self.backend.refusals[kind])
         yield refusals
         waiting = self.backend.worker.waiting
         yield GaugeMetricFamily("fedbandit_waiting_agents", "Syncs that wait for a meeting in this process", waiting)

@@ -184,10 +184,10 @@ def test_history_is_bounded_spread_out_and_kept(replica, new_replica, clock, mon
         clock.now += 1
         replicas[seq % 2].sync("x", report(seq, [seq + 1, 1]))
     replica.revise(add_arms=["c"])
-    points = new_replica().call("e", status.course, 3)["points"]
+    points = new_replica().call("e", status.get_history, 3)["points"]
     times = [point["time"] for point in points]
     assert len(points) in (10, 11)
     assert (times[0], times[-1]) == (1001, 1100)
     assert all(0 < later - earlier <= 25 for earlier, later in pairwise(times))
     assert all(point["counts"] == [point["time"] - 1000, 1, 0] for point in points)
-    assert replica.call("e", status.course, 1)["arms"] == ["a"]
+    assert replica.call("e", status.get_history, 1)["arms"] == ["a"]

@@ -31,7 +31,7 @@ def source(tmp_path, clock):
 
 
 def everything(replica):
-    jobs = status.status, experiments.list_revisions, lambda transaction: status.course(transaction, 10)
+    jobs = status.status, experiments.list_revisions, lambda transaction: status.get_history(transaction, 10)
     return [replica.call("e", job) for job in jobs], replica.call(NO_EXPERIMENT, tokens.list_tokens)
 
 

@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from fedbandit_server.web.access import Access
-from fedbandit_server.web.routing import DeclaredRoute
+from fedbandit_server.app import ROUTERS
 from tests.support.servers import eventually
 from tests.support.services import bearer, refusal, report, serving
 
@@ -67,18 +66,21 @@ def test_every_route_opens_to_the_declared_tokens_and_no_others(http):
     tokens = {"none": None, "wrong": "fb_wrong", "revoked": revoked["token"], "admin": "secret"}
     tokens |= {who: entry["token"] for who, entry in valid.items()}
     del http.headers["authorization"]
-    assert [route for route in http.app.routes if not isinstance(route, DeclaredRoute)] == []
+    # Besides the routers, the app has one route of its own: the dashboard under a prefix without its last slash.
+    routes = [(method, route.path_format) for router in ROUTERS for route in router.routes for method in route.methods]
+    paths = http.app.openapi()["paths"]
+    assert sorted(routes) == sorted((method.upper(), path) for path in paths for method in paths[path])
+    assert {getattr(route, "path_format", "") for route in http.app.routes} <= {"", *paths}
     walked = set()
     # Deleting the experiment takes its tokens along, so that comes last.
-    for route in sorted(http.app.routes, key=lambda r: (r.declaration.method == "DELETE", "{name}" in r.path_format)):
-        method = route.declaration.method
-        name = f"{method} {route.path_format}"
-        if route.declaration.access is Access.PUBLIC:
+    for method, template in sorted(routes, key=lambda route: (route[0] == "DELETE", "{name}" in route[1])):
+        name = f"{method} {template}"
+        if "security" not in paths[template][method.lower()]:
             assert PUBLIC.fullmatch(name), f"{name} needs no token"
-            assert http.get(route.path_format).status_code not in (401, 403)
+            assert http.get(template).status_code not in (401, 403)
             continue
         walked.add(name)
-        path = route.path_format.format(name="e", agent="x", id="none") + "?agent=x"
+        path = template.format(name="e", agent="x", id="none") + "?agent=x"
         for who in sorted(tokens, key="admin".__eq__):
             status = http.request(method, path, headers=bearer(tokens[who])).status_code
             if who == "admin" or who in OPEN_TO[name]:
@@ -86,6 +88,11 @@ def test_every_route_opens_to_the_declared_tokens_and_no_others(http):
             else:
                 assert status == (403 if who in valid else 401), (name, who)
     assert walked == OPEN_TO.keys()
+
+
+def test_a_token_is_checked_before_any_name_query_or_body(http):
+    for method, path in (("PUT", "/v1/experiments/%00"), ("GET", E + "?agents=-1"), ("POST", E + "/agents//sync")):
+        assert refusal(http.request(method, path, content="{", headers=bearer("wrong"))) == "unauthenticated"
 
 
 def test_an_agents_token_shows_it_nothing_of_other_agents(http):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
@@ -30,6 +31,14 @@ def exchange(port, request):
     with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
         connection.sendall(request)
         return b"".join(iter(lambda: connection.recv(65536), b""))
+
+
+def keep_alive_exchange(port, request):
+    """The response to raw bytes, as far as its Content-Length."""
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as connection, connection.makefile("rb") as stream:
+        connection.sendall(request)
+        head = b"".join(iter(stream.readline, b"\r\n"))
+        return head + b"\r\n" + stream.read(int(re.search(rb"content-length: (\d+)", head)[1]))
 
 
 def waiting(http):
@@ -97,6 +106,8 @@ def test_bad_requests_get_problems_and_change_nothing(http):
         ("DELETE", "/v1/tokens/%00", None, "unknown-token", "no token"),
         ("GET", E + "?agents=-1", None, "invalid-input", "agents"),
         ("GET", E + "/agents/y", None, "no-report", "'y'"),
+        ("GET", E + "/sites?arms=NaN", None, "invalid-input", "query.arms"),
+        ("GET", "/docs", None, "not-found", "/openapi.json"),
         ("GET", "/v2", None, "not-found", "/v2"),
         ("POST", E, "{}", "method-not-allowed", "DELETE, GET, PUT"),
     ]
@@ -138,9 +149,7 @@ def test_a_compact_sync_of_ten_arms_takes_under_339_bytes_with_a_token():
                 f"POST /v1/experiments/mirrors/agents/7/sync HTTP/1.1\r\nHost: 127.0.0.1:{http.base_url.port}\r\n"
                 f"Content-Type: {MEDIA_TYPE}\r\nContent-Length: {len(body)}\r\nAuthorization: Bearer {token}\r\n\r\n"
             ).encode() + body
-            with socket.create_connection(("127.0.0.1", http.base_url.port), timeout=60) as connection:
-                connection.sendall(request)
-                response = connection.recv(4096)
+            response = keep_alive_exchange(http.base_url.port, request)
             head, _, body = response.partition(b"\r\n\r\n")
             base, held = sent, unpack_view(body, fields, held)
     assert head == b"HTTP/1.1 200 OK\r\ncontent-length: %d" % len(body)
@@ -172,6 +181,25 @@ def test_traffic_is_what_a_proxy_counts_and_survives_a_restart(tmp_path):
     x, y = (agent["traffic"] for agent in found["agents"])
     assert (x["syncs"], y["syncs"]) == (2, 1)
     assert 0 < y["bytes_up"] < x["bytes_up"] < counted["bytes_up"] - y["bytes_up"]
+
+
+def test_traffic_includes_what_the_app_never_sees(http):
+    body = json.dumps(report(0)).encode()
+    request = (
+        f"POST {SYNC} HTTP/1.1\r\nHost:x\r\nX-Odd:   spaced  \r\nConnection: close\r\nExpect: 100-continue\r\n"
+        f"Transfer-Encoding: chunked\r\n\r\n{len(body):x};note\r\n"
+    ).encode() + body + b"\r\n0\r\n\r\n"  # fmt: skip
+    response = exchange(http.base_url.port, request)
+    assert response.startswith(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200")
+    traffic = http.get(E).json()["traffic"]
+    assert (traffic["bytes_up"], traffic["bytes_down"]) == (len(request), len(response))
+
+
+def test_the_dashboards_files_are_compressed_and_sent_only_when_changed(http):
+    for path in ("/", "/dashboard/main.js"):
+        response = http.get(path)
+        assert response.headers["content-encoding"] == "gzip"
+        assert http.get(path, headers={"if-none-match": response.headers["etag"]}).status_code == 304
 
 
 def test_a_waiter_is_answered_when_the_meeting_closes_or_its_experiment_goes(db):
@@ -255,4 +283,5 @@ def test_a_path_prefix_works_whether_or_not_the_proxy_strips_it():
         assert http.put("/bandits" + E, json={"arms": 2}).status_code == 201
         assert http.post(SYNC, json=report(0)).json() == http.post("/bandits" + SYNC, json=report(0)).json()
         assert refusal(http.get("/bandits" + E, headers=bearer("wrong"))) == "unauthenticated"
+        assert http.get("/bandits").text == http.get("/bandits/").text == http.get("/").text
         assert http.get("/bandits/openapi.json").json()["servers"] == [{"url": "/bandits"}]

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import signal
 import threading
 from pathlib import Path
 from typing import Annotated
@@ -82,24 +83,26 @@ def serve(
         del experiment  # It may hold a large table.
 
     with bind(host, port, guarded=token is not None, insecure=insecure, token_variable=_ADMIN_TOKEN) as listener:
+        from fedbandit_server.app import create_app
         from fedbandit_server.operations import experiments
         from fedbandit_server.operations.service import Service
+        from fedbandit_server.serving import HttpServer
         from fedbandit_server.storage.database import open_database
-        from fedbandit_server.web.app import create_app
-        from fedbandit_server.web.serving import HttpServer
 
         line = f"Listening on {address_of(listener, 'https' if tls_cert else 'http')}"
         with open_database(database_url(db)) as engine:
             service = Service(engine)
-            server = HttpServer(create_app(service, settings), lambda: print(line, flush=True), tls_cert, tls_key)
+            server = HttpServer(create_app(service, settings), tls_cert, tls_key)
             for spec in specs:
                 service.call(spec.name, experiments.create, spec)
 
             def stop_with_stdin() -> None:
                 while os.read(0, 4096):
                     pass
-                server.should_exit = True
+                server.stop()
 
             if until_stdin_closes:
                 threading.Thread(target=stop_with_stdin, daemon=True).start()
-            server.run([listener])
+            for number in (signal.SIGINT, signal.SIGTERM):  # The default handlers would not let it exit with 0.
+                signal.signal(number, lambda *_: server.stop())
+            server.run(listener, lambda: print(line, flush=True))
