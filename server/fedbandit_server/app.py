@@ -16,7 +16,7 @@ from .web.access import Authenticator
 from .web.dependencies import Backend
 from .web.metering import UnsavedTraffic
 
-ROUTERS = (api.sync_router, api.router, monitoring.router, dashboard.router)
+ROUTERS = (api.router, monitoring.router, dashboard.router)
 _UPKEEP_EVERY = 0.5
 """Seconds between looks for revoked tokens, and between saves of the traffic."""
 
@@ -38,6 +38,7 @@ def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
     app.root_path = settings.root_path  # Unlike uvicorn's own, this also suits a proxy that leaves the prefix on.
     worker = Worker(service, settings.wait)
     app.state.backend = Backend(settings, worker, Authenticator(worker, settings.admin_token), UnsavedTraffic(worker))
+    app.add_middleware(api.sync_short_cut)
     for router in ROUTERS:
         app.include_router(router)
     # A path prefix without its last slash, which the page then adds.

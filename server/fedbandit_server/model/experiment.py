@@ -6,12 +6,11 @@ from typing import Any
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_CELLS
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.compact import ViewPacker
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.messages.view import PLAIN_FIELDS
 
 from .meetings import Meetings
 from .member import STRANGERS, Member
-from .replies import Replies
 from .report_table import ReportTable
 
 
@@ -36,8 +35,7 @@ class ExperimentState:
         self.traffic = Traffic()
         self.reports = ReportTable(spec)
         self.meetings = Meetings(spec) if spec.sync.mode == "lockstep" else None
-        self.replies = Replies()
-        self._identity: dict[str, Any] = {}
+        self.view_packer = ViewPacker()
 
         self.version = -1
         """The experiment's version in the database, of which this is a copy."""
@@ -46,9 +44,7 @@ class ExperimentState:
         self.history_due = 0.0
 
     def identity(self) -> dict[str, Any]:
-        """The id and the spec as JSON. It is shared, and must not be changed."""
-        self._identity = self._identity or {"id": self.id, "spec": self.spec.document()}
-        return self._identity
+        return {"id": self.id, "spec": self.spec.document()}
 
     def admits(self, agent: str) -> bool:
         return agent not in self.removed and (self.spec.agents is None or agent in self.spec.agent_index)
@@ -77,7 +73,6 @@ class ExperimentState:
         member.earlier_at, member.earlier_decisions = now if first else member.at, member.decisions
         member.at = now
         member.keep(report)
-        member.plain = all(name in PLAIN_FIELDS for name in report.fields or ())
         member.syncs += 1
         self.traffic.syncs += 1
         self.reporting += first
@@ -95,10 +90,7 @@ class ExperimentState:
     def close_meetings(self, now: float) -> None:
         """Close the meetings that everyone has come to, or whose deadline has passed."""
         while self.meetings and (seq := self.meetings.due(now)) is not None:
-            plain = self.reporting == self.meetings.size and all(
-                member.plain for member in self.members.values() if member.report is not None
-            )
-            self.meetings.close(seq, self.reports.plain_view() if plain else self.reports.exact_view(), self.members)
+            self.meetings.close(seq, self.reports.exact_view(), self.members)
 
     def restore(self, member: Member) -> None:
         """Take a member as the database has it."""
@@ -116,7 +108,6 @@ class ExperimentState:
     def revise(self, spec: Spec, sizes: set[int]) -> None:
         returning = self.removed.difference(spec.removed)
         self.spec, self.sizes, self.removed = spec, sizes, set(spec.removed)
-        self._identity = {}
         self.reports.revise(spec, self.removed)
         for name in sorted(returning & self.members.keys()):
             if (report := self.members[name].stored()) is not None:

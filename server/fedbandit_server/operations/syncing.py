@@ -9,7 +9,7 @@ from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.experiment.parsing import parse_json
 from fedbandit_protocol.messages.compact import CompactReport, unpack_report
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
+from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
 from fedbandit_protocol.statistics.validation import check_report
 
 from ..model.experiment import ExperimentState
@@ -56,11 +56,11 @@ class ViewRequest(NamedTuple):
     held: int | None
 
     def answer(self, experiment: ExperimentState, view: View) -> Reply:
-        if not all(name in view.fields for name in self.fields):  # a meeting at which nobody asked for them
+        if not all(name in view.fields for name in self.fields):  # 0.1.0 stored some meetings with fewer fields
             view = replace(view, fields={**experiment.reports.exact_view().fields, **view.fields})
         if self.compact:
-            return experiment.replies.compact(view, self.fields, self.held)
-        return experiment.replies.plain(view, self.fields)
+            return Reply(200, experiment.view_packer.pack(view, self.fields, self.held))
+        return Reply(200, encode(view.document([name for name in FIELDS if name in self.fields])))
 
 
 def read_report(body: bytes, *, compact: bool) -> Report | CompactReport:

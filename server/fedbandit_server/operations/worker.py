@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 _LARGEST_GROUP = 1000
 _REPORT_DELAY = 0.01
-"""Seconds for which reports that would have to wait for their meeting anyway wait to share a commit."""
+"""Seconds for which reports that would have to wait for their meeting anyway are delayed, to share a commit.
+
+Without the delay, a lockstep sync takes about 30% more of the server's CPU (`benchmarks.lockstep`).
+"""
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.2
 """Seconds between looks for a meeting that another replica has closed. They lengthen while nothing happens."""
 
@@ -50,7 +53,7 @@ class Worker:
     def __init__(self, service: Service, wait: float) -> None:
         self._service = service
         self._wait = wait
-        self._queue: queue.SimpleQueue[list[_Entry] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[list[_Entry]] = queue.SimpleQueue()
         self._pending: list[_Entry] = []
         self._timer: asyncio.TimerHandle | None = None
         self._meeting_sizes: dict[str, int] = {}
@@ -58,6 +61,7 @@ class Worker:
         self._unanswered: Counter[str] = Counter()
         self._waiters: dict[str, _Waiters] = {}
         self._answers: list[tuple[asyncio.Future[Any], Any]] = []
+        self._stopping = False
         self.releasing = False
         self.waiting = 0
 
@@ -72,7 +76,8 @@ class Worker:
         self._queue.put([])
 
     async def stop(self) -> None:
-        self._queue.put(None)
+        self._stopping = True
+        self._queue.put([])
         await asyncio.to_thread(self._thread.join, 2.0)
 
     def call(
@@ -108,23 +113,22 @@ class Worker:
         self._pending, self._timer = [], None
 
     def _work(self) -> None:
-        while (entries := self._next_group()) is not None:
-            self._run(entries)
+        while not (self._stopping and self._queue.empty()):
+            self._run(self._next_group())
             for name in list(self._waiters):
                 self._answer_waiters(name)
             if self._answers and not self._loop.is_closed():
                 self._loop.call_soon_threadsafe(_deliver, self._answers)
             self._answers = []
 
-    def _next_group(self) -> list[_Entry] | None:
+    def _next_group(self) -> list[_Entry]:
         polls = [group.next_poll for group in self._waiters.values()]
         try:
             entries = self._queue.get(timeout=max(0.0, min(polls) - time.monotonic()) if polls else None)
         except queue.Empty:
             return []
-        while entries is not None and len(entries) < _LARGEST_GROUP and not self._queue.empty():
-            more = self._queue.get()
-            entries = None if more is None else entries + more
+        while len(entries) < _LARGEST_GROUP and not self._queue.empty():
+            entries += self._queue.get()
         return entries
 
     def _run(self, entries: list[_Entry]) -> None:

@@ -46,6 +46,8 @@ def points(connection: Connection, experiment: ExperimentState) -> list[dict[str
     if found and found[-1]["syncs"] != experiment.traffic.syncs:
         latest = max(found[-1]["time"], *(member.at for member in experiment.members.values()))
         found.append({"time": latest} | json.loads(_point(experiment)))
+    elif found:
+        found[-1] |= asdict(experiment.traffic)  # A sync's bytes are saved a moment after its report.
     return found
 
 

@@ -5,15 +5,16 @@ if its Content-Type says JSON, which that of `curl -d` does not.
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
+from starlette.routing import Match
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fedbandit_protocol.errors import InputError, Problem, shown
+from fedbandit_protocol.errors import FedbanditError, InputError, Problem, shown
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_BODY_BYTES, MAX_SPEC_BYTES
 from fedbandit_protocol.experiment.parsing import parse, parse_json, whole_number_as_text
 from fedbandit_protocol.experiment.revisions import Change
@@ -27,19 +28,11 @@ from ..operations import experiments, status, syncing, tokens
 from ..operations.service import NO_EXPERIMENT, Job
 from ..operations.tokens import Grant, TokenRequest
 from . import documents as doc
+from . import problems
 from .access import Access
-from .dependencies import (
-    ADMIN,
-    AGENT,
-    AGENT_OR_READER,
-    ANY_READER,
-    ENROLLER,
-    READER,
-    BackendDep,
-    authorize,
-    count_as_traffic,
-)
+from .dependencies import ADMIN, AGENT, AGENT_OR_READER, ANY_READER, ENROLLER, READER, BackendDep, authorize
 
+router = APIRouter()
 _ONE = "/v1/experiments/{name}"
 _NO_STORE = {"cache-control": "no-store"}
 
@@ -67,22 +60,7 @@ def _json(document: object, status: int = 200, headers: dict[str, str] | None = 
     return Response(encode(document), status, headers, "application/json")
 
 
-class _SyncRoute(APIRoute):
-    """Skips FastAPI's solving of dependencies. SHORTCUT"""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        async def handle(request: Request) -> Response:
-            await authorize(request, Access.AGENT)
-            return await sync(request, request.app.state.backend, **request.path_params)
-
-        return handle
-
-
-router = APIRouter()
-sync_router = APIRouter(route_class=_SyncRoute)
-
-
-@sync_router.post(
+@router.post(
     _ONE + "/agents/{agent:path}/sync",
     dependencies=[AGENT],
     response_model=doc.ViewDocument,
@@ -99,6 +77,28 @@ async def sync(request: Request, backend: BackendDep, name: str, agent: str) -> 
     # A compact view goes without a Content-Type, to save its bytes.
     media_type = None if compact and reply.status == 200 else "application/json"
     return Response(reply.body, reply.status, media_type=media_type)
+
+
+def sync_short_cut(app: ASGIApp) -> ASGIApp:
+    """A middleware that calls `sync` itself, past FastAPI's router and dependencies.
+
+    Through them, a live sync takes about twice the server's CPU (`benchmarks.server_sync`).
+    """
+    [route] = [route for route in router.routes if getattr(route, "endpoint", None) is sync]
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        match, found = route.matches(scope)
+        if match is not Match.FULL:
+            return await app(scope, receive, send)
+        request = Request({**scope, **found}, receive)
+        try:
+            await authorize(request, Access.AGENT)
+            response = await sync(request, request.app.state.backend, **request.path_params)
+        except (FedbanditError, ClientDisconnect) as error:
+            response = await problems.refuse(request, error)
+        return await response(scope, receive, send)
+
+    return call
 
 
 @router.get(_ONE + "/agents/{agent:path}", dependencies=[AGENT_OR_READER], response_model=Report)
@@ -205,7 +205,7 @@ async def create_token(request: Request, backend: BackendDep, grant: Annotated[G
     if enrolling:
         if wanted.agent is None:
             raise Problem("forbidden", "an enrolment token fetches only agents' tokens")
-        count_as_traffic(request, name, wanted.agent)
+        backend.traffic.count(request, name, wanted.agent)
     return _json(await backend.worker.call(name, tokens.issue, wanted, enrolling), headers=_NO_STORE)
 
 

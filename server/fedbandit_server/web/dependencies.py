@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Depends, Request, Security
@@ -53,13 +52,8 @@ async def authorize(request: Request, access: Access) -> Grant:
     if agent is not None:
         check_agent_name(agent)
         if grant.role != "read":
-            count_as_traffic(request, experiment, agent)
+            backend.traffic.count(request, experiment, agent)
     return grant
-
-
-def count_as_traffic(request: Request, experiment: str, agent: str) -> None:
-    """Count this request and its answer as the agent's traffic."""
-    request.state.count_traffic = partial(request.app.state.backend.traffic.add, experiment, agent)
 
 
 async def _backend(request: Request) -> Any:

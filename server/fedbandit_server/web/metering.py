@@ -6,9 +6,11 @@ uvicorn adds to a reply. So `MeteredConnection` stands between the socket and uv
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import httptools
+from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
@@ -29,7 +31,11 @@ class UnsavedTraffic:
         self._worker = worker
         self._unsaved: dict[str, dict[str, tuple[int, int]]] = {}
 
-    def add(self, experiment: str, agent: str, up: int, down: int) -> None:
+    def count(self, request: Request, experiment: str, agent: str) -> None:
+        """Once the request has been answered, count its bytes as the agent's."""
+        request.state.count_traffic = partial(self._add, experiment, agent)
+
+    def _add(self, experiment: str, agent: str, up: int, down: int) -> None:
         agents = self._unsaved.setdefault(experiment, {})
         earlier_up, earlier_down = agents.get(agent, (0, 0))
         agents[agent] = earlier_up + up, earlier_down + down
@@ -44,7 +50,7 @@ class UnsavedTraffic:
                 await self._worker.call(experiment, _add_traffic, traffic)
             except Problem:
                 for agent, (up, down) in traffic.items():
-                    self.add(experiment, agent, up, down)
+                    self._add(experiment, agent, up, down)
 
 
 def _add_traffic(transaction: Transaction, traffic: dict[str, tuple[int, int]]) -> None:
@@ -54,7 +60,7 @@ def _add_traffic(transaction: Transaction, traffic: dict[str, tuple[int, int]]) 
 
 
 def metered(app: ASGIApp) -> ASGIApp:
-    """After each request, hand its bytes to `request.state.count_traffic`, if the route has set that."""
+    """A middleware that empties the meter after each request, into an agent's traffic if a route has asked for that."""
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -88,7 +94,7 @@ class MeteredConnection(asyncio.Protocol):
 
     def __init__(self, app_state: dict[str, Any], **arguments: Any) -> None:
         self._state = dict(app_state)  # uvicorn copies it into the scope of each request on this connection.
-        self._http = AutoHTTPProtocol(app_state=self._state, **arguments)
+        self._http = AutoHTTPProtocol(**arguments | {"app_state": self._state})
         self._parser = httptools.HttpRequestParser(self)  # It only tells where a head begins and ends.
         self._head_bytes: int | None = 0
 

@@ -1,6 +1,7 @@
 """Answering every refusal with a problem document."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -18,34 +19,38 @@ RESPONSES: dict[int | str, Any] = {status: {"description": "A refusal", "content
 
 
 def add_handlers(app: FastAPI, routes: Sequence[Any]) -> None:
-    @app.exception_handler(FedbanditError)
-    async def refused(request: Request, error: FedbanditError) -> Response:
-        return _response(request, error if isinstance(error, Problem) else Problem("invalid-input", str(error)))
-
-    @app.exception_handler(RequestValidationError)
-    async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
-        causes = (f"{'.'.join(e['loc'])}: {e['msg']}, not {shown(e['input'])}" for e in error.errors())
-        return _response(request, Problem("invalid-input", "; ".join(causes)))
-
-    @app.exception_handler(ClientDisconnect)
-    async def disconnected(request: Request, _: Exception) -> Response:
-        return _response(request, Problem("malformed-body", "the connection closed before the body ended"))
-
-    @app.exception_handler(404)
-    @app.exception_handler(405)
-    async def no_route(request: Request, _: Exception) -> Response:
-        # FastAPI's own 405 names the method of only the first route with this path.
-        path = shown(request.scope["path"], 200)
-        matching = [route for route in routes if route.matches(request.scope)[0] != Match.NONE]
-        if allowed := ", ".join(sorted({method for route in matching for method in route.methods})):
-            return _response(request, Problem("method-not-allowed", f"{path} takes {allowed}"), {"allow": allowed})
-        return _response(request, Problem("not-found", f"there is no route {path}; /openapi.json lists them"))
+    for error in (FedbanditError, RequestValidationError, ClientDisconnect):
+        app.add_exception_handler(error, refuse)
+    for status in (404, 405):
+        app.add_exception_handler(status, partial(_no_route, routes))
 
 
-def _response(request: Request, problem: Problem, headers: dict[str, str] | None = None) -> Response:
+async def refuse(request: Request, error: Exception) -> Response:
+    problem, headers = _as_problem(error), None
     request.app.state.backend.refusals[problem.kind] += 1
     if problem.status == 401:
         headers = {"www-authenticate": "Bearer"}
     elif problem.status in (429, 503):
         headers = {"retry-after": str(problem.retry_after if isinstance(problem, RateLimited) else 1)}
     return Response(encode(problem.document()), problem.status, headers, PROBLEM_MEDIA_TYPE)
+
+
+def _as_problem(error: Exception) -> Problem:
+    if isinstance(error, ClientDisconnect):
+        return Problem("malformed-body", "the connection closed before the body ended")
+    if isinstance(error, RequestValidationError):
+        causes = (f"{'.'.join(cause['loc'])}: {cause['msg']}, not {shown(cause['input'])}" for cause in error.errors())
+        return Problem("invalid-input", "; ".join(causes))
+    return error if isinstance(error, Problem) else Problem("invalid-input", str(error))
+
+
+async def _no_route(routes: Sequence[Any], request: Request, _: Exception) -> Response:
+    """FastAPI's own 405 would name the method of only the first route with this path."""
+    path = shown(request.scope["path"], 200)
+    matching = [route for route in routes if route.matches(request.scope)[0] is not Match.NONE]
+    if not matching:
+        return await refuse(request, Problem("not-found", f"there is no route {path}; /openapi.json lists them"))
+    allowed = ", ".join(sorted({method for route in matching for method in route.methods}))
+    response = await refuse(request, Problem("method-not-allowed", f"{path} takes {allowed}"))
+    response.headers["allow"] = allowed
+    return response
