@@ -4,7 +4,7 @@ import { Agents, MOST_AGENTS } from "./agents.js";
 import { read } from "./api.js";
 import { Arms } from "./arms.js";
 import { Colours, MOST_COLOURS } from "./colours.js";
-import { Course } from "./course.js";
+import { HistoryCharts } from "./history.js";
 import { fill, find } from "./dom.js";
 import { Sites } from "./sites.js";
 import { showTotals } from "./totals.js";
@@ -22,7 +22,7 @@ export class ExperimentPage {
     this.colours = new Colours();
     this.arms = new Arms(this.colours);
     this.sites = new Sites(refresh);
-    this.course = new Course(this.colours);
+    this.charts = new HistoryCharts(this.colours);
     this.agents = new Agents();
   }
 
@@ -30,7 +30,7 @@ export class ExperimentPage {
   async update(name, signal, reveal) {
     const status = await read(signal, [name], { agents: MOST_AGENTS });
     if (status.id !== this.#id) {
-      for (const part of [this.colours, this.arms, this.sites, this.course, this.agents]) part.reset();
+      for (const part of [this.colours, this.arms, this.sites, this.charts, this.agents]) part.reset();
       [this.#id, this.#version] = [status.id, null];
     }
     fill(find("#experiment h1"), name);
@@ -40,7 +40,7 @@ export class ExperimentPage {
     this.agents.show(status);
     find("#comparison").classList.toggle("stacked", !fitsHalf(status.spec.arms));
     const reported = status.traffic.syncs > 0;
-    for (const part of document.querySelectorAll("#sites, .course")) part.hidden = !reported;
+    for (const part of document.querySelectorAll("#sites, .history")) part.hidden = !reported;
     reveal();
 
     const query = this.sites.query();
@@ -54,6 +54,6 @@ export class ExperimentPage {
     this.colours.assign(history.arms);
     this.arms.show(status);
     this.sites.show(status, sites);
-    this.course.show(status, history);
+    this.charts.show(status, history);
   }
 }

@@ -1,4 +1,4 @@
-// The experiment's course over time: what the four charts show.
+// The experiment's history: what the four charts show.
 
 import { Chart } from "./chart.js";
 import { REST } from "./colours.js";
@@ -8,7 +8,7 @@ import { whole } from "./format.js";
 /** Allocation is taken over at most this many stretches, as one sync's rewards come from one site. */
 const STRETCHES = 40;
 
-export class Course {
+export class HistoryCharts {
   constructor(colours) {
     this.colours = colours;
     this.charts = {
