@@ -23,7 +23,7 @@ _LARGEST_GROUP = 1000
 _REPORT_DELAY = 0.01
 """Seconds for which reports that would have to wait for their meeting anyway are delayed, to share a commit.
 
-Without the delay, a lockstep sync takes about 30% more of the server's CPU (`benchmarks.lockstep`).
+Without the delay, a lockstep sync takes about 30% more of the server's CPU, in the setting of `benchmarks.lockstep`.
 """
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.2
 """Seconds between looks for a meeting that another replica has closed. They lengthen while nothing happens."""
