@@ -1,16 +1,16 @@
 """Web addresses: which are valid, which proxy leads to one, and whose certificates are trusted."""
 
-import base64
 import ipaddress
 import re
 import ssl
 import urllib.request
 from pathlib import Path
-from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
+
+import httpcore
+from pydantic_core import Url
 
 from fedbandit_protocol.errors import InputError, shown
-
-PORTS = {"http": 80, "https": 443}
 
 
 def is_loopback(host: str) -> bool:
@@ -22,16 +22,14 @@ def is_loopback(host: str) -> bool:
 
 def _web_url(text: str) -> SplitResult | None:
     """The URL with its host and path in ASCII, if it is one that HTTP could reach."""
+    if not (text.isprintable() and re.match("(?i)https?://[^/]", text)):  # the parser would mend these in silence
+        return None
     try:
-        url = urlsplit(text)
-        host, port = (url.hostname or "").encode("idna").decode(), url.port
+        url = urlsplit(str(Url(text)))
+        (url.hostname or "").encode("idna")  # as a socket will: it refuses a..b
     except ValueError:
         return None
-    if url.scheme not in PORTS or port == 0 or not text.isprintable() or not re.fullmatch(r"[\w.:%-]+", host):
-        return None
-    login, at, _ = url.netloc.rpartition("@")
-    netloc = (f"[{host}]" if ":" in host else host) + ("" if port in (None, PORTS[url.scheme]) else f":{port}")
-    return url._replace(netloc=login + at + netloc, path=quote(url.path, safe="/%:@!$&'()*+,;="), fragment="")
+    return None if url.port == 0 else url._replace(fragment="")
 
 
 def check_url(text: str) -> str:
@@ -49,19 +47,19 @@ def server_url(server: str) -> SplitResult:
     return url._replace(path=url.path.rstrip("/"))
 
 
-def proxy_for(url: SplitResult) -> tuple[SplitResult | None, dict[str, str]]:
-    """The proxy that the environment names for the URL, if any, and the headers that log in to it."""
+def proxy_for(url: SplitResult) -> httpcore.Proxy | None:
+    """The proxy that the environment names for the URL, if any."""
     named = urllib.request.getproxies().get(url.scheme)
     if not named or is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc):
-        return None, {}
+        return None
     proxy = _web_url(named if "://" in named else f"http://{named}")
     if proxy is None or proxy.scheme != "http":
         raise InputError(f"the variable {url.scheme.upper()}_PROXY must be like http://proxy.example.com:3128")
-    login = base64.b64encode(unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")).decode()
-    return proxy, {"Proxy-Authorization": f"Basic {login}"} if proxy.username else {}
+    login = (unquote_to_bytes(proxy.username), unquote_to_bytes(proxy.password or "")) if proxy.username else None
+    return httpcore.Proxy(proxy.geturl(), login)
 
 
-def authorities(ca: str | Path | None) -> ssl.SSLContext:
+def tls_context(ca: str | Path | None) -> ssl.SSLContext:
     """A context that trusts the authority in that file, or else the system's."""
     try:
         return ssl.create_default_context(cafile=ca)

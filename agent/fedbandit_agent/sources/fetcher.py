@@ -9,7 +9,7 @@ import httpx
 
 from fedbandit_protocol.errors import InputError
 
-from ..addresses import authorities
+from ..addresses import tls_context
 from ..errors import Unreachable
 
 MAX_FETCHED = 2**20
@@ -38,29 +38,29 @@ class Fetcher:
         self._headers.update(headers)
         direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
         self._client = httpx.Client(
-            verify=authorities(ca), timeout=timeout, limits=httpx.Limits(max_keepalive_connections=0), mounts=direct
+            verify=tls_context(ca), timeout=timeout, limits=httpx.Limits(max_keepalive_connections=0), mounts=direct
         )
 
     def get(self, url: str) -> Fetched:
         """The timeout is for the whole exchange, however slowly the reply drips."""
         start, body = time.perf_counter(), b""
 
-        def left() -> float:
+        def seconds_left() -> float:
             if (seconds := start + self._timeout - time.perf_counter()) <= 0:
                 raise httpx.ReadTimeout("")
             return seconds
 
-        def hurry(event: str, info: dict[str, Any]) -> None:
+        def limit_reads(event: str, info: dict[str, Any]) -> None:
             if event.endswith(_NEW_STREAM):
                 read = info["return_value"].read
-                info["return_value"].read = lambda max_bytes, timeout=None: read(max_bytes, left())
+                info["return_value"].read = lambda max_bytes, timeout=None: read(max_bytes, seconds_left())
 
         self._client.cookies.clear()
         try:
-            with self._client.stream("GET", url, headers=self._headers, extensions={"trace": hurry}) as response:
+            with self._client.stream("GET", url, headers=self._headers, extensions={"trace": limit_reads}) as response:
                 for part in response.iter_raw():
                     body += part[: MAX_FETCHED - len(body)]
-            return Fetched(response.status_code, body, self._timeout - left())
+            return Fetched(response.status_code, body, self._timeout - seconds_left())
         except httpx.TimeoutException:
             raise Unreachable(f"no whole reply within {self._timeout:g} s") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:

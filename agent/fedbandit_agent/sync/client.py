@@ -36,13 +36,14 @@ def send(
         return reply
     try:
         document = json.loads(reply.body)
-        problem = Problem.from_document(document, reply.status) if "type" in document.keys() else None  # noqa: SIM118
-    except (ValueError, AttributeError):
-        problem = None
+    except ValueError:
+        document = None
+    is_problem = isinstance(document, dict) and "type" in document
+    problem = Problem.from_document(document, reply.status) if is_problem else None
     if reply.status >= 500 or reply.status in (408, 429):
         wait = min(float(reply.retry_after), 3600) if reply.retry_after.isdecimal() else 0.0
         raise Unreachable(f"{link.address} answered {reply.status}" + (f": {problem}" if problem else ""), wait)
-    raise problem or _foreign(link, reply)
+    raise problem or _not_our_server(link, reply)
 
 
 def call(link: Link, method: str, path: str, document: object = None, seconds: float = REPLY_SECONDS) -> Any:
@@ -51,10 +52,10 @@ def call(link: Link, method: str, path: str, document: object = None, seconds: f
     try:
         return json.loads(reply.body or b"null")
     except ValueError:
-        raise _foreign(link, reply) from None
+        raise _not_our_server(link, reply) from None
 
 
-def _foreign(link: Link, reply: Reply) -> FedbanditError:
+def _not_our_server(link: Link, reply: Reply) -> FedbanditError:
     return FedbanditError(f"{link.address} answered {reply.status}, but not as a fedbandit server does")
 
 

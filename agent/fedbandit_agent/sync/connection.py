@@ -1,30 +1,30 @@
 """The connection to the server.
 
-The standard library connects, and httptools parses replies. A general client takes over ten times the CPU for one small
-exchange, which is a third of all that a lockstep agent does.
+It uses httpcore, the core of httpx: httpx would add 8 MB to an agent's 56, and take about twice the CPU for a request.
+Two short cuts are marked below. Together they save about a quarter of the CPU of a sync in `benchmarks.lockstep`,
+whose meetings a second that CPU sets.
 """
 
 import contextlib
-import http.client
 import logging
 import socket
 import ssl
-import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-import httptools
+import httpcore
 
 from fedbandit_protocol.errors import FedbanditError, InputError
 
-from ..addresses import PORTS, authorities, is_loopback, proxy_for, server_url
+from ..addresses import is_loopback, proxy_for, server_url, tls_context
 from ..errors import Unreachable
 
 log = logging.getLogger("fedbandit")
 _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 55.0
 """Less than servers and load balancers keep an idle connection for."""
+_FAILURES = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.RemoteProtocolError, httpcore.ProxyError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,119 +62,102 @@ class Connection:
             raise InputError("a token is printable ASCII, without spaces around it")
         self.address, self.token = url.geturl(), token or None
         self.bytes_up = self.bytes_down = 0
-        self._idle_until = 0.0
-        host, port = url.hostname or "", url.port or PORTS[url.scheme]
-        if token and url.scheme == "http" and not is_loopback(host):
+        if token and url.scheme == "http" and not is_loopback(url.hostname or ""):
             log.warning("the token will cross the network in clear to %s; use https", self.address)
-        proxy, login = proxy_for(url)
-        first_hop = (proxy.hostname or "", proxy.port or 80) if proxy else (host, port)
-        self._root, self._headers = url.path, f"Host: {url.netloc}\r\n"
-        self._line: http.client.HTTPConnection
-        if url.scheme == "https":
-            self._line = http.client.HTTPSConnection(*first_hop, context=authorities(ca))
-            if proxy:
-                self._line.set_tunnel(host, port, login)
-        else:
-            self._line = http.client.HTTPConnection(*first_hop)
-            if proxy:
-                self._root = self.address
-                self._headers += "".join(f"{name}: {value}\r\n" for name, value in login.items())
+        self._url, self._backend = url, _CountingBackend(self)
+        self._pool = httpcore.ConnectionPool(
+            ssl_context=tls_context(ca) if url.scheme == "https" else None,
+            proxy=proxy_for(url),
+            keepalive_expiry=_IDLE_SECONDS,
+            network_backend=self._backend,
+        )
+        # Short cut: the pool only makes the connection, and requests skip its queue and its parsing of URLs.
+        self._http = self._pool.create_connection(httpcore.URL(self.address).origin)
 
     def request(self, method: str, path: str, body: bytes | None, media_type: str, seconds: float) -> Reply:
         """`path` is quoted already. `seconds` is the longest wait for any part of the exchange."""
-        head = f"{method} {self._root}{path} HTTP/1.1\r\n{self._headers}"
+        base = self._url
+        url = httpcore.URL(scheme=base.scheme, host=base.hostname or "", port=base.port, target=base.path + path)
+        headers = {"Host": base.netloc}
         if body is not None:
-            head += f"Content-Type: {media_type}\r\nContent-Length: {len(body)}\r\n"
+            headers |= {"Content-Type": media_type, "Content-Length": str(len(body))}
         if self.token:
-            head += f"Authorization: Bearer {self.token}\r\n"
+            headers["Authorization"] = f"Bearer {self.token}"
+        timeouts = {"connect": min(seconds, _CONNECT_SECONDS), "read": seconds}
+        request = httpcore.Request(method, url, headers=headers, content=body, extensions={"timeout": timeouts})
+        if not self._http.is_available() or self._http.has_expired():
+            self._http.close()
+            self._http = self._pool.create_connection(url.origin)
         try:
-            return self._exchange(self._socket(seconds), head.encode() + b"\r\n" + (body or b""))
-        except ssl.SSLCertVerificationError as error:
-            raise FedbanditError(
+            with contextlib.closing(self._http.handle_request(request)) as response:
+                content = response.read()
+        except _FAILURES as error:
+            raise self._explained(error) from None
+        retry_after = next((value for name, value in response.headers if name.lower() == b"retry-after"), b"")
+        return Reply(response.status, content, retry_after.decode("latin-1"))
+
+    def _explained(self, error: Exception) -> FedbanditError:
+        if isinstance(error.args[0], ssl.SSLCertVerificationError):
+            return FedbanditError(
                 f"the certificate of {self.address} is not trusted; name its authority with --ca ({error})"
-            ) from None
-        except OSError as error:
-            raise Unreachable(f"cannot reach {self.address}: {error}") from None
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade, http.client.HTTPException):
-            raise Unreachable(f"cannot reach {self.address}: what answers there does not speak HTTP") from None
-        finally:
-            if not self._idle_until:
-                self.close()
-
-    def _socket(self, seconds: float) -> socket.socket:
-        line, reusable, self._idle_until = self._line, time.monotonic() < self._idle_until, 0.0
-        if not (reusable and line.sock and _is_quiet(line.sock)):
-            line.close()
-            line.timeout = min(seconds, _CONNECT_SECONDS)
-            line.connect()
-        sock: socket.socket = line.sock
-        sock.settimeout(seconds)
-        return sock
-
-    def _exchange(self, sock: socket.socket, message: bytes) -> Reply:
-        unsent, answer = memoryview(message), _Answer()
-        # A server that refuses a body may hang up before it has all come, and its reason is still there to read.
-        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
-            while unsent:
-                sent = sock.send(unsent)
-                self.bytes_up, unsent = self.bytes_up + sent, unsent[sent:]
-        while answer.reply is None:
-            data = sock.recv(65536)
-            self.bytes_down += len(data)
-            answer.feed(data)
-        if answer.keep_alive and not unsent:
-            self._idle_until = time.monotonic() + _IDLE_SECONDS
-        return answer.reply
+            )
+        if isinstance(error, httpcore.ProxyError):
+            why = f"the proxy answered {error}"
+        elif not isinstance(error, httpcore.RemoteProtocolError):
+            why = str(error)
+        elif b"HTTP/".startswith(self._backend.stream.first_bytes):
+            why = "the connection closed before a whole reply came"
+        else:
+            why = "what answers there does not speak HTTP"
+        return Unreachable(f"cannot reach {self.address}: {why}")
 
     def interrupt(self) -> None:
-        if (sock := self._line.sock) is not None:
+        if sock := self._backend.stream.get_extra_info("socket"):
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # beneath TLS, whose state is the other thread's
 
     def close(self) -> None:
-        self._line.close()
+        self._http.close()
 
 
-def _is_quiet(sock: socket.socket) -> bool:
-    """Whether an idle connection has nothing to read, as one that the server has closed does."""
-    sock.setblocking(False)
-    try:
-        socket.socket.recv(sock, 1, socket.MSG_PEEK)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+class _CountingBackend(httpcore.SyncBackend):
+    """Opens the connections of a link. `stream` is the newest."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.stream = _CountingStream(httpcore.NetworkStream(), link)
+
+    def connect_tcp(self, *args: Any, **options: Any) -> httpcore.NetworkStream:
+        self.stream = _CountingStream(super().connect_tcp(*args, **options), self._link)
+        return self.stream
 
 
-class _Answer:
-    """One reply as it comes in. The parser calls the `on_` methods."""
+class _CountingStream(httpcore.NetworkStream):
+    def __init__(self, inner: httpcore.NetworkStream, link: Link) -> None:
+        self._inner, self._link = inner, link
+        self.first_bytes = self._unsent = b""
 
-    def __init__(self) -> None:
-        self.reply: Reply | None = None
-        self.keep_alive = False
-        self._status = 0
-        self._headers: dict[bytes, bytes] = {}
-        self._parts: list[bytes] = []
-        self._parser = httptools.HttpResponseParser(self)
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        unsent, self._unsent = self._unsent, b""
+        # A server that refuses a body may hang up before it has all come, and its reason is still there to read.
+        with contextlib.suppress(httpcore.WriteError):
+            self._inner.write(unsent, timeout)
+            self._link.bytes_up += len(unsent)
+        data = self._inner.read(max_bytes, timeout)
+        self._link.bytes_down += len(data)
+        self.first_bytes = self.first_bytes or data[:5]
+        return data
 
-    def feed(self, data: bytes) -> None:
-        """No data means that the server has closed the connection, which ends a body whose length is not stated."""
-        if data:
-            self._parser.feed_data(data)
-        elif self._status >= 200 and not self._headers.keys() & {b"content-length", b"transfer-encoding"}:
-            self.on_message_complete()
-        else:
-            raise ConnectionError("the connection closed before a whole reply came")
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        """Short cut: it waits for the next `read`, so that a request's head and body wake the server once."""
+        self._unsent += buffer
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value
+    def start_tls(self, *args: Any, **options: Any) -> httpcore.NetworkStream:
+        self._inner = self._inner.start_tls(*args, **options)
+        return self
 
-    def on_headers_complete(self) -> None:
-        self._status, self.keep_alive = self._parser.get_status_code(), self._parser.should_keep_alive()
+    def get_extra_info(self, info: str) -> Any:
+        return self._inner.get_extra_info(info)
 
-    def on_body(self, part: bytes) -> None:
-        self._parts.append(part)
-
-    def on_message_complete(self) -> None:
-        if self._status >= 200:
-            wait = self._headers.get(b"retry-after", b"").decode("latin-1")
-            self.reply = Reply(self._status, b"".join(self._parts), wait)
+    def close(self) -> None:
+        self._inner.close()

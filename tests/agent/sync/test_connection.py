@@ -130,6 +130,24 @@ def test_a_late_reply_is_not_taken_for_the_next_one():
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
+def test_another_thread_can_end_the_wait_for_a_reply(scheme, tls):
+    (ca, secured), ended = tls, threading.Event()
+
+    def silent(peer):
+        peer.recv(65536)
+        link.interrupt()
+        ended.wait(120)
+
+    with scripted(secured(silent) if scheme == "https" else silent) as port:
+        link = Connection(f"{scheme}://127.0.0.1:{port}", ca=ca)
+        link.interrupt()  # with no connection yet, it does nothing
+        with closing(link), pytest.raises(Unreachable) as caught:
+            get(link, 60)
+        ended.set()
+    assert "timed out" not in str(caught.value)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
 def test_a_connection_is_kept_until_the_server_closes_it(scheme, tls):
     ca, secured = tls
     wrap, hung_up = secured if scheme == "https" else lambda script: script, threading.Event()
