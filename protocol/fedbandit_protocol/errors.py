@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+Location = tuple[str | int, ...]
+"""The keys and list positions that lead to a value, such as `("feeds", 1, "path")`."""
+
 PROBLEM_MEDIA_TYPE = "application/problem+json"
 _TYPE_PREFIX = "urn:fedbandit:problem:"
 
@@ -39,11 +42,16 @@ class FedbanditError(Exception):
 
 
 class InputError(FedbanditError, ValueError):
-    """A file, argument or request that is not valid. `key` is the key at fault, by which a file's line is found."""
+    """A file, argument or request that is not valid.
 
-    def __init__(self, message: str, key: str | None = None) -> None:
+    `key` says what is at fault, so that its line in a file can be found: a key's name, or its whole `Location`.
+    """
+
+    def __init__(self, message: str, key: str | Location | None = None) -> None:
         super().__init__(message)
-        self.key = key
+        self.location = key if isinstance(key, tuple) else ()
+        names = [step for step in self.location if isinstance(step, str)]
+        self.key = key if isinstance(key, str) else names[-1] if names else None
 
 
 class Problem(FedbanditError):

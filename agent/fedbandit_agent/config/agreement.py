@@ -23,9 +23,8 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
             if isinstance(table := ours.get(section), dict):
                 known = _SECTIONS.get(section, table)
                 if unknown := [key for key in table if key not in known]:
-                    raise InputError(
-                        f"{section}: unknown key {shown(unknown[0])}{suggestion(unknown[0], known)}", unknown[0]
-                    )
+                    key = unknown[0]
+                    raise InputError(f"{section}: unknown key {shown(key)}{suggestion(key, known)}", (section, key))
                 theirs[section] = {key: theirs[section].get(key) for key in table}
         if "arms" in keys:
             ours["arms"] = parse(Spec, {"name": spec.name, "arms": keys["arms"]}).arms
@@ -33,9 +32,9 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
                 theirs["arms"] = ours["arms"]
         if spec.revision == 1 and spec.agents and isinstance(keys.get("agents"), list):
             own = spec.agents[0]
-            for table in keys["agents"]:
+            for i, table in enumerate(keys["agents"]):
                 if isinstance(table, dict) and str(table.get("name")) == own.name:
-                    stated = parse(AgentSpec, table, "agents").model_dump(exclude_unset=True)
+                    stated = parse(AgentSpec, table, "agents", i).model_dump(exclude_unset=True)
                     ours["agents"], theirs["agents"] = stated, own.model_dump(include=set(stated))
         if found := differences(ours, theirs, ours):
             raise InputError(f"it does not match the server's experiment: {'; '.join(found[:3])}")

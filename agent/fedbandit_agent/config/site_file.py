@@ -1,21 +1,15 @@
 """The experiment file: the shared spec, and the site's own sections, which never travel."""
 
-import io
-import re
-import tomllib
-import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import Field
 
 from fedbandit_protocol.errors import InputError, shown, suggestion
-from fedbandit_protocol.experiment.limits import MAX_SPEC_BYTES
-from fedbandit_protocol.experiment.parsing import ExperimentName, Model, parse
+from fedbandit_protocol.experiment.parsing import ExperimentName, Model, dotted, parse
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..feeds import FEEDS, Feed
@@ -23,6 +17,7 @@ from ..learning.rows import Rows
 from ..policies import SIMULATOR_ONLY, Policy, load_policy_class, make_policy
 from ..secrets import Variable
 from ..sources import SOURCES, Outline, Source
+from .toml_file import line_of, read_toml
 
 _Section = TypeVar("_Section", bound=Model)
 
@@ -80,34 +75,17 @@ class Experiment:
 
 
 def read_site_file(path: Path) -> SiteFile:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_SPEC_BYTES + 1)
-        if len(data) > MAX_SPEC_BYTES:
-            raise InputError(f"it is larger than the limit of {MAX_SPEC_BYTES // 2**20} MiB")
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
-        keys = tomllib.loads(text)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} cannot be read as TOML: {error}{_cure(str(error), text)}") from None
-    except ValueError as error:
-        raise InputError(f"{path} cannot be read: {error}") from None
+    text, keys = read_toml(path)
     with blaming(path, text):
         known = [*Spec.model_fields, *SiteSettings.model_fields, "source", "feeds"]
         for key in keys:
             if key not in known:
-                raise InputError(f"unknown key {shown(key)}{suggestion(key, known)}", key)
+                raise InputError(f"unknown key {shown(key)}{suggestion(key, known)}", (key,))
         site = parse(SiteSettings, {key: keys[key] for key in SiteSettings.model_fields if key in keys})
         source = _section(SOURCES, keys["source"], "source") if "source" in keys else None
         if not isinstance(tables := keys.get("feeds", []), list):
             raise InputError("write each feed as a [[feeds]] table, with double brackets", "feeds")
-        feeds = [_section(FEEDS, table, f"feeds[{i}]") for i, table in enumerate(tables)]
+        feeds = [_section(FEEDS, table, "feeds", i) for i, table in enumerate(tables)]
     return SiteFile(path, text, {key: keys[key] for key in Spec.model_fields if key in keys}, site, source, feeds)
 
 
@@ -116,7 +94,7 @@ def load_experiment(path: Path) -> Experiment:
     file = read_site_file(path)
     outline = file.source.prepare(path.parent) if file.source else Outline()
     with blaming(path, file.text):
-        keys = _filled(file.keys, outline)
+        keys = _with_source_keys(file.keys, outline)
         spec = parse(Spec, keys)
         one_pass = spec.horizon is None and outline.supply is not None
         if one_pass:
@@ -136,56 +114,23 @@ def blaming(path: Path, text: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        line = _line_of(error.key, str(error), text) if error.key else None
+        line = line_of(error, text) if error.key else None
         raise InputError(f"{path}{f', line {line}' if line else ''}: {error}") from None
 
 
-def _line_of(key: str, message: str, text: str) -> int | None:
-    """A message that begins like `sync.mode:` or `feeds[1]:` is about that table."""
-    tables = list(re.finditer(r"(?m)^[ \t]*+\[++[ \t]*+([A-Za-z_]+)[ \t]*\]", text))
-    edges = [*(table.start() for table in tables), len(text)]
-    spans = [(0, edges[0]), (0, len(text))]
-    if about := re.match(r"(\w+)(?:\[([0-9]+)\])?[.:]", message):
-        own = [(table.start(), end) for table, end in zip(tables, edges[1:], strict=True) if table[1] == about[1]]
-        spans = own[int(about[2] or 0) :][:1] or spans
-    if f"{key!r} is missing" in message:
-        return text.count("\n", 0, spans[0][0]) + 1 if len(spans) == 1 else None
-    pattern = re.compile(rf"(?m)^[ \t]*+\[*+[ \t]*+{re.escape(key)}[ \t]*[=\]]")
-    for span in spans:
-        if len(found := list(islice(pattern.finditer(text, *span), 2))) == 1:
-            return text.count("\n", 0, found[0].start()) + 1
-    return None
-
-
-def _cure(complaint: str, text: str) -> str:
-    """What people most often did, when TOML's own complaint does not say."""
-    if not (place := re.search(r"line ([0-9]+), column ([0-9]+)", complaint)):
-        return ""
-    line, column = text.split("\n", int(place[1]))[int(place[1]) - 1], int(place[2]) - 1
-    found, before = line[column : column + 1], line[:column]
-    if not found.isascii() and not found.isalpha():
-        return f"; there is a {unicodedata.name(found, 'special character').lower()} there: type a plain one"
-    if "\\" in before:
-        return "; write a path with / or put it in single quotation marks"
-    if found == "," and before[-1:].isdigit():
-        return "; a number has a decimal point, and no commas"
-    if complaint.startswith("Invalid value") and found.isalpha():
-        return "; text needs quotation marks, and true and false are lower case"
-    return ""
-
-
-def _section(kinds: Mapping[str, type[_Section]], table: object, where: str) -> _Section:
+def _section(kinds: Mapping[str, type[_Section]], table: object, *location: str | int) -> _Section:
+    where = dotted(location)
     if not isinstance(table, dict):
-        raise InputError(f"{where} must be a table")
+        raise InputError(f"{where} must be a table", location)
     if "kind" not in table:
-        raise InputError(f"{where}: the key 'kind' is missing; it is one of {', '.join(kinds)}")
+        raise InputError(f"{where}: the key 'kind' is missing; it is one of {', '.join(kinds)}", location)
     kind = table["kind"]
     if not isinstance(kind, str) or kind not in kinds:
-        raise InputError(f"{where}: unknown kind {shown(kind)}{suggestion(str(kind), kinds)}", "kind")
-    return parse(kinds[kind], table, where)
+        raise InputError(f"{where}: unknown kind {shown(kind)}{suggestion(str(kind), kinds)}", (*location, "kind"))
+    return parse(kinds[kind], table, *location)
 
 
-def _filled(keys: dict[str, Any], outline: Outline) -> dict[str, Any]:
+def _with_source_keys(keys: dict[str, Any], outline: Outline) -> dict[str, Any]:
     """The keys with the `arms`, `agents` and `observes` that they leave to the source."""
     if outline.arms is None:
         return keys

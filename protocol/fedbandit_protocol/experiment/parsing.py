@@ -1,4 +1,4 @@
-"""Checking outside data against a model, with errors that name the key and the cure."""
+"""Checking outside data against a model, with errors that name the key and what to do."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from ..errors import InputError, Problem, shown, suggestion
+from ..errors import InputError, Location, Problem, shown, suggestion
 from .limits import MAX_NAME, MAX_VALUE
 
 M = TypeVar("M", bound=BaseModel)
@@ -60,22 +60,22 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))], name
 
 
-def parse(model: type[M], data: object, where: str = "") -> M:
-    """A file's section or a request's decoded body; `where` is the section's name."""
+def parse(model: type[M], data: object, *where: str | int) -> M:
+    """A file's section or a request's decoded body; `where` is the section's location."""
     return _checked(model, lambda: model.model_validate(data), where)
 
 
 def parse_json(model: type[M], body: bytes) -> M:
     """A request's body."""
-    return _checked(model, lambda: model.model_validate_json(body), "")
+    return _checked(model, lambda: model.model_validate_json(body), ())
 
 
 def parse_reply(model: type[M], data: object) -> M:
     """A server's reply. Unknown keys are ignored, so that old agents work with new servers."""
-    return _checked(model, lambda: model.model_validate(data, extra="ignore", context=REPLY), "the server's reply")
+    return _checked(model, lambda: model.model_validate(data, extra="ignore", context=REPLY), ("the server's reply",))
 
 
-def _checked(model: type[M], validate: Callable[[], M], where: str) -> M:
+def _checked(model: type[M], validate: Callable[[], M], where: Location) -> M:
     try:
         return validate()
     except ValidationError as failure:
@@ -84,11 +84,10 @@ def _checked(model: type[M], validate: Callable[[], M], where: str) -> M:
         raise Problem("malformed-body", errors[0]["msg"])
     # A misspelt key also shows as a missing one; the misspelling is the cause.
     causes = [error for error in errors if error["type"] == "extra_forbidden"] or errors
-    key = next((part for part in reversed(causes[0]["loc"]) if isinstance(part, str)), None)
-    raise InputError("; ".join(_describe(model, error, where) for error in causes[:3]), key)
+    raise InputError("; ".join(_describe(model, error, where) for error in causes[:3]), (*where, *causes[0]["loc"]))
 
 
-def _describe(model: type[BaseModel], error: ErrorDetails, where: str) -> str:
+def _describe(model: type[BaseModel], error: ErrorDetails, where: Location) -> str:
     location = list(error["loc"])
     if error["type"] == "extra_forbidden":
         key = str(location.pop())
@@ -101,9 +100,14 @@ def _describe(model: type[BaseModel], error: ErrorDetails, where: str) -> str:
         text = error["msg"]
     else:
         text = f"{error['msg']}, not {shown(error['input'])}"
-    steps = (f"[{part}]" if isinstance(part, int) else f".{shown(part)[1:-1]}" for part in location[:6])
-    path = (where + "".join(steps)).lstrip(".")
+    path = dotted((*where, *location[:6]))
     return f"{path}: {text}" if path else text
+
+
+def dotted(location: Location) -> str:
+    """A location for a message, such as `feeds[1].path`."""
+    steps = (f"[{step}]" if isinstance(step, int) else f".{shown(step)[1:-1]}" for step in location)
+    return "".join(steps).lstrip(".")
 
 
 def _keys_at(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from fedbandit_agent.config.site_file import SiteSettings, load_experiment, read_site_file
+from fedbandit_agent.config.site_file import SiteSettings, blaming, load_experiment, read_site_file
 from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.sources import SOURCES
 from fedbandit_protocol.errors import InputError
@@ -87,6 +87,42 @@ def test_a_habit_changes_nothing(tmp_path, content):
 def test_a_mistake_is_named_with_its_line(tmp_path, old, new, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load(tmp_path, CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("key", "line"),
+    [
+        (("policy", "name"), 3),
+        (("sync", "every"), 4),
+        (("agents", 1, "gap"), 5),
+        (("feeds", 1, "fields", "id"), 13),
+        (("feeds", 1, "path"), 11),
+        (("source", "kind"), None),
+        ("id", 13),
+        ("path", 10),
+        ("kind", None),
+        ("name", None),
+    ],
+)
+def test_a_line_comes_from_the_errors_location_and_not_from_its_words(key, line):
+    text = """name = "x"
+        # [policy]
+        policy.name = "y"
+        sync = { every = 0 }
+        "agents" = [
+            "a", { name = "b", gap = 0 },
+        ]
+
+        [[feeds]]
+        path = "a"
+        [[ feeds ]]  # the second
+        [feeds.fields]
+        id = 3
+    """
+    error = InputError("feeds[0].path: the key 'name' is missing", key)
+    assert error.key == (key if isinstance(key, str) else key[-1])
+    with pytest.raises(InputError, match=f"^e.toml{f', line {line}' if line else ''}: "), blaming("e.toml", text):
+        raise error
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
