@@ -3,11 +3,11 @@
 ABSENT = object()
 
 
-def dig(document: object, path: str) -> object:
+def value_at(document: object, path: str) -> object:
     """The value at a path such as `user.id` or `items.0.price`, or `ABSENT`. A key that itself holds dots is found."""
     if isinstance(document, dict) and path in document:
         return document[path]
     step, dot, rest = path.partition(".")
     if isinstance(document, list) and step.isdecimal() and int(step) < len(document):
-        return dig(document[int(step)], rest) if dot else document[int(step)]
-    return dig(document[step], rest) if isinstance(document, dict) and step in document else ABSENT
+        return value_at(document[int(step)], rest) if dot else document[int(step)]
+    return value_at(document[step], rest) if isinstance(document, dict) and step in document else ABSENT

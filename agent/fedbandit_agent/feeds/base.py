@@ -14,7 +14,7 @@ from fedbandit_protocol.experiment.parsing import Model, Value
 from ..events import RewardEvent, Status
 
 FilePath = Annotated[str, Field(pattern="^[^\x00]+$")]
-_Place = Annotated[str, Field(min_length=1, max_length=200)]
+_JsonPath = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Inbox(ABC):
@@ -51,10 +51,10 @@ class Inbox(ABC):
 class Fields(Model):
     """Where a reward's parts are in a message, as paths such as `user.id`."""
 
-    id: _Place | None = None
-    key: _Place | None = None
-    value: _Place | None = None
-    time: _Place | None = None
+    id: _JsonPath | None = None
+    key: _JsonPath | None = None
+    value: _JsonPath | None = None
+    time: _JsonPath | None = None
 
 
 class Feed(Model):

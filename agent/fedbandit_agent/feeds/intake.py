@@ -5,6 +5,7 @@ import logging
 import time
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from threading import Event
 
@@ -15,16 +16,16 @@ from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.experiment.parsing import parse
 
 from ..events import RewardEvent
-from ..json_path import ABSENT, dig
+from ..json_path import ABSENT, value_at
 from .base import Feed, Inbox
 
 log = logging.getLogger("fedbandit")
 MAX_MESSAGE = 2**20
-MAX_ASIDE = 2**20
+MAX_BAD_FILE_BYTES = 2**20
 """The size at which the file of bad messages replaces the one before it."""
 POLL_SECONDS = 0.1
-_ASIDE_BYTES = 4096
-_ASIDE_AT_ONCE = 10_000
+_BAD_MESSAGE_BYTES = 4096
+_BAD_MESSAGES_AT_ONCE = 10_000
 _LONGEST_PAUSE = 2.0
 _WARNING_SECONDS = 60.0
 
@@ -34,24 +35,24 @@ class _Stopped(Exception):
 
 
 class Intake:
+    """The way from one running feed to its inbox."""
+
     def __init__(self, feed: Feed, inbox: Inbox, stop: Event) -> None:
-        self.stop, self._feed, self._inbox = stop, feed, inbox
-        self._places = feed.fields.model_dump(exclude_none=True) if feed.fields else None
+        self.stop, self._feed, self.inbox = stop, feed, inbox
+        self._paths = feed.fields.model_dump(exclude_none=True) if feed.fields else None
         self._trouble: str | None = None
         self._behind = True
         self._pause = POLL_SECONDS
         self._warn_at = 0.0
 
-    def keep_up(self, attempt: Callable[[], None]) -> None:
+    def run_with_retries(self, attempt: Callable[[], None]) -> None:
         """Repeat an attempt, which runs until the stop or raises, with a pause after each failure."""
-        try:
+        with suppress(_Stopped):
             while not self.stop.is_set():
                 try:
                     attempt()
                 except (OSError, FedbanditError) as error:
                     self._back_off(error)
-        except _Stopped:
-            pass
 
     def _back_off(self, error: Exception) -> None:
         self.trouble(str(error) or type(error).__name__)
@@ -61,29 +62,29 @@ class Intake:
 
     def trouble(self, message: str | None) -> None:
         if message != self._trouble:
-            self._inbox.trouble(message)
+            self.inbox.trouble(message)
         self._trouble = message
         if message is None:
             self._pause = POLL_SECONDS
 
     def caught_up(self) -> None:
         if self._behind:
-            self._inbox.caught_up()
+            self.inbox.caught_up()
         self._behind = False
 
     def take(self, messages: Sequence[bytes], position: JsonValue) -> None:
         """It returns once the rewards are on disk with the position, and waits out a full disk. Acknowledge then."""
         read = [(event, message) for message in messages for event in self._events(message)]
         events = [event if isinstance(event, RewardEvent) else None for event, _ in read]
-        self._set_aside([(event, message) for event, message in read if isinstance(event, str)])
+        self._log_bad_messages([(event, message) for event, message in read if isinstance(event, str)])
         while True:
             try:
-                statuses = self._inbox.take(events, position)
+                statuses = self.inbox.take(events, position)
                 break
             except FedbanditError as error:
                 self._back_off(error)
         self.trouble(None)
-        self._set_aside(
+        self._log_bad_messages(
             [
                 (f"[reward] does not admit the value {event.value:g}", message)
                 for (event, message), status in zip(read, statuses, strict=True)
@@ -111,27 +112,27 @@ class Intake:
     def _event(self, item: object) -> RewardEvent:
         if not isinstance(item, dict):
             raise InputError(f"a reward is a JSON object, not {shown(item)}")
-        if self._places is not None:
-            item = {name: value for name, place in self._places.items() if (value := dig(item, place)) is not ABSENT}
+        if self._paths is not None:
+            item = {name: value for name, path in self._paths.items() if (value := value_at(item, path)) is not ABSENT}
             if item.get("id") is None and item.get("key") is None:
-                places = [repr(place) for name, place in self._places.items() if name in ("id", "key")]
-                raise InputError(f"it has nothing at {' or '.join(places)} to name a decision")
+                paths = [repr(path) for name, path in self._paths.items() if name in ("id", "key")]
+                raise InputError(f"it has nothing at {' or '.join(paths)} to name a decision")
         if item.get("value") is None and self._feed.value is not None:
             item = item | {"value": self._feed.value}
         return parse(RewardEvent, item)
 
-    def _set_aside(self, bad: list[tuple[str, bytes]]) -> None:
+    def _log_bad_messages(self, bad: list[tuple[str, bytes]]) -> None:
         if not bad:
             return
-        path, now = self._inbox.aside, datetime.now(UTC).isoformat(timespec="seconds")
+        path, now = self.inbox.aside, datetime.now(UTC).isoformat(timespec="seconds")
         fate = f"such messages are kept in {path}" if path else "without --state, such messages are only counted"
         try:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                for reason, message in bad[-_ASIDE_AT_ONCE:]:
-                    if path.exists() and path.stat().st_size >= MAX_ASIDE:
+                for reason, message in bad[-_BAD_MESSAGES_AT_ONCE:]:
+                    if path.exists() and path.stat().st_size >= MAX_BAD_FILE_BYTES:
                         path.replace(path.with_name(f"{path.name}.1"))
-                    text = message[:_ASIDE_BYTES].decode(errors="backslashreplace")
+                    text = message[:_BAD_MESSAGE_BYTES].decode(errors="backslashreplace")
                     with path.open("a", encoding="ascii") as file:
                         print(json.dumps({"format": 1, "time": now, "reason": reason, "message": text}), file=file)
         except OSError as error:

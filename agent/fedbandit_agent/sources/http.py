@@ -13,7 +13,7 @@ from fedbandit_protocol.experiment.parsing import Name
 from fedbandit_protocol.experiment.spec import RewardSpec, Spec
 
 from ..addresses import check_url
-from ..json_path import ABSENT, dig
+from ..json_path import ABSENT, value_at
 from ..learning.rows import Rows
 from ..secrets import Variable, needed_secret
 from .acting import ActingRewards, ActingSource
@@ -104,7 +104,7 @@ class HttpRewards(ActingRewards):
         if source.field is None:
             return reply.seconds if source.reward == "latency" else 1.0
         try:
-            value = dig(json.loads(reply.body), source.field)
+            value = value_at(json.loads(reply.body), source.field)
         except (ValueError, RecursionError):
             raise FedbanditError("the reply is not JSON, or is longer than 1 MiB") from None
         if not isinstance(value, int | float):

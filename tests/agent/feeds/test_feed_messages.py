@@ -70,7 +70,7 @@ def test_a_bad_message_is_kept_with_its_reason(tmp_path, message, settings, reas
 def test_the_bad_messages_take_bounded_room_and_one_warning(tmp_path, caplog):
     inbox = taken(tmp_path, [b"%d " % i + b"x" * 9000 for i in range(1000)])
     assert inbox.invalid == 1000
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 2.1 * intake.MAX_ASIDE
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 2.1 * intake.MAX_BAD_FILE_BYTES
     assert json.loads(inbox.aside.read_text().splitlines()[-1])["message"].startswith("999 ")
     assert len(caplog.records) == 1
 

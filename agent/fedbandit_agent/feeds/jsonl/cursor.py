@@ -108,20 +108,18 @@ class Cursor:
         # A writer that does not append leaves a hole of zeros in a file that was truncated under it.
         *lines, rest = data.lstrip(b"\0").split(b"\n")
         overlong = not lines and (mark.overlong or len(rest) > MAX_MESSAGE)
-        if overlong or _whole(rest) or (last and not lines):
+        if overlong or _is_complete_json(rest) or (last and not lines):
             lines.append(rest)
         elif rest:
             data = data[: -len(rest)]
         if data:
             head, tail = mark.head + data[: _SAMPLE - len(mark.head)], (mark.tail + data[-_SAMPLE:])[-_SAMPLE:]
-            self.mark, self.active_at = (
-                Mark(mark.inode, mark.offset + len(data), head, tail, overlong),
-                time.monotonic(),
-            )
+            self.mark = Mark(mark.inode, mark.offset + len(data), head, tail, overlong)
+            self.active_at = time.monotonic()
         return [line for line in lines[mark.overlong :] if line.strip()]
 
 
-def _whole(line: bytes) -> bool:
+def _is_complete_json(line: bytes) -> bool:
     """Whether it is an object or a list, which no further bytes could lengthen."""
     try:
         return line.rstrip().endswith((b"}", b"]")) and json.loads(line) is not None

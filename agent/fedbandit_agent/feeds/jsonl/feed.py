@@ -40,7 +40,7 @@ class Jsonl(Feed):
 
     def follow(self, inbox: Inbox, stop: Event) -> None:
         intake = Intake(self, inbox, stop)
-        intake.keep_up(lambda: _Follower(self._file, intake).run(inbox.position(), self.start == "end"))
+        intake.run_with_retries(lambda: _Follower(self._file, intake).run(inbox.position(), self.start == "end"))
 
 
 class _Follower:
@@ -62,7 +62,7 @@ class _Follower:
             else:
                 self._resume(position)
             while not self._intake.stop.is_set():
-                self._arrange()
+                self._notice_rotation()
                 if not self._read():
                     self._intake.trouble(None if self._live else f"waiting for {self._path} to appear")
                     self._intake.caught_up()
@@ -108,7 +108,7 @@ class _Follower:
             log.warning("%s was truncated or replaced and has no readable copy: any unread lines are lost", self._path)
         return None
 
-    def _arrange(self) -> None:
+    def _notice_rotation(self) -> None:
         """Notice a rotation or a truncation."""
         live = self._live
         if live and not live.intact():
@@ -121,7 +121,7 @@ class _Follower:
         if self._live is None:
             self._live = self._open_live()
         if self._live is None or self._live.mark.offset == 0:
-            self._take_up_unread()
+            self._open_unread_rotated()
 
     def _open_live(self) -> Cursor | None:
         live = Cursor.open(self._path)
@@ -133,7 +133,7 @@ class _Follower:
                 break
         return live
 
-    def _take_up_unread(self) -> None:
+    def _open_unread_rotated(self) -> None:
         """Files that were both written and rotated since the last look."""
         for path, status in self._rotated_files():
             known = self._cursors()

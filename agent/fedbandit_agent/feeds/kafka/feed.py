@@ -18,9 +18,9 @@ from ..intake import Intake
 
 _HOST = r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]{1,5})?"
 _URL = re.compile(rf"(?:(?P<scheme>kafkas?)://)?(?P<hosts>{_HOST}(?:, *{_HOST})*)/?")
-_OURS = {"enable.auto.commit": False, "enable.auto.offset.store": False, "enable.partition.eof": True}
+_FIXED_SETTINGS = {"enable.auto.commit": False, "enable.auto.offset.store": False, "enable.partition.eof": True}
 """Settings on which saving before acknowledging depends."""
-_NAMED = {"group.id": "group", "bootstrap.servers": "url", "auto.offset.reset": "start"}
+_SETTINGS_WITH_KEYS = {"group.id": "group", "bootstrap.servers": "url", "auto.offset.reset": "start"}
 _FILES = {"ca": "ssl.ca.location", "cert": "ssl.certificate.location", "cert_key": "ssl.key.location"}
 
 
@@ -51,9 +51,9 @@ class Kafka(BrokerFeed):
         if (self.ca or self.cert) and not self.url.startswith("kafkas://"):
             raise InputError("`ca` and `cert` are for TLS: begin `url` with kafkas://")
         for name in (*self.settings, *self.settings_env):
-            if name in _OURS or name in _NAMED:
-                cure = f"; use `{_NAMED[name]}`" if name in _NAMED else ""
-                raise InputError(f"the feed sets {name} itself{cure}")
+            if name in _FIXED_SETTINGS or name in _SETTINGS_WITH_KEYS:
+                advice = f"; use `{_SETTINGS_WITH_KEYS[name]}`" if name in _SETTINGS_WITH_KEYS else ""
+                raise InputError(f"the feed sets {name} itself{advice}")
         return self
 
     def prepare(self, folder: Path) -> None:
@@ -78,7 +78,7 @@ class Kafka(BrokerFeed):
         config |= self.settings | {name: needed_secret(variable) for name, variable in self.settings_env.items()}
         check_config(config)
         # After a gap, or in a topic that was made anew, all that is there is news.
-        self._config = config | _OURS | {"bootstrap.servers": url["hosts"], "auto.offset.reset": "earliest"}
+        self._config = config | _FIXED_SETTINGS | {"bootstrap.servers": url["hosts"], "auto.offset.reset": "earliest"}
 
     def address(self) -> str:
         return f"{'' if '://' in self.url else 'kafka://'}{self.url.rstrip('/')}/{self.topic}"
@@ -88,4 +88,4 @@ class Kafka(BrokerFeed):
 
         intake = Intake(self, inbox, stop)
         config = self._config | {"group.id": self.group or inbox.identity}
-        intake.keep_up(lambda: Reader(config, self.topic, self.start == "end", inbox, intake).run())
+        intake.run_with_retries(lambda: Reader(config, self.topic, self.start == "end", intake).run())

@@ -13,41 +13,40 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from fedbandit_protocol.errors import FedbanditError, InputError
 
-from ..base import Inbox
 from ..intake import POLL_SECONDS, Intake
 
 _BATCH = 1000
-_ASK_SECONDS = 2.0
-_SURVEY_SECONDS = 10.0
+_REQUEST_SECONDS = 2.0
+_PARTITION_CHECK_SECONDS = 10.0
 """How often it looks for new partitions."""
-_CHATTER = logging.Logger("fedbandit.kafka", logging.CRITICAL + 1)
+_SILENT_LOGGER = logging.Logger("fedbandit.kafka", logging.CRITICAL + 1)
 """librdkafka logs every failed connection; its errors reach the user once, as the feed's trouble."""
 
 
 def check_config(config: dict[str, Any]) -> None:
     """Let the client library judge its settings. It is given no broker, so it connects to nothing."""
     try:
-        Consumer(config | {"group.id": "check", "logger": _CHATTER}).close()
+        Consumer(config | {"group.id": "check", "logger": _SILENT_LOGGER}).close()
     except (KafkaException, TypeError, ValueError) as error:
         raise InputError(f"the Kafka client refuses its settings: {_reason(error)}") from None
 
 
 class Reader:
-    def __init__(self, config: dict[str, Any], topic: str, from_end: bool, inbox: Inbox, intake: Intake) -> None:
+    def __init__(self, config: dict[str, Any], topic: str, from_end: bool, intake: Intake) -> None:
         self._config, self._topic, self._intake = config, topic, intake
-        position: Any = inbox.position()
+        position: Any = intake.inbox.position()
         self._offsets = {int(number): offset for number, offset in position["offsets"].items()} if position else {}
         self._from_end = from_end and position is None
         self._assigned: set[int] = set()
         self._backlog: dict[int, int] = {}
         """The partitions that are behind, each with the offset that it had reached when it was assigned."""
-        self._complaint: str | None = None
-        self._survey_at = 0.0
+        self._last_error: str | None = None
+        self._next_check_at = 0.0
 
     def run(self) -> None:
         """Carry messages until the stop. The client rides out an outage by itself; this raises on other errors."""
         try:
-            self._consumer = Consumer(self._config | {"logger": _CHATTER, "error_cb": self._on_error})
+            self._consumer = Consumer(self._config | {"logger": _SILENT_LOGGER, "error_cb": self._on_error})
             try:
                 self._read()
             finally:
@@ -56,36 +55,36 @@ class Reader:
             raise FedbanditError(_reason(error)) from None
 
     def _read(self) -> None:
-        surveyed = False
+        partitions_known = False
         while not self._intake.stop.is_set():
-            if time.monotonic() >= self._survey_at:
-                surveyed = self._survey() or surveyed
+            if time.monotonic() >= self._next_check_at:
+                partitions_known = self._find_partitions() or partitions_known
             if first := self._consumer.consume(1, POLL_SECONDS):
                 self._take(first + self._consumer.consume(_BATCH - 1, 0))
-            if surveyed and not self._backlog:
+            if partitions_known and not self._backlog:
                 self._intake.caught_up()
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._complaint = error.str()
-        self._survey_at = 0.0
+            self._last_error = error.str()
+        self._next_check_at = 0.0
 
-    def _survey(self) -> bool:
+    def _find_partitions(self) -> bool:
         """Take up any new partition. False if the cluster did not tell."""
-        self._survey_at = time.monotonic() + 5 * POLL_SECONDS
+        self._next_check_at = time.monotonic() + 5 * POLL_SECONDS
         try:
-            topic = self._consumer.list_topics(self._topic, _ASK_SECONDS).topics[self._topic]
+            topic = self._consumer.list_topics(self._topic, _REQUEST_SECONDS).topics[self._topic]
             if topic.error is None:
                 self._assign(sorted(topic.partitions.keys() - self._assigned))
         except KafkaException as error:
-            self._intake.trouble(self._complaint or _reason(error))
+            self._intake.trouble(self._last_error or _reason(error))
             return False
         if topic.error is not None:
             self._intake.trouble(topic.error.str())
             missing: bool = topic.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
             self._from_end &= not missing
             return missing  # a topic that does not exist yet has no backlog
-        self._survey_at, self._complaint = time.monotonic() + _SURVEY_SECONDS, None
+        self._next_check_at, self._last_error = time.monotonic() + _PARTITION_CHECK_SECONDS, None
         self._intake.trouble(None)
         return True
 
@@ -93,9 +92,9 @@ class Reader:
         if not numbers:
             return
         starts, backlog = {}, {}
-        for partition in self._consumer.committed([TopicPartition(self._topic, n) for n in numbers], _ASK_SECONDS):
+        for partition in self._consumer.committed([TopicPartition(self._topic, n) for n in numbers], _REQUEST_SECONDS):
             number = partition.partition
-            low, high = self._consumer.get_watermark_offsets(partition, _ASK_SECONDS) or (0, 0)
+            low, high = self._consumer.get_watermark_offsets(partition, _REQUEST_SECONDS) or (0, 0)
             unread = high if self._from_end else low
             start = self._offsets.get(number, partition.offset if partition.offset >= 0 else unread)
             starts[number] = start if low <= start <= high else low

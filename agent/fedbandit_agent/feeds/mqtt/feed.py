@@ -60,15 +60,18 @@ class Mqtt(BrokerFeed):
             except OSError as error:
                 raise InputError(f"cannot load {' and '.join(self._files.values())} as PEM: {error}") from None
 
-    def endpoint(self) -> tuple[str, int]:
-        url = urlsplit(self.url)
-        return url.hostname or "", url.port or _PORTS[url.scheme]
-
     def address(self) -> str:
         return f"{self.url.rstrip('/')}/{self.topic}"
 
     def follow(self, inbox: Inbox, stop: Event) -> None:
-        from .session import Session
+        from .session import Session, new_client
 
-        intake = Intake(self, inbox, stop)
-        intake.keep_up(lambda: Session(self, self._password, self._tls, inbox, intake).run())
+        intake, url = Intake(self, inbox, stop), urlsplit(self.url)
+        host, port = url.hostname or "", url.port or _PORTS[url.scheme]
+        client_id = self.client_id or inbox.identity
+
+        def attempt() -> None:
+            client = new_client(client_id, self.version, self.username, self._password, self._tls)
+            Session(client, self.topic, intake).run(host, port, self.session_expiry)
+
+        intake.run_with_retries(attempt)

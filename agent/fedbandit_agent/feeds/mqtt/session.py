@@ -9,7 +9,7 @@ import socket
 import ssl
 import time
 import zlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
@@ -19,11 +19,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from fedbandit_protocol.errors import FedbanditError
 
-from ..base import Inbox
 from ..intake import POLL_SECONDS, Intake
-
-if TYPE_CHECKING:
-    from .feed import Mqtt
 
 _BATCH = 256
 """The most messages that are saved but not acknowledged at one time."""
@@ -36,34 +32,39 @@ _BACKLOG_SECONDS = 60.0
 """After this long, messages that never pause are taken to be new ones."""
 
 
+def new_client(
+    client_id: str, version: str, username: str | None, password: str | None, tls: ssl.SSLContext | None
+) -> Client:
+    """A client whose session the broker keeps, and which acknowledges only when told to."""
+    client = Client(
+        CallbackAPIVersion.VERSION2,
+        client_id,
+        clean_session=None if version == "5" else False,
+        protocol=MQTTv5 if version == "5" else MQTTv311,
+        reconnect_on_failure=False,
+        manual_ack=True,
+    )
+    client.username_pw_set(username, password)
+    if tls:
+        client.tls_set_context(tls)
+    return client
+
+
 class Session:
-    def __init__(
-        self, feed: "Mqtt", password: str | None, tls: ssl.SSLContext | None, inbox: Inbox, intake: Intake
-    ) -> None:
-        self._feed, self._intake = feed, intake
-        position: Any = inbox.position()
+    def __init__(self, client: Client, topic: str, intake: Intake) -> None:
+        self._client, self._topic, self._intake = client, topic, intake
+        position: Any = intake.inbox.position()
         self._marks: list[int] = list(position["marks"]) if position else []
         self._arrived: list[MQTTMessage] = []
         self._refusal: str | None = None
         self._settled_at = self._since = time.monotonic()
-        self._asking = self._calm = self._subscribed = self._drained = False
-        client = self._client = Client(
-            CallbackAPIVersion.VERSION2,
-            feed.client_id or inbox.identity,
-            clean_session=None if feed.version == "5" else False,
-            protocol=MQTTv5 if feed.version == "5" else MQTTv311,
-            reconnect_on_failure=False,
-            manual_ack=True,
-        )
-        client.username_pw_set(feed.username, password)
-        if tls:
-            client.tls_set_context(tls)
+        self._awaiting_suback = self._nothing_arrived = self._subscribed = self._backlog_taken = False
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_message = lambda _client, _data, message: self._arrived.append(message)
 
-    def run(self) -> None:
+    def run(self, host: str, port: int, session_expiry: int) -> None:
         """Carry messages until the stop, or raise when the connection ends."""
-        connection = self._connect()
+        connection = self._connect(host, port, session_expiry)
         with connection, selectors.DefaultSelector() as selector:
             selector.register(connection, selectors.EVENT_READ)
             while not self._intake.stop.is_set():
@@ -71,7 +72,7 @@ class Session:
                 while (
                     self._connected()
                     and len(self._arrived) < _BATCH
-                    and (_pending(connection) or selector.select(wait))
+                    and (_has_buffered_bytes(connection) or selector.select(wait))
                 ):
                     self._client.loop_read()
                     wait = 0
@@ -79,27 +80,27 @@ class Session:
                 self._client.loop_write()
                 self._client.loop_misc()
                 if not self._connected():
-                    raise FedbanditError(self._refusal or self._lost())
+                    raise FedbanditError(self._refusal or self._why_disconnected())
                 self._check_backlog()
             self._client.disconnect()
 
-    def _connect(self) -> socket.socket:
+    def _connect(self, host: str, port: int, session_expiry: int) -> socket.socket:
         options: dict[str, Any] = {}
-        if self._feed.version == "5":
+        if self._client.protocol == MQTTv5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.SessionExpiryInterval, properties.ReceiveMaximum = self._feed.session_expiry, _BATCH
+            properties.SessionExpiryInterval, properties.ReceiveMaximum = session_expiry, _BATCH
             options = {"clean_start": False, "properties": properties}
-        self._client.connect(*self._feed.endpoint(), _KEEPALIVE, **options)
+        self._client.connect(host, port, _KEEPALIVE, **options)
         connection = self._client.socket()
         if not isinstance(connection, socket.socket):
-            raise FedbanditError(self._lost())
+            raise FedbanditError(self._why_disconnected())
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # the broker waits for acknowledgements
         return connection
 
     def _connected(self) -> bool:
         return self._refusal is None and self._client.socket() is not None
 
-    def _lost(self) -> str:
+    def _why_disconnected(self) -> str:
         if self._subscribed:
             return "the connection to the broker was lost"
         return "the broker closed the connection; check the port, TLS and `version`"
@@ -112,17 +113,17 @@ class Session:
         self._settled_at = self._since + _SETTLE_SECONDS * flags.session_present
         if not flags.session_present:
             self._marks = []  # packet ids start afresh
-        self._ask()
+        self._subscribe()
 
-    def _ask(self) -> None:
-        self._asking = self._calm = True
-        self._client.subscribe(self._feed.topic, qos=1)
+    def _subscribe(self) -> None:
+        self._awaiting_suback = self._nothing_arrived = True
+        self._client.subscribe(self._topic, qos=1)
 
     def _on_subscribe(self, _client: Client, _data: Any, _id: int, reasons: list[ReasonCode], _: Any) -> None:
         if reasons[0].is_failure:
             self._refusal = f"the broker refused the subscription: {reasons[0]}"
             return
-        self._asking, self._subscribed = False, True
+        self._awaiting_suback, self._subscribed = False, True
         self._intake.trouble(None)
 
     def _take(self) -> None:
@@ -131,7 +132,7 @@ class Session:
         for message in arrived:
             mark = message.mid << 32 | zlib.crc32(message.payload)
             if not message.retain:  # a retained message is an old one, sent again with every subscription
-                self._calm = False
+                self._nothing_arrived = False
                 marks += [mark] * (message.qos > 0)
                 fresh += [] if message.dup and mark in known else [bytes(message.payload)]
         if fresh:
@@ -142,15 +143,15 @@ class Session:
 
     def _check_backlog(self) -> None:
         """MQTT does not say where a backlog ends. It has, when all is acknowledged and a round trip brings nothing."""
-        if self._drained or self._asking or not self._subscribed:
+        if self._backlog_taken or self._awaiting_suback or not self._subscribed:
             return
         now = time.monotonic()
-        if (self._calm and now >= self._settled_at) or now > self._since + _BACKLOG_SECONDS:
-            self._drained = True
+        if (self._nothing_arrived and now >= self._settled_at) or now > self._since + _BACKLOG_SECONDS:
+            self._backlog_taken = True
             self._intake.caught_up()
-        elif not self._calm:
-            self._ask()
+        elif not self._nothing_arrived:
+            self._subscribe()
 
 
-def _pending(connection: socket.socket) -> bool:
+def _has_buffered_bytes(connection: socket.socket) -> bool:
     return isinstance(connection, ssl.SSLSocket) and connection.pending() > 0

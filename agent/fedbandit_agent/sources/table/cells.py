@@ -28,7 +28,7 @@ def folded(heading: str) -> str:
     return " ".join(heading.replace("\ufeff", "").replace("_", " ").casefold().split())
 
 
-def place(name: str, headings: Sequence[str]) -> int:
+def column_index(name: str, headings: Sequence[str]) -> int:
     """Which of the headings is the column `name`."""
     found = [i for i, heading in enumerate(headings) if heading.strip() == name.strip()]
     found = found or [i for i, heading in enumerate(headings) if folded(heading) == folded(name)]

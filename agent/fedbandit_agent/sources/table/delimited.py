@@ -10,7 +10,7 @@ import numpy as np
 
 from fedbandit_protocol.errors import InputError
 
-from .cells import BATCH_ROWS, Batch, RowError, folded, place
+from .cells import BATCH_ROWS, Batch, RowError, column_index, folded
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 100
@@ -45,7 +45,7 @@ def read_header(file: TextIO, wanted: Sequence[str], delimiters: str) -> Header:
     if not likeliest.line:
         raise InputError(f"there is no header in its first {HEADER_WITHIN} lines")
     try:
-        return likeliest._replace(places=[place(name, likeliest.headings) for name in wanted])
+        return likeliest._replace(places=[column_index(name, likeliest.headings) for name in wanted])
     except InputError as error:
         raise RowError(likeliest.line, str(error)) from None
 
@@ -61,29 +61,29 @@ def batches(file: TextIO, header: Header) -> Iterator[Batch]:
         try:
             rows.extend(islice(reader, BATCH_ROWS))
         except csv.Error as error:
-            line = first + sum(map(_height, rows))
+            line = first + sum(map(_line_count, rows))
             raise RowError(line, f"cannot read the row ({error}); is a quotation mark left open or stray?") from None
         if not rows:
             return
         lines = np.arange(first, first + len(rows))
         if lines[-1] != header.line + reader.line_num:
-            lines = np.cumsum([first, *map(_height, rows[:-1])])
+            lines = np.cumsum([first, *map(_line_count, rows[:-1])])
         if (
             set(map(len, rows)) != {width}
             or (trailing and any(map(itemgetter(-1), rows)))
             or header.headings[reward] in map(itemgetter(reward), rows)
         ):
-            rows = [_regular(row, line, header) for row, line in zip(rows, lines.tolist(), strict=True)]
+            rows = [_checked_row(row, line, header) for row, line in zip(rows, lines.tolist(), strict=True)]
         yield Batch([list(map(itemgetter(i), rows)) for i in header.places], lines)
 
 
-def _height(row: list[str]) -> int:
+def _line_count(row: list[str]) -> int:
     """How many lines the row takes up."""
     text = " ".join(row)
     return 1 + text.count("\n") + text.count("\r") - text.count("\r\n")
 
 
-def _regular(row: list[str], line: int, header: Header) -> list[str]:
+def _checked_row(row: list[str], line: int, header: Header) -> list[str]:
     """The row, with a cell for every wanted column. One whose cells may have shifted is refused."""
     width, reward = len(header.headings), header.places[-1]
     if len(row) <= reward:  # a blank line, a note, or a row that ends before its reward

@@ -64,7 +64,7 @@ class Numbers:
         """The decimal mark, and how it is known."""
         if self._given:
             return self._given, "which this table has; see [source] decimal"
-        doubt = None
+        ambiguous = None
         for batch in self._column():
             for cell, line in zip(batch.columns[-1], batch.lines.tolist(), strict=True):
                 if "." in cell or "," in cell:
@@ -72,12 +72,12 @@ class Numbers:
                     if len(marks) == 1:
                         return marks[0], f"which {shown(cell)} on line {line} has"
                     if marks and self._usual not in cell:
-                        doubt = doubt or (line, cell)
-        if doubt:
-            point, comma = (_number(doubt[1], mark) for mark in ".,")
+                        ambiguous = ambiguous or (line, cell)
+        if ambiguous:
+            point, comma = (_number(ambiguous[1], mark) for mark in ".,")
             raise RowError(
-                doubt[0],
-                f'the reward {shown(doubt[1])} is ambiguous: under [source], set decimal = "." to read it as '
+                ambiguous[0],
+                f'the reward {shown(ambiguous[1])} is ambiguous: under [source], set decimal = "." to read it as '
                 f'{point:g}, or decimal = "," to read it as {comma:g}',
             )
         return self._usual, "which is usual in such a file; see [source] decimal"

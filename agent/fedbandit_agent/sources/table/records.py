@@ -11,8 +11,8 @@ import numpy as np
 from fedbandit_protocol.errors import InputError, shown
 
 from ...extras import need_extra
-from ...json_path import ABSENT, dig
-from .cells import BATCH_ROWS, Batch, RowError, folded, place
+from ...json_path import ABSENT, value_at
+from .cells import BATCH_ROWS, Batch, RowError, column_index, folded
 
 
 def json_batches(file: TextIO, wanted: Sequence[str]) -> Iterator[Batch]:
@@ -34,7 +34,7 @@ def json_batches(file: TextIO, wanted: Sequence[str]) -> Iterator[Batch]:
 
 def _refuse_absent(names: set[str], keys: list[str]) -> None:
     for name in sorted(names):
-        place(name, keys)
+        column_index(name, keys)
 
 
 def _record(line: int, text: str) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _record(line: int, text: str) -> dict[str, Any]:
 
 
 def _value(record: dict[str, Any], name: str) -> object:
-    if (value := dig(record, name)) is not ABSENT:
+    if (value := value_at(record, name)) is not ABSENT:
         return value
     return next((value for key, value in record.items() if folded(key) == folded(name)), ABSENT)
 
@@ -72,7 +72,7 @@ def parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[Batch]:
     try:
         with path.open("rb") as data, pyarrow.parquet.ParquetFile(data) as file:
             headings = file.schema_arrow.names
-            names = [headings[place(name, headings)] for name in wanted]
+            names = [headings[column_index(name, headings)] for name in wanted]
             first = 1
             for batch in file.iter_batches(16 * BATCH_ROWS, columns=list(dict.fromkeys(names)), use_threads=False):
                 columns = [batch[name].cast(pyarrow.string()).fill_null("").to_pylist() for name in names]
