@@ -17,7 +17,7 @@ from ..running.hosted import HostedAgent
 from .metrics import AgentMetrics
 from .ofrep import add_ofrep
 from .routes import add_routes
-from .serving import Roster, reply
+from .serving import AgentsByExperiment, reply
 
 OPEN_PATHS = ("/livez", "/readyz")
 """Where there is a token, every other path needs it."""
@@ -25,10 +25,10 @@ OPEN_PATHS = ("/livez", "/readyz")
 
 def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastAPI:
     app = FastAPI(title="fedbandit sidecar", version=version("fedbandit"), docs_url=None, redoc_url=None)
-    roster, registry = Roster(agents), CollectorRegistry()
+    by_experiment, registry = AgentsByExperiment(agents), CollectorRegistry()
     registry.register(AgentMetrics(agents))
-    add_routes(app, roster)
-    add_ofrep(app, roster)
+    add_routes(app, by_experiment)
+    add_ofrep(app, by_experiment)
 
     @app.get("/livez")
     async def livez() -> Response:
@@ -50,7 +50,7 @@ def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastA
 
     for kind in (FedbanditError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _answer_error)
-    app.add_middleware(_Guard, token=token)
+    app.add_middleware(_AccessCheck, token=token)
     return app
 
 
@@ -72,7 +72,7 @@ def _refusal(problem: Problem) -> Response:
     return response
 
 
-class _Guard:
+class _AccessCheck:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token = app, (token or "").encode()
 

@@ -7,15 +7,15 @@ from fastapi import FastAPI, Request, Response
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem
 
-from .serving import Roster, described, read_json, reply
+from .serving import AgentsByExperiment, documented_body, read_json, reply
 
 _CONTEXT = {"type": "object", "properties": {"targetingKey": {"type": "string"}}, "required": ["targetingKey"]}
 _SCHEMA = {"type": "object", "properties": {"context": _CONTEXT}, "required": ["context"]}
 _CODES = {"unknown-experiment": (404, "FLAG_NOT_FOUND"), "unavailable": (503, "GENERAL")}
 
 
-def add_ofrep(app: FastAPI, roster: Roster) -> None:
-    @app.post("/ofrep/v1/evaluate/flags/{experiment}", openapi_extra=described(_SCHEMA, experiment=False))
+def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
+    @app.post("/ofrep/v1/evaluate/flags/{experiment}", openapi_extra=documented_body(_SCHEMA))
     async def evaluate(experiment: str, request: Request) -> Response:
         """Decide for `context.targetingKey`. The decision's id is in `metadata`."""
 
@@ -23,7 +23,7 @@ def add_ofrep(app: FastAPI, roster: Roster) -> None:
             return reply({"key": experiment, "errorCode": code, "errorDetails": str(details)}, status)
 
         try:
-            served, body = roster.find(experiment), await read_json(request)
+            served, body = agents.find(experiment), await read_json(request)
             context = body.get("context") or {} if isinstance(body, dict) else None
             if not isinstance(context, dict):
                 return failure(400, "PARSE_ERROR", 'the body must be like {"context": {"targetingKey": "user-7"}}')

@@ -10,7 +10,7 @@ from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Model, Text, parse
 
 from ..events import Key, RewardEvent
-from .serving import Roster, described, read_json, reply
+from .serving import AgentsByExperiment, documented_body, read_json, reply
 
 MAX_REWARDS = 10_000
 """In one request."""
@@ -23,21 +23,21 @@ class DecisionRequest(Model):
     )
 
 
-def add_routes(app: FastAPI, roster: Roster) -> None:
+def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
     one = RewardEvent.model_json_schema()
 
-    @app.post("/v1/decisions", openapi_extra=described(DecisionRequest.model_json_schema()))
-    async def decide(request: Request) -> Response:
+    @app.post("/v1/decisions", openapi_extra=documented_body(DecisionRequest.model_json_schema()))
+    async def decide(request: Request, experiment: str | None = None) -> Response:
         """Choose an arm: `{"id", "arm", "probability"}`. With state, the decision is on disk before the reply."""
-        served, asked = roster.of(request), parse(DecisionRequest, await read_json(request))
+        served, asked = agents.find(experiment), parse(DecisionRequest, await read_json(request))
         decision = served.agent.decide(asked.key, asked.arms)
         await served.saved()
         return reply({"id": decision.id, "arm": decision.arm, "probability": decision.probability})
 
-    @app.post("/v1/rewards", openapi_extra=described({"anyOf": [one, {"type": "array", "items": one}]}))
-    async def reward(request: Request) -> Response:
+    @app.post("/v1/rewards", openapi_extra=documented_body({"anyOf": [one, {"type": "array", "items": one}]}))
+    async def reward(request: Request, experiment: str | None = None) -> Response:
         """Hand in a reward, or a list of them: `{"status"}` for each. With state, they are on disk before the reply."""
-        served, body = roster.of(request), await read_json(request)
+        served, body = agents.find(experiment), await read_json(request)
         items = body if isinstance(body, list) else [body]
         if len(items) > MAX_REWARDS:
             raise InputError(f"a request takes at most {MAX_REWARDS:,} rewards, not {len(items):,}")
@@ -57,7 +57,7 @@ def add_routes(app: FastAPI, roster: Roster) -> None:
         await served.saved()
         return reply(results if items is body else results[0])
 
-    @app.get("/v1/status", openapi_extra=described({}))
-    async def status(request: Request) -> Response:
+    @app.get("/v1/status")
+    async def status(experiment: str | None = None) -> Response:
         """The agent's own tally, open decisions, syncs, feeds and any trouble."""
-        return reply(roster.of(request).agent.status())
+        return reply(agents.find(experiment).agent.status())

@@ -1,6 +1,7 @@
 """What the sidecar's routes share: finding a request's agent, reading its body, and waiting for the disk."""
 
 import asyncio
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,42 +14,35 @@ from fedbandit_protocol.experiment.limits import MAX_BODY_BYTES
 from ..running.hosted import HostedAgent
 
 
-class Served:
-    """One agent. Requests that wait for the disk at the same time share one save."""
+class ServedAgent:
+    """One agent. Requests that wait for the disk at the same time share one save: with a save for each,
+    `benchmarks.sidecar` makes a seventh of the decisions.
+    """
 
     def __init__(self, agent: HostedAgent) -> None:
-        self.agent, self._durable = agent, agent.durable
-        self._waiting: list[asyncio.Future[None]] = []
-        self._saver: asyncio.Task[None] | None = None
+        self.agent, self._saving = agent, asyncio.Lock()
+        self._next_save: asyncio.Task[None] | None = None
 
     async def saved(self) -> None:
-        if self._durable:
-            self._waiting.append(waiter := asyncio.get_running_loop().create_future())
-            if self._saver is None or self._saver.done():
-                self._saver = asyncio.create_task(self._save())
-            await waiter
+        """Wait for a save that begins after this call."""
+        if self.agent.durable:
+            self._next_save = self._next_save or asyncio.create_task(self._save())
+            await asyncio.shield(self._next_save)
 
     async def _save(self) -> None:
-        while self._waiting:
-            waiting, self._waiting, failure = self._waiting, [], None
+        async with self._saving:
+            self._next_save = None
             try:
                 await asyncio.to_thread(self.agent.flush)
             except FedbanditError as error:
-                failure = str(error)
-            for waiter in (waiter for waiter in waiting if not waiter.done()):
-                if failure is None:
-                    waiter.set_result(None)
-                else:
-                    waiter.set_exception(Problem("unavailable", failure))
+                raise Problem("unavailable", str(error)) from None
 
 
-class Roster:
-    """The sidecar's agents, by experiment."""
-
+class AgentsByExperiment:
     def __init__(self, agents: Sequence[HostedAgent]) -> None:
-        self.served = {agent.experiment: Served(agent) for agent in agents}
+        self.served = {agent.experiment: ServedAgent(agent) for agent in agents}
 
-    def find(self, experiment: str | None) -> Served:
+    def find(self, experiment: str | None) -> ServedAgent:
         if experiment is None and len(self.served) > 1:
             raise InputError(f"add ?experiment=NAME, one of {listed(list(self.served))}")
         served = next(iter(self.served.values())) if experiment is None else self.served.get(experiment)
@@ -59,19 +53,19 @@ class Roster:
             served.agent.check_ready()
         return served
 
-    def of(self, request: Request) -> Served:
-        return self.find(request.query_params.get("experiment") if request.scope["query_string"] else None)
-
 
 async def read_json(request: Request) -> Any:
-    """The body, whatever its stated type, as `curl -d` states the wrong one. An empty body is `{}`."""
+    """The body, whatever its stated type, as `curl -d` states the wrong one. An empty body is `{}`.
+
+    FastAPI's own reading would refuse both, and has no limit on a body's size.
+    """
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY_BYTES:
             raise Problem("body-too-large", f"a body takes at most {MAX_BODY_BYTES:,} bytes")
     try:
-        return from_json(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+        return from_json(body.removeprefix(BOM_UTF8) or b"{}")
     except ValueError as error:
         raise Problem("malformed-body", f"the body is not JSON: {error}") from None
 
@@ -80,8 +74,6 @@ def reply(document: object, status: int = 200, media_type: str = "application/js
     return Response(to_json(document), status, media_type=media_type)
 
 
-def described(schema: dict[str, Any], experiment: bool = True) -> dict[str, Any]:
-    """The OpenAPI entries of a route that reads its own body, if `schema` is not empty, and its own query."""
-    query = [{"name": "experiment", "in": "query", "schema": {"type": "string"}}]
-    body = {"requestBody": {"content": {"application/json": {"schema": schema}}}}
-    return (body if schema else {}) | ({"parameters": query} if experiment else {})
+def documented_body(schema: dict[str, Any]) -> dict[str, Any]:
+    """The OpenAPI entry of a body that its route reads with `read_json`."""
+    return {"requestBody": {"content": {"application/json": {"schema": schema}}}}
