@@ -1,20 +1,38 @@
 """The `fedbandit` command."""
 
-import atexit
-import gc
 import io
 import os
 import sys
+from collections.abc import Iterable
 from importlib.metadata import version
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
 
 from fedbandit_protocol.errors import FedbanditError
 
-from .commands import agent, check, init
-from .commands.lab import compare, reproduce, run, simulate
-from .commands.server import manage, serve, status, token, transfer
+_COMMANDS = {
+    "agent": "agent:agent",
+    "check": "check:check",
+    "compare": "lab.compare:compare",
+    "init": "init:init",
+    "create": "server.manage:create",
+    "revise": "server.manage:revise",
+    "delete": "server.manage:delete",
+    "reproduce": "lab.reproduce:reproduce",
+    "demo": "lab.run:demo",
+    "run": "lab.run:run",
+    "serve": "server.serve:serve",
+    "simulate": "lab.simulate:simulate",
+    "status": "server.status:status",
+    "export": "server.transfer:export_experiments",
+    "import": "server.transfer:import_experiments",
+    "token": "server.token:app",
+}
+"""Each command's function or group, within `commands`. Only the one that runs is imported, so that each module may
+import what it needs at its top: all together would add 8 MB to an agent's 56.
+"""
 
 
 def _show_version(wanted: bool) -> None:
@@ -23,7 +41,7 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def build_app() -> typer.Typer:
+def build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
     app = typer.Typer(name="fedbandit", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()
@@ -34,21 +52,26 @@ def build_app() -> typer.Typer:
     ) -> None:
         """Federated multi-armed bandits: sites decide locally and share only counts and means."""
 
-    for module in (agent, check, compare, init, manage, reproduce, run, serve, simulate, status, token, transfer):
-        module.register(app)
+    for name in names:
+        command = resolve_name(f"fedbandit.commands.{_COMMANDS[name]}")
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:  # `compare` takes the names after its first --policy as extra arguments
+            app.command(name, context_settings={"allow_extra_args": name == "compare"})(command)
     return app
 
 
 def main() -> None:
     # The arrays are small, and a pool of BLAS threads in each of many agents only costs memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Nearly all objects are imported code, which the collector would walk often at the start and once more at the end.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # it is None where the command was started with it closed
         sys.stdout.reconfigure(errors="backslashreplace")
+    first = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
-        build_app()(prog_name="fedbandit")
+        needed = [first] if first in _COMMANDS else [] if first == "--version" else _COMMANDS
+        build_app(needed)(prog_name="fedbandit")
+    except KeyboardInterrupt:  # while a command is being imported; from then on, Typer does the same
+        sys.exit(130)
     except (FedbanditError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,5 +1,1 @@
-"""One module per command or group of commands.
-
-Every start imports them all, so each imports its heavy parts inside its function: an agent process must load neither
-the server nor matplotlib.
-"""
+"""One module per command or group of commands. `main` lists them, and imports only the one that runs."""

@@ -1,18 +1,22 @@
 """`fedbandit check`: whether a file will work, and what its experiment will cost."""
 
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 import typer
 
+from fedbandit_agent.config.site_file import read_site_file
+from fedbandit_agent.secrets import secret
+from fedbandit_agent.sync.client import route
 from fedbandit_protocol.errors import InputError, Problem
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_HORIZON
+from fedbandit_protocol.experiment.parsing import check_agent_name, parse_reply
+from fedbandit_protocol.messages.briefing import Briefing
 
 from .. import options
+from ..output import findings
+from ..output.summary import show_table
 from ..remote import ask
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(check)
 
 
 def check(
@@ -39,17 +43,6 @@ def check(
     ca: options.Ca = None,
 ) -> None:
     """Validate a file, its table and its server, and estimate the syncs and bytes. It changes nothing."""
-    from urllib.parse import urlencode
-
-    from fedbandit_agent.config.site_file import read_site_file
-    from fedbandit_agent.secrets import secret
-    from fedbandit_agent.sync.client import route
-    from fedbandit_protocol.experiment.parsing import check_agent_name, parse_reply
-    from fedbandit_protocol.messages.briefing import Briefing
-
-    from ..output import findings
-    from ..output.summary import show_table
-
     site = read_site_file(file)
     sites_own = name is not None or site.keys.keys() == {"name"}
     assumed = {key: value for key, value in (("agents", agents), ("horizon", horizon)) if value is not None}

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.experiment.parsing import check_experiment_name
 
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 _NEXT = {
@@ -17,10 +18,6 @@ _NEXT = {
     "replay": ["simulate {}"],
     "simulation": ["simulate {}"],
 }
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(init)
 
 
 def init(
@@ -36,8 +33,6 @@ def init(
     ] = "live",
 ) -> None:
     """Write a short, commented experiment file. It never overwrites one."""
-    from fedbandit_protocol.experiment.parsing import check_experiment_name
-
     if file.suffix.lower() != ".toml":
         raise InputError("give a file's name that ends in .toml, such as buttons.toml")
     name, table = check_experiment_name(file.stem), file.with_suffix(".csv")

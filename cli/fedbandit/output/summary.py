@@ -61,6 +61,11 @@ def say(text: str) -> None:
     Console().print(Text(text), soft_wrap=True)
 
 
+def show_notes(notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
+        print(f"note: {note}", file=sys.stderr)
+
+
 def amount(value: float) -> str:
     """A regret to three digits or more, whatever the rewards' units."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -3,13 +3,14 @@
 from typing import Annotated, Any
 
 import typer
+from rich.filesize import decimal
+
+from fedbandit_agent.config.site_file import load_experiment
+from fedbandit_lab.simulation.trials import simulate_each
 
 from ...options import File, Out
-from .simulate import Delay, Jobs, Scheduler, Trials, show_notes, working
-
-
-def register(app: typer.Typer) -> None:
-    app.command(context_settings={"allow_extra_args": True})(compare)  # for the names after the first --policy
+from ...output.summary import amount, say, show_notes, show_table
+from .simulate import Delay, Jobs, Scheduler, Trials, parallel_with_progress
 
 
 def compare(
@@ -31,16 +32,12 @@ def compare(
     scheduler: Scheduler = None,
 ) -> None:
     """Simulate several policies on the same instances, and score them under one objective."""
-    from fedbandit_agent.config.site_file import load_experiment
-    from fedbandit_lab.simulation.comparison import plans_for, standings, write_comparison
-    from fedbandit_lab.simulation.trials import simulate_each
-
-    from ...output.summary import say, show_table
+    from fedbandit_lab.simulation.comparison import plans_for, standings, write_comparison  # it loads matplotlib
 
     experiment = load_experiment(file)
     plans = plans_for(experiment, [*policy, *context.args], objective, delay)
     show_notes([*experiment.notes, *(note for plan in plans.values() for note in plan.check())])
-    with working(f"Comparing {len(plans)} policies", out, jobs, scheduler):
+    with parallel_with_progress(f"Comparing {len(plans)} policies", out, jobs, scheduler):
         results = dict(zip(plans, simulate_each(list(plans.values()), range(trials)), strict=True))
     rows = standings(results)
     heading = f"{experiment.spec.name}: objective {rows[0]['objective']}, means of {trials:,} trials ± standard error"
@@ -52,10 +49,6 @@ def compare(
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
-    from rich.filesize import decimal
-
-    from ...output.summary import amount
-
     regret = amount(row["regret"]) + ("" if row["regret_se"] is None else f" ± {amount(row['regret_se'])}")
     size = "-" if row["bytes_up"] is None else decimal(round(row["bytes_up"] + row["bytes_down"]))
     return [row["policy"], row["schedule"], regret, amount(row["regret_worst"]), f"{row['syncs']:,.0f}", size]

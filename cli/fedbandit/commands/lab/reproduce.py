@@ -1,25 +1,23 @@
 """`fedbandit reproduce`."""
 
-import sys
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fedbandit_lab.studies.rates import read_rates
 from fedbandit_protocol.errors import InputError
 
-from .simulate import MAX_TRIALS, Jobs, Scheduler, working
+from ...output.summary import say, show_table
+from .simulate import MAX_TRIALS, Jobs, Scheduler, parallel_with_progress
 
 
 class Paper(StrEnum):
     FEDUCB_UE = "feducb-ue"
     AAE_LCB = "aae-lcb"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(reproduce)
 
 
 def reproduce(
@@ -43,10 +41,7 @@ def reproduce(
     scheduler: Scheduler = None,
 ) -> None:
     """Redo a paper's experiments, draw its figures, and judge its claims."""
-    from fedbandit_lab.studies import aae_lcb, claims, feducb_ue
-    from fedbandit_lab.studies.rates import read_rates
-
-    from ...output.summary import say, show_table
+    from fedbandit_lab.studies import aae_lcb, claims, feducb_ue  # they load matplotlib
 
     if means is not None and paper is not Paper.AAE_LCB:
         raise InputError("--means is for aae-lcb; the other paper's rewards are synthetic")
@@ -54,15 +49,12 @@ def reproduce(
     study, out = aae_lcb if paper is Paper.AAE_LCB else feducb_ue, out or Path("results", paper)
     size = study.QUICK if quick else study.FULL
     size = replace(size, horizon=horizon or size.horizon, trials=trials or size.trials, seed=seed)
-    with working(f"Reproducing {paper}", out, jobs, scheduler):
-        findings = study.reproduce(size, out, _tell) if rates is None else aae_lcb.reproduce(size, out, _tell, rates)
+    tell = partial(typer.echo, err=True)
+    with parallel_with_progress(f"Reproducing {paper}", out, jobs, scheduler):
+        findings = study.reproduce(size, out, tell) if rates is None else aae_lcb.reproduce(size, out, tell, rates)
     if size.horizon < study.FULL.horizon or size.trials < study.FULL.trials:
         findings.notes.append("This run is smaller than the paper's, so its verdicts are not verdicts on the paper.")
     findings.write(out)
     show_table(findings.title, claims.HEADER, findings.claims)
     for note in [*findings.notes, claims.RULE, f"Figures and numbers are in {out}"]:
         say(note)
-
-
-def _tell(step: str) -> None:
-    print(step, file=sys.stderr)

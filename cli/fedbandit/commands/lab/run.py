@@ -5,23 +5,23 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
+from fedbandit_agent.config.site_file import load_experiment
+from fedbandit_agent.secrets import secret
+from fedbandit_lab.processes.launcher import Run, RunServer
 from fedbandit_protocol.errors import InputError
 
 from ... import options
-
-if TYPE_CHECKING:
-    from fedbandit_lab.processes.launcher import Run, RunServer
+from ...output.summary import say, show_notes, show_result
+from .local_server import local_server
+from .pacing import paced
 
 _DEMO = Path(__file__).parents[2] / "demo.toml"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
-    app.command()(run)
 
 
 def demo(
@@ -51,12 +51,6 @@ def demo(
 
 
 def _watch(out: Path | None, trace: bool, seconds: int, port: int) -> None:
-    from fedbandit_agent.config.site_file import load_experiment
-    from fedbandit_lab.processes.launcher import Run, RunServer
-
-    from .local_server import local_server
-    from .pacing import paced
-
     with local_server(port) as local:
         planned = Run(paced(load_experiment(_DEMO), seconds))
         address = local.address()
@@ -88,18 +82,11 @@ def run(
     plain: options.Plain = False,
 ) -> None:
     """Play an experiment to its horizon, with a server process and one process for each agent."""
-    from fedbandit_agent.config.site_file import load_experiment
-    from fedbandit_agent.secrets import secret
-    from fedbandit_lab.processes.launcher import Run, RunServer
-
-    from .local_server import local_server
-
     _prepare(out, trace)
     with ExitStack() as held:
         local = None if server else held.enter_context(local_server())
         experiment = load_experiment(file)
-        for note in experiment.notes:
-            typer.echo(f"note: {note}", err=True)
+        show_notes(experiment.notes)
         planned = Run(experiment)
         if local is None:
             target = RunServer(server or "", token or secret(experiment.file.site.token_env), ca, plain)
@@ -108,13 +95,8 @@ def run(
         play(planned, target, out, trace, local.check if local else lambda: None)
 
 
-def play(planned: "Run", target: "RunServer", out: Path | None, trace: bool, check: Callable[[], None]) -> None:
+def play(planned: Run, target: RunServer, out: Path | None, trace: bool, check: Callable[[], None]) -> None:
     """Play with a progress bar, then show and write the results. `check` may raise to end the run."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    from ...output.summary import say, show_result
-
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), Progress.get_default_columns()[-1])
@@ -128,7 +110,7 @@ def play(planned: "Run", target: "RunServer", out: Path | None, trace: bool, che
         result = planned.play(target, trace, progress)
     show_result(result)
     if out is not None:
-        from fedbandit_lab.results.files import write_results
+        from fedbandit_lab.results.files import write_results  # it loads matplotlib
 
         write_results(result, out)
         say(f"The results are in {out}")

@@ -1,16 +1,21 @@
 """`fedbandit simulate`, and the options that the lab's commands share."""
 
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from fedbandit_agent.config.site_file import blaming, load_experiment
+from fedbandit_lab.simulation import trials as lab
+from fedbandit_lab.simulation.trials import spread_over
 from fedbandit_protocol.errors import InputError
 
 from ...options import File, Out, Trace
+from ...output.summary import show_notes, show_result
 
 MAX_TRIALS = 100_000
 
@@ -25,10 +30,6 @@ Scheduler = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(simulate)
-
-
 def simulate(
     file: File,
     trials: Trials = 1,
@@ -39,39 +40,24 @@ def simulate(
     scheduler: Scheduler = None,
 ) -> None:
     """Play an experiment in this process, with the agents' own code, and estimate its bytes."""
-    from fedbandit_agent.config.site_file import blaming, load_experiment
-    from fedbandit_lab.simulation import trials as lab
-
-    from ...output.summary import show_result
-
     if trace and out is None:
         raise InputError("--trace needs --out, the folder for decisions.csv")
     experiment = load_experiment(file)
     plan = lab.Plan.of(experiment, delay)
     with blaming(file, experiment.file.text):
         show_notes([*experiment.notes, *plan.check()])
-    with working(f"Simulating {trials:,} trial{'s' * (trials > 1)}", out, jobs, scheduler):
+    with parallel_with_progress(f"Simulating {trials:,} trial{'s' * (trials > 1)}", out, jobs, scheduler):
         result = lab.simulate(plan, range(trials), trace)
     show_result(result)
     if out is not None:
-        from fedbandit_lab.results.files import write_results
+        from fedbandit_lab.results.files import write_results  # it loads matplotlib
 
         write_results(result, out)
 
 
-def show_notes(notes: Iterable[str]) -> None:
-    for note in dict.fromkeys(notes):
-        print(f"note: {note}", file=sys.stderr)
-
-
 @contextmanager
-def working(task: str, out: Path | None, jobs: int, scheduler: str | None) -> Iterator[None]:
+def parallel_with_progress(task: str, out: Path | None, jobs: int, scheduler: str | None) -> Iterator[None]:
     """Spread the work within and show a clock for it. `out` is made first, so that no work is lost to a bad path."""
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    from fedbandit_lab.simulation.trials import spread_over
-
     if jobs == 0:
         raise InputError("--jobs takes 1 or more, or -1 for one process for each core")
     if out is not None:

@@ -4,17 +4,15 @@ from typing import Annotated
 
 import typer
 
+from fedbandit_agent.config.site_file import load_experiment
+from fedbandit_agent.sync.client import route
 from fedbandit_protocol.errors import InputError, listed
 
 from ... import options
+from ...output.summary import show_notes
 from ...remote import ask
 
 _Names = list[str] | None
-
-
-def register(app: typer.Typer) -> None:
-    for command in (create, revise, delete):
-        app.command()(command)
 
 
 def create(
@@ -24,12 +22,8 @@ def create(
     ca: options.Ca = None,
 ) -> None:
     """Create a file's experiment on a running server. The same again is fine."""
-    from fedbandit_agent.config.site_file import load_experiment
-    from fedbandit_agent.sync.client import route
-
     experiment = load_experiment(file)
-    for note in experiment.notes:
-        typer.echo(f"note: {note}", err=True)
+    show_notes(experiment.notes)
     spec = ask(server, token, ca, "PUT", route(experiment.spec.name), experiment.spec.document())["spec"]
     typer.echo(f"{spec['name']!r} is on the server, at revision {spec['revision']}")
 
@@ -46,8 +40,6 @@ def revise(
     ca: options.Ca = None,
 ) -> None:
     """Change a live experiment, keeping what it has learned. Agents follow at their next sync."""
-    from fedbandit_agent.sync.client import route
-
     change = {
         "add_arms": add_arm,
         "retire_arms": retire_arm,
@@ -71,8 +63,6 @@ def delete(
     ca: options.Ca = None,
 ) -> None:
     """Remove an experiment from a server, with its reports, history and tokens."""
-    from fedbandit_agent.sync.client import route
-
     if not yes:
         typer.confirm(f"Remove {name!r} and all its reports from {server}?", abort=True)
     ask(server, token, ca, "DELETE", route(name))

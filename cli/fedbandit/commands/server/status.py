@@ -5,25 +5,27 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
 
+from fedbandit_agent.errors import Unreachable
+from fedbandit_agent.sync.client import route
+from fedbandit_lab.results.csvfile import write_csv
 from fedbandit_protocol.errors import FedbanditError, InputError
+from fedbandit_protocol.experiment.parsing import check_experiment_name
 
 from ... import options
+from ...output import status_pages
 from ...remote import ask
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 _Document = dict[str, Any]
+_Poll = tuple[_Document, FedbanditError | None]
 _PAUSE = 1.0
-"""Seconds between looks at a followed experiment."""
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(status)
+"""Seconds between polls of a followed experiment."""
 
 
 def status(
@@ -42,13 +44,6 @@ def status(
     ca: options.Ca = None,
 ) -> None:
     """Show an experiment's verdict, estimates, agents and traffic, or list a server's experiments."""
-    from rich.console import Console
-
-    from fedbandit_agent.sync.client import route
-    from fedbandit_protocol.experiment.parsing import check_experiment_name
-
-    from ...output import status_pages
-
     if as_csv and (as_json or follow):
         raise InputError(f"--csv prints one table once, so it does not go with {'--json' if as_json else '--follow'}")
     if table and not (as_csv and name is not None):
@@ -60,7 +55,7 @@ def status(
     def fetch() -> Any:
         return ask(server, token, ca, "GET", path)
 
-    def page(document: _Document) -> "RenderableType":
+    def page(document: _Document) -> RenderableType:
         return status_pages.list_page(document) if name is None else status_pages.experiment_page(document, rows)
 
     def show(document: _Document) -> None:
@@ -70,8 +65,6 @@ def status(
             Console().print(page(document))
 
     if as_csv:
-        from fedbandit_lab.results.csvfile import write_csv
-
         rows_of = status_pages.agent_rows if table == "agents" else status_pages.arm_rows
         write_csv(sys.stdout, *(status_pages.experiment_rows if name is None else rows_of)(fetch()))
     elif not follow:
@@ -79,15 +72,13 @@ def status(
     else:
         with suppress(KeyboardInterrupt):
             if as_json or not Console().is_terminal:
-                _print_changes(_looks(fetch), show)
+                _print_changes(_poll(fetch), show)
             else:
-                _redraw(_looks(fetch), page)
+                _redraw(_poll(fetch), page)
 
 
-def _looks(fetch: Callable[[], _Document]) -> Iterator[tuple[_Document, FedbanditError | None]]:
+def _poll(fetch: Callable[[], _Document]) -> Iterator[_Poll]:
     """The newest document, again and again, with the reason whenever a server that has answered is away."""
-    from fedbandit_agent.errors import Unreachable
-
     document = fetch()
     yield document, None
     while True:
@@ -100,9 +91,9 @@ def _looks(fetch: Callable[[], _Document]) -> Iterator[tuple[_Document, Fedbandi
             yield document, None
 
 
-def _print_changes(looks: Iterator[tuple[_Document, FedbanditError | None]], show: Callable[[_Document], None]) -> None:
+def _print_changes(polls: Iterator[_Poll], show: Callable[[_Document], None]) -> None:
     last, away = None, False
-    for document, error in looks:
+    for document, error in polls:
         if error and not away:
             typer.echo(f"warning: {error}; trying again", err=True)
         if (timeless := document | {"time": None}) != last:
@@ -110,14 +101,8 @@ def _print_changes(looks: Iterator[tuple[_Document, FedbanditError | None]], sho
         last, away = timeless, error is not None
 
 
-def _redraw(
-    looks: Iterator[tuple[_Document, FedbanditError | None]], page: Callable[[_Document], "RenderableType"]
-) -> None:
-    from rich.console import Group
-    from rich.live import Live
-    from rich.text import Text
-
+def _redraw(polls: Iterator[_Poll], page: Callable[[_Document], RenderableType]) -> None:
     with Live(auto_refresh=False) as live:
-        for document, error in looks:
+        for document, error in polls:
             trouble = [Text(f"warning: {error}; trying again", style="bold")] if error else []
             live.update(Group(*trouble, page(document)), refresh=True)

@@ -6,30 +6,24 @@ from typing import Annotated, Literal
 
 import typer
 
+from fedbandit_agent.sync.client import route
 from fedbandit_protocol.errors import InputError
 
 from ... import options
+from ...output.summary import show_table
 from ...remote import ask
 
+app = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens. These need the admin's token.")
 _Experiment = Annotated[
     str | None, typer.Argument(metavar="[EXPERIMENT]", help="Left out: all experiments.", show_default=False)
 ]
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens. These need the admin's token.")
-    group.command("create")(create)
-    group.command("list")(list_tokens)
-    group.command("revoke")(revoke)
-    app.add_typer(group, name="token")
-
-
 def _tokens_of(experiment: str | None) -> str:
-    from fedbandit_agent.sync.client import route
-
     return "/v1/tokens" if experiment is None else route(experiment, "tokens")
 
 
+@app.command()
 def create(
     experiment: _Experiment = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="A token for this one agent.")] = None,
@@ -51,6 +45,7 @@ def create(
     typer.echo(made["token"])
 
 
+@app.command("list")
 def list_tokens(
     experiment: _Experiment = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -59,8 +54,6 @@ def list_tokens(
     ca: options.Ca = None,
 ) -> None:
     """List the tokens by id."""
-    from ...output.summary import show_table
-
     document = ask(server, token, ca, "GET", _tokens_of(experiment))
     if as_json:
         typer.echo(json.dumps(document, indent=2))
@@ -75,6 +68,7 @@ def list_tokens(
     show_table(f"Tokens: {len(rows):,}", ["id", "role", "experiment", "agent", "created (UTC)"], rows)
 
 
+@app.command()
 def revoke(
     token_id: Annotated[str, typer.Argument(metavar="ID", help="From `token list`.", show_default=False)],
     server: options.Server = options.DEFAULT_SERVER,

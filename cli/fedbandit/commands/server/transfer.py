@@ -14,11 +14,6 @@ from ...options import Db
 from .serve import database_url
 
 
-def register(app: typer.Typer) -> None:
-    app.command("export")(export_experiments)
-    app.command("import")(import_experiments)
-
-
 def export_experiments(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[NAME]...", help="By default, all.", show_default=False)
