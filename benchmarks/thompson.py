@@ -19,10 +19,9 @@ from fedbandit_lab.simulation.trials import Plan, simulate
 from fedbandit_lab.studies.instances import AGENTS, HORIZON, MODELS, partial_observation
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.statistics.verdict.intervals import NO_WINNER
-
-from . import thompson_cases as cases
-from .thompson_cases import BINARY, bernoulli, gaussian, paced, plan_of, simulation_of, varied, watched
-from .thompson_yardsticks import central, each_alone
+from tests.support import thompson_cases as cases
+from tests.support.thompson_cases import BINARY, bernoulli, gaussian, paced, plan_of, simulation_of, varied, watched
+from tests.support.thompson_yardsticks import central, each_alone
 
 MODES = ("lockstep", "live")
 Table = Iterator[tuple[object, ...]]

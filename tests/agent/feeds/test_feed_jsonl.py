@@ -1,5 +1,6 @@
 """Following a file through rotation, truncation and half-written lines."""
 
+import math
 import os
 import random
 import shutil
@@ -82,7 +83,8 @@ class Steps:
 
 
 @pytest.fixture
-def rig(tmp_path):
+def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(jsonl, "LINGER_SECONDS", math.inf)  # however slow the test, a rotated file is still followed
     return Rig(tmp_path)
 
 
@@ -96,7 +98,7 @@ def test_lines_written_just_before_a_rotation_are_read_once_and_in_order(rig, do
 
 @pytest.mark.parametrize("seed", range(60))
 def test_any_order_of_writing_rotating_and_restarting_gives_each_line_once(rig, seed, monkeypatch):
-    monkeypatch.setattr(jsonl, "LINGER_SECONDS", 10.0 * (seed % 2))
+    monkeypatch.setattr(jsonl, "LINGER_SECONDS", math.inf if seed % 2 else 0)
     choices = ["write"] * 4 + ["look", "look", "restart", "rename", "copy_and_truncate"]
     rig.play(["write", "look", *random.Random(seed).choices(choices, k=40), "look", "look"])
     assert (rig.inbox.keys, rig.inbox.invalid) == (rig.sent, 0)

@@ -1,6 +1,7 @@
 """What every feed must do, against its real carrier."""
 
 import json
+import math
 
 import pytest
 
@@ -17,7 +18,8 @@ def carrier(request, tmp_path):
 
 
 @pytest.fixture
-def inbox(tmp_path):
+def inbox(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedbandit_agent.feeds.mqtt.session._BACKLOG_SECONDS", math.inf)  # however slowly it comes
     return Recorder(tmp_path)
 
 

@@ -5,11 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.thompson_cases import BINARY, LIVE, bernoulli, gaussian, paced, plan_of, seattle, simulation_of, varied
-from benchmarks.thompson_yardsticks import each_alone
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_lab.studies.instances import MODELS, partial_observation
 from tests.support.needs import shared_data
+from tests.support.thompson_cases import (
+    BINARY,
+    LIVE,
+    bernoulli,
+    gaussian,
+    paced,
+    plan_of,
+    seattle,
+    simulation_of,
+    varied,
+)
+from tests.support.thompson_yardsticks import each_alone
 
 modes = pytest.mark.parametrize("mode", ["lockstep", "live"])
 

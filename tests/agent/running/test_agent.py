@@ -18,6 +18,7 @@ from fedbandit import Agent, FedbanditError, InputError, StateError, Superseded,
 from fedbandit_agent.sync.connection import Connection
 from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
+from tests.support.services import Clock, serving
 
 
 def play(agent, times, value=1.0, arms=None):
@@ -196,18 +197,28 @@ def test_no_key_id_or_event_leaves_the_site_and_the_log_holds_each_decision(shar
 
 
 def test_an_enrolled_agent_keeps_its_token_and_honours_the_rate_limit(tmp_path):
-    with ServerProcess(tmp_path, "--sync-rate", "1", "--sync-burst", "2", admin_token="admin") as server:
-        server.http.put("/v1/experiments/e", json={"arms": 1})
-        enrol = server.http.post("/v1/experiments/e/tokens", json={"role": "enrol"}).json()["token"]
-        for _ in range(2):
-            with Agent(server.url, "e", "x", state=tmp_path / "x", token=enrol) as agent:
-                play(agent, 100)
-        assert counts(server, "e") == [200]
-        limited = next(line for line in server.http.get("/metrics").text.splitlines() if "rate-limited" in line)
-        assert 1 <= float(limited.split()[-1]) <= 4
+    """The server allows one sync an hour, by a clock that only the test moves."""
+    with serving(clock=(clock := Clock()), admin_token="admin", sync_rate=1 / 3600, sync_burst=1) as http:
+        url = str(http.base_url)
+        http.put("/v1/experiments/e", json={"arms": 1})
+        enrol = http.post("/v1/experiments/e/tokens", json={"role": "enrol"}).json()["token"]
+
+        def refusals():
+            lines = http.get("/metrics").text.splitlines()
+            return sum(float(line.split()[-1]) for line in lines if "rate-limited" in line)
+
+        with Agent(url, "e", "x", state=tmp_path / "x", token=enrol) as agent:
+            play(agent, 100)
+            eventually(lambda: not agent.sync(0.1) and refusals())
+            assert not agent.sync(0.5) and refusals() == 1  # one that did not wait would be refused again
+            agent.close(0.01)
+        clock.now += 3600
+        with Agent(url, "e", "x", state=tmp_path / "x", token=enrol) as agent:
+            eventually(lambda: http.get("/v1/experiments/e").json()["view"]["counts"] == [100])
+            agent.close(0.01)
         for token, words in ((enrol, "keeps its token in its state"), ("wrong", "not known"), (None, "needs a token")):
             with pytest.raises(FedbanditError, match=words):
-                Agent(server.url, "e", "x", token=token)
+                Agent(url, "e", "x", token=token)
 
 
 def test_a_token_bound_beyond_loopback_in_clear_is_warned_of(caplog):

@@ -10,7 +10,6 @@ import pytest
 
 from fedbandit import Agent, InputError
 from fedbandit_agent.policies import BUILT_IN
-from tests.support.servers import eventually
 from tests.support.sites import OfflineSite
 
 every_policy = pytest.mark.parametrize("policy", [{"name": name} for name in BUILT_IN], ids=list(BUILT_IN))
@@ -88,14 +87,15 @@ def test_nan_is_refused_and_an_unseen_arms_mean_is_null(shared_server, new_exper
     assert (view["counts"], view["means"]) == ([2, 0, 0, 0], [0.5, None, None, None])
 
 
-def test_rewards_out_of_order_go_to_their_own_arms(shared_server, new_experiment):
-    with Agent(shared_server.url, new_experiment(reward={"window": 3}), "x") as agent:
-        one, two, three = (agent.decide(arms=[arm]) for arm in "abc")
-        agent.reward(three.id, 3)
-        agent.sync()
-        agent.reward(one.id, 1)
-        eventually(lambda: agent.status()["pending"] == 0)
-        assert agent.reward(two.id, 2) == "expired" and agent.status()["means"] == [1, None, 3, None]
+def test_rewards_out_of_order_go_to_their_own_arms():
+    site = OfflineSite(reward={"window": 3})
+    one, two, three = (site.decide(arms=[arm]) for arm in "abc")
+    site.reward(three.id, 3)
+    site.wait(1)
+    site.reward(one.id, 1)
+    site.wait(4)
+    assert site.reward(two.id, 2) == "expired"
+    assert (site.counts, site.sums) == ([1, 0, 1, 0], [1, 0, 3, 0])
 
 
 @every_policy

@@ -4,10 +4,10 @@ import pickle
 import re
 import sys
 import threading
-import time
-from contextlib import closing, suppress
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpcore
 import numpy as np
 import pytest
 
@@ -21,19 +21,27 @@ BODIES = {"/ok": b'{"load": {"now": 0.25}}', "/text": b"hello", "/nan": b'{"load
 LATENCY = {"goal": "min"}
 
 
+class Clock:
+    """Stands in for the module `time` in the sources. It moves only when something sleeps."""
+
+    def __init__(self):
+        self.now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    perf_counter = monotonic
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
         self.server.seen.append((self.path, self.client_address, self.headers))
-        if self.path == "/drip":
-            with suppress(OSError):
-                for byte in b"HTTP/1.1 200 OK\r\nX: " + b"x" * 3000:
-                    self.wfile.write(bytes([byte]))
-                    time.sleep(0.02)
-            self.close_connection = True
-            return
-        time.sleep(0.05 * (self.path == "/slow"))
+        self.server.clock.sleep(7 * (self.path == "/slow"))
         body = BODIES.get(self.path, b"")
         self.send_response({"/error": 500, "/moved": 302}.get(self.path, 200))
         for header in (("Content-Length", len(body)), ("Location", "/ok"), ("Set-Cookie", "a=b")):
@@ -46,10 +54,13 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def web():
+def web(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen = []
-        paths = ["ok", "slow", "error", "moved", "drip", "text", "nan", "empty"]
+        server.seen, server.clock = [], Clock()
+        server.handle_error = lambda *_: None  # a client may hang up on purpose
+        for module in ("acting", "fetcher"):
+            monkeypatch.setattr(f"fedbandit_agent.sources.{module}.time", server.clock)
+        paths = ["ok", "slow", "error", "moved", "text", "nan", "empty"]
         server.urls = {path: f"http://127.0.0.1:{server.server_port}/{path}" for path in paths}
         server.urls["dead"] = f"http://127.0.0.1:{free_port()}/"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -66,21 +77,30 @@ def pulls(folder, source, arms, /, **keys):
 
 
 def http(web, **keys):
-    return {"kind": "http", "urls": web.urls, "pace": 0} | keys
+    return {"kind": "http", "urls": web.urls, "pace": 0, "timeout": 60} | keys
 
 
 def test_latency_is_in_seconds_and_a_quick_failure_is_worth_the_whole_timeout(tmp_path, web, caplog):
     slow, *failures = pulls(tmp_path, http(web, timeout=30), ["slow", "error", "moved", "dead", "dead"], reward=LATENCY)
-    assert 0.05 <= slow < 30
+    assert slow == 7
     assert failures == [30] * 4
     assert [path for path, *_ in web.seen] == ["/slow", "/error", "/moved"]
     assert len(caplog.records) == 3
 
 
-def test_the_timeout_is_for_the_whole_reply(tmp_path, web):
-    started = time.monotonic()
-    assert pulls(tmp_path, http(web, timeout=0.2, failure=9), ["drip"], reward=LATENCY) == [9]
-    assert time.monotonic() - started < 30  # the drip lasts a minute
+def test_the_timeout_is_for_the_whole_reply(tmp_path, web, monkeypatch):
+    """The reply comes at a byte a second, so no one wait is long."""
+    connect = httpcore.SyncBackend.connect_tcp
+
+    def connect_slowly(*arguments, **options):
+        stream = connect(*arguments, **options)
+        read = stream.read
+        stream.read = lambda max_bytes, timeout=None: web.clock.sleep(1) or read(1, 60)
+        return stream
+
+    monkeypatch.setattr(httpcore.SyncBackend, "connect_tcp", connect_slowly)
+    assert pulls(tmp_path, http(web, timeout=30, failure=99), ["ok"], reward=LATENCY) == [99]
+    assert web.clock.now == 30
 
 
 def test_success_is_a_status_of_200_to_299(tmp_path, web):
@@ -97,10 +117,9 @@ def test_a_field_that_cannot_be_had_is_worth_the_worst(tmp_path, web, own, rules
 
 def test_requests_are_paced_and_alike_but_for_their_connection(tmp_path, web, monkeypatch):
     monkeypatch.setenv("PROBE_AUTH", "Bearer x")
-    source = http(web, pace=0.1, headers={"X-Probe": "1"}, headers_env={"Authorization": "PROBE_AUTH"})
-    started = time.monotonic()
+    source = http(web, pace=100, headers={"X-Probe": "1"}, headers_env={"Authorization": "PROBE_AUTH"})
     pulls(tmp_path, source, ["ok"] * 3, reward=LATENCY)
-    assert time.monotonic() - started >= 0.2
+    assert web.clock.now == 200
     assert len({client for _, client, _ in web.seen}) == 3
     assert {(h["X-Probe"], h["Authorization"], h["Cookie"]) for *_, h in web.seen} == {("1", "Bearer x", None)}
 

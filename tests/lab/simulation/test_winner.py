@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.thompson_cases import clear_gaps, one_pass_of_clicks, ties, watched
 from fedbandit_protocol.statistics.verdict.intervals import NO_WINNER
 from tests.support.needs import shared_data
+from tests.support.thompson_cases import clear_gaps, one_pass_of_clicks, ties, watched
 
 TIES = ties(horizon=3000, policy={"floor": 0.05})
 GAPS = clear_gaps(horizon=12_000, policy={"floor": 0.1})
