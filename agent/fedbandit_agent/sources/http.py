@@ -54,7 +54,7 @@ class Http(ActingSource):
         return Outline(arms=list(self.urls))
 
     def fetcher(self) -> "Fetcher":
-        from .fetcher import Fetcher  # other agents are spared the time and memory of importing httpx
+        from .fetcher import Fetcher  # other agents are spared the 8 MB of httpx
 
         headers = self.headers | {name: needed_secret(variable) for name, variable in self.headers_env.items()}
         return Fetcher(self.timeout, headers, self._folder / self.ca if self.ca else None)

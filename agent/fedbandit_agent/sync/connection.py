@@ -78,7 +78,7 @@ class Connection:
         """`path` is quoted already. `seconds` is the longest wait for any part of the exchange."""
         base = self._url
         url = httpcore.URL(scheme=base.scheme, host=base.hostname or "", port=base.port, target=base.path + path)
-        headers = {"Host": base.netloc}
+        headers: dict[bytes | str, bytes | str] = {"Host": base.netloc}
         if body is not None:
             headers |= {"Content-Type": media_type, "Content-Length": str(len(body))}
         if self.token:

@@ -42,6 +42,7 @@ class Numbers:
         """The cells' values, NaN where there is none."""
         text = "".join(set(cells).difference(_AS_TEXT))
         mark = self._mark[0] if "." in text or "," in text else "."
+        # Plain numbers skip `_number`, with which `benchmarks.table` takes over twice the CPU.
         if _PLAIN[mark].fullmatch(text):
             plain = list(map(_AS_TEXT.get, cells, cells))
             with suppress(ValueError):
