@@ -83,6 +83,13 @@ def test_the_reference_has_every_command_with_its_options():
         assert set(re.findall(r"--[a-z-]+", row)) == shown, name
 
 
+def test_the_architecture_page_names_real_files_and_shows_the_tested_statistic():
+    page = read("docs/architecture.md")
+    files = [str(path) for path in ROOT.glob("[a-z]*/**/*.py")]
+    assert not [name for name in re.findall(r"`([\w/]+\.py)`", page) if not any(f.endswith(f"/{name}") for f in files)]
+    assert re.search(r"(?s)```python\n(.*?)```", page)[1] in read("tests/support/largest.py")
+
+
 def test_the_protocol_page_has_every_field_and_problem():
     page = read("docs/protocol.md")
     assert not [name for name in (*Report.model_fields, *FIELDS, *PROBLEMS) if f"`{name}`" not in page]

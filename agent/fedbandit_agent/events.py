@@ -1,6 +1,7 @@
 """A reward as an application or a feed hands it in."""
 
 from datetime import datetime
+from numbers import Integral
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -45,3 +46,10 @@ class RewardEvent(Model):
         if self.id is None and self.key is None:
             raise InputError("a reward needs its decision's `id` or `key`")
         return self
+
+
+def checked_key(key: object, what: str) -> str:
+    text = key if isinstance(key, str | bool) or not isinstance(key, Integral) else str(key)
+    if not isinstance(text, str) or not 0 < len(text) <= MAX_KEY:
+        raise InputError(f"the {what} must be a whole number or 1 to {MAX_KEY:,} characters, not {shown(key)}")
+    return text.encode(errors="backslashreplace").decode()

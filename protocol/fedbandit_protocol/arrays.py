@@ -15,7 +15,7 @@ def ratio(top: Array, bottom: Array, empty: float = 0.0) -> Array:
 
 
 def some(values: Array) -> bool:
-    """`values.any()` at a quarter of its fixed cost, which is most of a round for an agent's single row."""
+    """`values.any()` at a quarter of its fixed cost. Fixed costs are nearly all of a policy's time for a single row."""
     return bool(np.count_nonzero(values))
 
 

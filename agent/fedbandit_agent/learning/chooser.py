@@ -15,7 +15,6 @@ from .sampler import Distribution
 
 Pending = Sequence[int] | Array
 """For each arm, the decisions whose rewards are awaited."""
-_CELLS_AHEAD = 16_384
 _MOST_KEPT = 64
 """How many different sets of arms have their distribution kept."""
 
@@ -35,14 +34,13 @@ class Chooser:
         """For a single row, by set of arms: a time, the arms drawn from then on, and the probabilities in two forms."""
         self._version = -1
         self._stale_at, self._stale_at_outcomes = np.zeros((2, *learner.rows.shape[:2]))
-        self._fresh_until, self._fresh_until_lessons = 0, 0
+        self._fresh_until, self._fresh_until_queued = 0, 0
         """No row is stale before both of these, which spares most decisions a look at every row."""
 
     def choose(self, t: int, pending: Pending, allowed: Array | None = None) -> tuple[Array, Distribution]:
         """Each row's arm at time t. `allowed` narrows each row's arms for this decision, leaving at least one."""
         if allowed is None:
-            if not self._surely_fresh(t):
-                self._renew_stale_rows(t, pending)
+            self._renew_stale_rows(t, pending)
             distribution = self._distribution(t, pending, None)
         else:
             distribution = Distribution(self._weights(replace(self._learner.situation_at(t, pending), allowed=allowed)))
@@ -53,7 +51,12 @@ class Chooser:
 
         It draws ahead, as NumPy's fixed costs would double the time of a decision and its reward (benchmarks.peers).
         """
-        if not self._surely_fresh(t):
+        learner = self._learner
+        if (
+            t >= self._fresh_until
+            or learner.dequeued + len(learner.queue) >= self._fresh_until_queued
+            or learner.version != self._version
+        ):
             self._renew_stale_rows(t, pending)
         start, arms, each, probabilities = self._drawn.get(among) or self._draw_ahead(t, pending, among)
         if t - start >= len(arms):
@@ -65,7 +68,7 @@ class Chooser:
         self, t: int, pending: Pending, among: frozenset[int] | None
     ) -> tuple[int, list[int], list[float], Array]:
         distribution = self._distribution(t, pending, among)
-        times = np.arange(t, min(self._fresh_until, t + 1 + _CELLS_AHEAD // distribution.weights.size))
+        times = np.arange(t, min(self._fresh_until, t + (2048 if among is None else 32)))
         arms, probabilities = distribution.draw(self._stream.uniforms(times)), distribution.probabilities
         self._drawn[among] = t, arms.ravel().tolist(), probabilities.ravel().tolist(), probabilities
         return self._drawn[among]
@@ -81,14 +84,11 @@ class Chooser:
             self._kept[among] = Distribution(self._weights(situation))
         return self._kept[among]
 
-    def _surely_fresh(self, t: int) -> bool:
-        learner = self._learner
-        return (
-            t < self._fresh_until and learner.lessons < self._fresh_until_lessons and learner.version == self._version
-        )
-
     def _renew_stale_rows(self, t: int, pending: Pending) -> None:
         learner = self._learner
+        queued = learner.dequeued + len(learner.queue)
+        if t < self._fresh_until and queued < self._fresh_until_queued and learner.version == self._version:
+            return
         until = learner.policy.valid_until(t, len(learner.spec.arms))
         stale = (t >= self._stale_at) | (learner.version != self._version)
         self._version = learner.version
@@ -100,7 +100,7 @@ class Chooser:
         stale |= outcomes >= self._stale_at_outcomes
         self._stale_at[stale], self._stale_at_outcomes[stale] = until, outcomes[stale] + (until - t)
         self._fresh_until = int(self._stale_at.min())
-        self._fresh_until_lessons = learner.lessons + int((self._stale_at_outcomes - outcomes).min())
+        self._fresh_until_queued = queued + 4 * int((self._stale_at_outcomes - outcomes).min())
         if stale.all():
             self._kept, self._drawn = {}, {}
         elif stale.any():  # in a simulation, where rewards reach the rows at different times

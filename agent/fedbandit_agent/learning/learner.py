@@ -17,8 +17,8 @@ from fedbandit_protocol.statistics.tally import Tally
 from ..policies import Policy, Situation
 from .rows import Rows
 
-_MOST_QUEUED, _MOST_QUEUED_CELLS = 1024, 2**22
-"""Outcomes queue up until someone reads the statistics, but no more than this many, or this many times all cells."""
+_MOST_QUEUED_CELLS = 2**22
+"""Outcomes queue up until someone reads the statistics, or until they are this many times all rows and arms."""
 
 
 class Learner:
@@ -30,11 +30,11 @@ class Learner:
         self.needs_probabilities = len(self._statistics) > 1
         """Whether an outcome must bring every arm's probability. The tally, if it is alone, does not read them."""
         self._own_news: Statistics | None = None
-        self._queue: list[Any] = []
-        """The arguments of each call of `learn`, one after the other."""
-        self._queue_limit = 4 * max(1, min(_MOST_QUEUED, _MOST_QUEUED_CELLS // int(np.prod(rows.shape))))
-        self.lessons = 0
-        """How often `learn` has been called: no row has had more outcomes."""
+        self.queue: list[Any] = []
+        """Outcomes that wait to enter the statistics, as the arguments of `learn`, one after the other."""
+        self._batch = 4 * max(1, _MOST_QUEUED_CELLS // int(np.prod(rows.shape)))
+        self.dequeued = 0
+        """How many items have left the queue."""
         self.version = 0
         """It rises when the policy's situation changes otherwise than by outcomes."""
         self.situation = Situation(
@@ -56,16 +56,17 @@ class Learner:
 
     def learn(self, arms: Any, rewards: Any, times: Any, probabilities: Array | None) -> None:
         """Take an outcome of each row whose reward is not NaN: arrays over the rows, or for a single row, numbers."""
-        self._queue += arms, rewards, times, probabilities
-        self.lessons += 1
-        if len(self._queue) >= self._queue_limit:
+        self.queue += arms, rewards, times, probabilities
+        if len(self.queue) >= self._batch:
             self._empty_queue()
 
     def _empty_queue(self) -> None:
-        if self._queue:
-            outcomes, self._queue = _as_outcomes(self._queue, self.rows.unknown), []
+        for start in range(0, len(self.queue), self._batch):
+            outcomes = _as_outcomes(self.queue[start : start + self._batch], self.rows.unknown)
             for statistic in (*self._statistics.values(), *(self._own_news or {}).values()):
                 statistic.add(outcomes)
+        self.dequeued += len(self.queue)
+        self.queue.clear()
 
     @property
     def statistics(self) -> Statistics:

@@ -7,7 +7,7 @@ lists; those from `closed` on are open. A closed decision is kept for one more w
 import secrets
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -20,7 +20,6 @@ from fedbandit_protocol.experiment.spec import RewardSpec
 
 from ..events import Status
 
-Learn = Callable[[int, float, float, Array | None], None]
 _TAG = 8
 
 
@@ -33,9 +32,11 @@ class Decision:
 
 
 class Ledger:
-    """`learn` gets each outcome: arm, reward, time and probabilities. If `journalled`, it notes what is to be saved."""
+    """It adds each outcome's arm, reward, time and probabilities to `outcomes`. If `journalled`, it can be saved."""
 
-    def __init__(self, reward: RewardSpec, observes: list[bool], max_open: int, learn: Learn, journalled: bool) -> None:
+    def __init__(
+        self, reward: RewardSpec, observes: list[bool], max_open: int, outcomes: list[Any], journalled: bool
+    ) -> None:
         self.first = self.closed = self.next = 0
         self.arms: list[int] = []
         self._times = array("d")
@@ -61,7 +62,7 @@ class Ledger:
         self.counts: Counter[str] = Counter()
         """Since this run began: rewards that were not accepted, by status, and windows closed `silent` or `early`."""
         self._window, self._life, self._default = reward.window, reward.window + reward.grace, reward.default
-        self._max_open, self._learn = max_open, learn
+        self._max_open, self._outcomes = max_open, outcomes
         self._rewarded: list[int] | None = [] if journalled else None
         """Where there is a journal, the decisions whose rewards are not in it yet."""
         self._journalled = 0
@@ -147,7 +148,7 @@ class Ledger:
                 self._rewarded.append(number)
             if self._default is None:
                 self.pending[arm] -= 1
-                self._learn(arm, value, self._times[i], self._distributions[i])
+                self._outcomes += arm, value, self._times[i], self._distributions[i]
             return "accepted"
         self.counts[status] += 1
         return status
@@ -179,7 +180,7 @@ class Ledger:
                 self.pending[arm] -= 1
                 silent += value is None
                 if default is not None:
-                    self._learn(arm, default if value is None else value, self._times[i], self._distributions[i])
+                    self._outcomes += arm, default if value is None else value, self._times[i], self._distributions[i]
         self.closed = upto
         self.counts["silent"] += silent
 

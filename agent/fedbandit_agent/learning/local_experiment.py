@@ -1,4 +1,8 @@
-"""An experiment as one real site has it: its learner, its ledger and its last report."""
+"""An experiment as one real site has it: its learner, its ledger and its last report.
+
+`decide` and `reward`, and what they call, spare every function call that they can, and the ledger writes straight into
+the learner's queue. The plain way takes half as long again for a decision and its reward (benchmarks.peers).
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -48,11 +52,11 @@ class LocalExperiment:
         # Without the id, applications' experiments from copied files would all make the same choices.
         self.chooser = Chooser(self.learner, briefing.id if options.serves_application else "")
         observes = rows.observes[0, 0].tolist()
-        self.ledger = Ledger(self.spec.reward, observes, options.max_open, self.learner.learn, journalled)
+        self.ledger = Ledger(self.spec.reward, observes, options.max_open, self.learner.queue, journalled)
         self._allowed = frozenset(np.flatnonzero(rows.allowed).tolist())
         self.decisions = self.learner.situation.decisions.ravel().data
         """The learner's count of decisions, as a view that is quick to read and write."""
-        self._admit = self.spec.reward.admit
+        self._binary, (self._low, self._high) = self.spec.reward.kind == "binary", self.spec.reward.bounds
         self.report: Report | None = None
         """The last one that was made or adopted."""
         self._reported: ReportArrays | None = None
@@ -94,11 +98,12 @@ class LocalExperiment:
 
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None, now: float) -> Status:
         """An id counts before a key. It raises `InputError` for a value that `[reward]` refuses."""
-        try:
-            value = self._admit(value)
-        except InputError:
-            self.ledger.counts["invalid"] += 1
-            raise
+        if not (value == 0 or value == 1 if self._binary else self._low <= value <= self._high):
+            try:
+                value = self.spec.reward.admit(value)
+            except InputError:
+                self.ledger.counts["invalid"] += 1
+                raise
         number = self.ledger.by_key(key or "", at) if decision_id is None else self.ledger.by_id(decision_id)
         return self.ledger.credit(number, value, at, now)
 

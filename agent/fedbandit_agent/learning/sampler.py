@@ -22,6 +22,8 @@ class Distribution:
     def draw(self, uniforms: Array) -> Array:
         """Each row's first arm whose running total exceeds its uniform number times the whole."""
         marks = (uniforms * self._totals[..., -1]).astype(self._totals.dtype)
+        if self._totals.size == self._totals.shape[-1]:  # a single row, which may draw many times at once
+            return self._totals.ravel().searchsorted(marks, "right")
         arms: Array = (self._totals <= marks[..., None]).sum(-1, dtype=np.int16).astype(np.intp)
         return arms
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
 from datetime import datetime
 from numbers import Real
 from pathlib import Path
@@ -17,17 +16,16 @@ from fedbandit_protocol.experiment.parsing import check_agent_name, check_experi
 
 from ..config.site_file import SiteSettings
 from ..errors import Unreachable
-from ..events import Status, instant
+from ..events import Status, checked_key, instant
 from ..learning.ledger import Decision
 from ..learning.local_experiment import SiteOptions
 from ..policies import Policy
 from ..secrets import secret
-from ..storage.decision_log import DecisionLog
 from ..storage.state import State
 from ..sync.connection import Connection
 from ..sync.thread import LAST_SYNC_SECONDS
-from .live_agent import LiveAgent, checked_key
-from .site import Setup, Site
+from .live_agent import LiveAgent
+from .site import Setup
 
 _NUMBERS = (float, int, Real, np.bool_)
 
@@ -62,14 +60,10 @@ class Agent:
         parse(SiteSettings, {"name": experiment, "min_batch": min_batch, "max_open": max_open})
         link = Connection(server, token or secret("FEDBANDIT_TOKEN"), Path(ca) if ca else None)
         options = SiteOptions(policy, min_batch, max_open, serves_application=True)
-        setup = Setup(experiment, name, link, None if state is None else State(Path(state), experiment), options)
-        with ExitStack() as on_failure:
-            on_failure.callback(setup.close)
-            self._site = Site(
-                setup, None if decision_log is None else DecisionLog(Path(decision_log), experiment, name)
-            )
-            on_failure.pop_all()
-        self._live = LiveAgent(self._site, timeout, patient=True)
+        kept = None if state is None else State(Path(state), experiment)
+        log = None if decision_log is None else Path(decision_log)
+        self._live = LiveAgent(Setup(experiment, name, link, kept, options, decision_log=log), timeout, patient=True)
+        self._site = self._live.site
         if not self._site.joined:
             why = self._live.syncs.error or f"{link.address} did not answer in {timeout:g} seconds"
             self._live.close(0)
@@ -77,7 +71,7 @@ class Agent:
 
     def decide(self, key: str | int | None = None, arms: Iterable[str | int] | None = None) -> Decision:
         """Choose an arm, from `arms` if given. Within its window, a `key` gets the same decision again."""
-        return self._live.decide(key, arms)
+        return self._site.decide(None if key is None else checked_key(key, "key"), arms)
 
     def reward(
         self,
@@ -92,13 +86,14 @@ class Agent:
         The result is "accepted", "duplicate", "expired", "unknown" or "ignored" (an arm that this agent does not
         observe). A value that the experiment does not admit raises `InputError`.
         """
-        value = _number(value)
+        number = (
+            value if type(value) is float else value + 0.0 if type(value) is int and 0 <= value <= 1 else _number(value)
+        )
         if id is not None and not isinstance(id, str):
             raise InputError(f"a reward names its decision's id, which is text, not {shown(id)}")
         key = checked_key(key, "`id` or `key`") if id is None else None
-        self._live.check_takes_rewards()
         at = None if time is None else time.timestamp() if isinstance(time, datetime) else instant(time)
-        return self._site.reward(id, key, value, at)
+        return self._site.reward(id, key, number, at)
 
     def flush(self) -> None:
         """Wait until every decision and reward so far is on disk. From a coroutine, use `asyncio.to_thread`."""
@@ -106,7 +101,7 @@ class Agent:
 
     def sync(self, timeout: float = 10.0) -> bool:
         """Sync now, and wait for it. False if the server could not be reached in time; the agent goes on trying."""
-        return self._live.syncs.wait(self._live.syncs.ask(-1), timeout)
+        return self._live.syncs.wait(self._live.syncs.ask(), timeout)
 
     def status(self) -> dict[str, Any]:
         """The agent's own tally, in the order of `arms`, with its open decisions, its syncs and any trouble."""

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from pydantic import JsonValue
@@ -13,14 +13,13 @@ from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..config.site_file import SiteFile, blaming
-from ..events import RewardEvent, Status
+from ..events import RewardEvent, Status, checked_key
 from ..feeds import Feed, Inbox
 from ..learning.ledger import Decision
-from ..storage.decision_log import DecisionLog
 from ..storage.state import file_stem
 from ..sync.thread import LAST_SYNC_SECONDS
 from .live_agent import LiveAgent
-from .site import Setup, Site
+from .site import Setup
 
 log = logging.getLogger("fedbandit")
 
@@ -32,44 +31,39 @@ class HostedAgent:
         self.experiment, log_path = setup.experiment, file.site.decision_log
         self.durable = setup.state is not None or log_path is not None
         """Whether `flush` has anything to write."""
-        with ExitStack() as on_failure:
-            on_failure.callback(setup.close)
-            with blaming(file.path, file.text):
-                for feed in file.feeds:
-                    feed.prepare(file.path.parent)
-            site = Site(
-                setup, DecisionLog(file.path.parent / log_path, setup.experiment, setup.name) if log_path else None
-            )
-            on_failure.pop_all()
-        feeds = _named(file.feeds)
-        for name in feeds:
-            site.set_behind(name, True)
-        self._agent, self._stop_feeds = LiveAgent(site, LAST_SYNC_SECONDS, patient=False), threading.Event()
+        with blaming(file.path, file.text):
+            for feed in file.feeds:
+                feed.prepare(file.path.parent)
+        feeds, setup = (
+            _named(file.feeds),
+            replace(setup, decision_log=file.path.parent / log_path if log_path else None),
+        )
+        self._agent = LiveAgent(setup, LAST_SYNC_SECONDS, patient=False, feeds=feeds)
+        self._site, self._stop_feeds = self._agent.site, threading.Event()
         if feeds and setup.state is None:
             log.warning("without --state, a crash loses rewards that a feed has already acknowledged")
         self._inboxes = [_FeedInbox(self._agent, feed, name, self._stop_feeds) for name, feed in feeds.items()]
 
     @property
     def joined(self) -> bool:
-        return self._agent.site.joined
+        return self._site.joined
 
     @property
     def spec(self) -> Spec:
-        return self._agent.site.experiment.spec
+        return self._site.experiment.spec
 
     def check_ready(self) -> None:
         """Raise unless it can both decide and take rewards. A server that is away is no reason."""
         if not self.joined:
             why = self._agent.syncs.error or "the server has not answered yet"
             raise FedbanditError(f"{self.experiment!r} has not been joined: {why}")
-        self._agent.check_takes_rewards()
+        self._site.check_takes_rewards()
 
     def decide(self, key: object = None, arms: Iterable[str | int] | None = None) -> Decision:
-        return self._agent.decide(key, arms)
+        return self._site.decide(None if key is None else checked_key(key, "key"), arms)
 
     def take(self, events: Sequence[RewardEvent | None]) -> list[Status]:
-        self._agent.check_takes_rewards()
-        return self._agent.site.take(events, {})
+        return self._site.take(events, {})
 
     def flush(self) -> None:
         self._agent.flush()
@@ -126,7 +120,6 @@ class _FeedInbox(Inbox):
 
     def take(self, events: Sequence[RewardEvent | None], position: JsonValue = None) -> list[Status]:
         if self._unsaved is None or self._unsaved[0] != list(events):  # else they are counted, and only the save failed
-            self._agent.check_takes_rewards()
             self._unsaved = list(events), self._site.take(events, {self._name: position})
         self._agent.flush()
         (_, statuses), self._unsaved = self._unsaved, None

@@ -4,21 +4,19 @@ import logging
 import os
 import threading
 from collections.abc import Iterable
+from contextlib import ExitStack
 from datetime import UTC, datetime
-from numbers import Integral
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
 from fedbandit_protocol.arrays import numbers
-from fedbandit_protocol.errors import FedbanditError, InputError, shown
+from fedbandit_protocol.errors import FedbanditError
 
 from ..errors import StateError
-from ..events import MAX_KEY
-from ..learning.ledger import Decision
 from ..sync.thread import SyncThread
-from .site import Site
+from .site import Setup, Site
 
 log = logging.getLogger("fedbandit")
 _UPKEEP_SECONDS = 0.1
@@ -28,14 +26,17 @@ _OBJECTION_SECONDS = 1.0
 
 class LiveAgent:
     """It waits for its first sync, to raise whatever the server has against it. Without saved state that takes at most
-    `seconds`, and ends at the first failure to reach the server unless `patient`. If it raises, the site is closed."""
+    `seconds`, and ends at the first failure to reach the server unless `patient`. If it raises, `setup` is closed."""
 
-    def __init__(self, site: Site, seconds: float, patient: bool) -> None:
-        self.site, self._unusable, self._stop = site, "", threading.Event()
-        restored = site.joined
-        self.syncs = SyncThread(site.sync, lambda: site.experiment.spec.sync, site.setup.link)
+    def __init__(self, setup: Setup, seconds: float, patient: bool, feeds: Iterable[str] = ()) -> None:
+        with ExitStack() as on_failure:
+            on_failure.callback(setup.close)
+            self.site = site = Site(setup, lambda: self.syncs.ask(), feeds)
+            on_failure.pop_all()
+        restored, self._stop = site.joined, threading.Event()
+        self.syncs: SyncThread = SyncThread(site.sync, lambda: site.experiment.spec.sync.interval, setup.link)
         self._upkeep = threading.Thread(target=self._close_windows_and_save, name="fedbandit-upkeep", daemon=True)
-        _running.add(self)
+        _running.add(site)
         self._upkeep.start()
         try:
             self.syncs.wait_for_first(_OBJECTION_SECONDS if restored else seconds, patient and not restored)
@@ -43,24 +44,9 @@ class LiveAgent:
             self.close(0)
             raise
 
-    def decide(self, key: object, arms: Iterable[str | int] | None) -> Decision:
-        if self._unusable:
-            raise FedbanditError(self._unusable)
-        decision = self.site.decide(None if key is None else checked_key(key, "key"), arms)
-        if self.site.experiment.decisions[0] >= self.syncs.due:
-            self.syncs.ask(self.site.experiment.decided)
-        return decision
-
-    def check_takes_rewards(self) -> None:
-        """Refuse a reward that could never be reported or saved."""
-        if self._unusable:
-            raise FedbanditError(self._unusable)
-        if error := self.syncs.obstacle or self.site.save_error:
-            raise type(error)(str(error))
-
     def flush(self) -> None:
-        if self._unusable:
-            raise FedbanditError(self._unusable)
+        if self.site.unusable:
+            raise FedbanditError(str(self.site.unusable))
         self.site.save()
 
     def status(self) -> dict[str, Any]:
@@ -87,9 +73,9 @@ class LiveAgent:
 
     def close(self, seconds: float) -> None:
         """Try a last sync for so long, and save. With 0, do neither."""
-        if self._unusable:
+        if (site := self.site).unusable:
             return
-        self._unusable, site = "the agent is closed", self.site
+        site.unusable = FedbanditError("the agent is closed")
         self._stop.set()
         self._upkeep.join()
         try:
@@ -115,26 +101,19 @@ class LiveAgent:
                     site.save()
             except StateError:
                 pass  # it is in `save_error`
-            error = site.save_error or self.syncs.obstacle
+            error = site.save_error or site.superseded
             trouble = str(error) if error else None
             if trouble and trouble != logged:
                 log.error("%s; rewards are refused", trouble)
             logged = trouble
 
 
-def checked_key(key: object, what: str) -> str:
-    text = key if isinstance(key, str | bool) or not isinstance(key, Integral) else str(key)
-    if not isinstance(text, str) or not 0 < len(text) <= MAX_KEY:
-        raise InputError(f"the {what} must be a whole number or 1 to {MAX_KEY:,} characters, not {shown(key)}")
-    return text.encode(errors="backslashreplace").decode()
-
-
-_running: WeakSet[LiveAgent] = WeakSet()
+_running: WeakSet[Site] = WeakSet()
 
 
 def _after_fork() -> None:
-    for agent in _running:
-        agent._unusable = (
+    for site in _running:
+        site.unusable = FedbanditError(
             "an agent cannot cross a fork; let worker processes share a sidecar, or give each its own name"
         )
 

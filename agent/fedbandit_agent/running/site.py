@@ -9,9 +9,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.errors import FedbanditError, InputError
+from fedbandit_protocol.experiment.schedule import next_sync
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.view import View
 
@@ -41,6 +43,7 @@ class Setup:
     """Whether to sync in JSON rather than the compact form."""
     check: Callable[[Briefing], None] = field(default=lambda briefing: None)
     """Raises if the site cannot take part in an experiment so described."""
+    decision_log: Path | None = None
 
     def close(self) -> None:
         self.link.close()
@@ -49,26 +52,35 @@ class Setup:
 
 
 class Site:
-    """Any thread may decide, reward and save; one at a time may join and sync."""
+    """Any thread may decide, reward and save; one at a time may join and sync.
+
+    It calls `sync_is_due` as its decisions reach the schedule's next sync. Its `feeds` start out behind.
+    """
 
     def __init__(
         self,
         setup: Setup,
-        log: DecisionLog | None = None,
+        sync_is_due: Callable[[], object] = lambda: None,
+        feeds: Iterable[str] = (),
         clock: Callable[[], float] | None = None,
         new_lock: Callable[[], AbstractContextManager[Any]] = threading.Lock,
     ) -> None:
-        self.setup, self._log, self._clock = setup, log, clock or time.time
+        self.setup, self._sync_is_due, self._clock = setup, sync_is_due, clock or time.time
+        self._log = DecisionLog(setup.decision_log, setup.experiment, setup.name) if setup.decision_log else None
         self._lock, self._saving = new_lock(), new_lock()
         store = self._store = None if setup.state is None else Store(setup.state, setup.name)
         self.session = Session(setup.link, setup.experiment, setup.name, setup.plain, store.session if store else {})
         self._experiment: LocalExperiment | None = None
         self._feed_positions = store.feeds if store else {}
-        self._feeds_behind: set[str] = set()
+        self._feeds_behind = set(feeds)
+        self._next_sync = 0
         self._has_sent = False
         self._saves_begun = self._saves_done = 0
         self._saved_progress: object = None
         self.save_error: StateError | None = None
+        self.superseded: Superseded | None = None
+        self.unusable: FedbanditError | None = None
+        """Once its owner sets this, decisions and rewards raise it."""
         if store and store.briefing:
             self.brief(store.briefing)
             store.restore(self.experiment)
@@ -94,24 +106,30 @@ class Site:
     def decide(self, key: str | None, arms: Iterable[str | int] | None) -> Decision:
         with self._lock:
             experiment, now = self._experiment, self._clock()
-            assert experiment is not None
+            if self.unusable or experiment is None:
+                raise self._refusal()
             among = None if arms is None else experiment.offered(arms)
             if key is not None and (decision := experiment.repeated(key, among, now)):
                 return decision
             decision = experiment.decide(key, among, now)
             if self._log is not None:
                 self._log.note(now, decision, key)
+            if experiment.decisions[0] >= self._next_sync:
+                self._next_sync = next_sync(experiment.spec.sync, experiment.decided)
+                self._sync_is_due()
             return decision
 
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None) -> Status:
         with self._lock:
-            assert self._experiment is not None
+            if self.unusable or self.superseded or self.save_error or self._experiment is None:
+                raise self._refusal()
             return self._experiment.reward(decision_id, key, value, at, self._clock())
 
     def take(self, events: Sequence[RewardEvent | None], feed_positions: dict[str, Any]) -> list[Status]:
         """Several rewards, of which a bad one stops nothing. None stands for one that could not be read."""
         statuses: list[Status] = []
         with self.locked() as experiment:
+            self.check_takes_rewards()
             self._feed_positions.update(feed_positions)
             experiment.ledger.counts["invalid"] += sum(event is None for event in events)
             for e in events:
@@ -120,6 +138,15 @@ class Site:
                 except InputError:
                     statuses.append("invalid")
         return statuses
+
+    def check_takes_rewards(self) -> None:
+        """Refuse a reward that could never be reported or saved."""
+        if self.unusable or self.superseded or self.save_error:
+            raise self._refusal()
+
+    def _refusal(self) -> FedbanditError:
+        error = self.unusable or self.superseded or self.save_error or FedbanditError("the agent has not joined yet")
+        return type(error)(str(error))
 
     def feed_position(self, feed: str) -> Any:
         return self._feed_positions.get(feed)
@@ -172,11 +199,15 @@ class Site:
 
     def sync(self) -> None:
         """Live: report the statistics as they are now, and take the view."""
-        for _ in range(_TAKEOVER_TRIES):
-            if not self.session.ready:
-                self.join()
-            if self.exchange(self.session.known.seq + 1) is not None:
-                return
+        try:
+            for _ in range(_TAKEOVER_TRIES):
+                if not self.session.ready:
+                    self.join()
+                if self.exchange(self.session.known.seq + 1) is not None:
+                    return
+        except Superseded as error:
+            self.superseded = error
+            raise
         raise Unreachable(f"another process keeps reporting as {self.setup.name!r}")
 
     def exchange(self, seq: int | None, more_fields: Sequence[str] = ()) -> View | None:

@@ -6,10 +6,8 @@ import time
 from collections.abc import Callable
 
 from fedbandit_protocol.errors import FedbanditError
-from fedbandit_protocol.experiment.schedule import next_sync
-from fedbandit_protocol.experiment.spec import SyncSpec
 
-from ..errors import StateError, Superseded, Unreachable
+from ..errors import Superseded, Unreachable
 from .client import Backoff
 from .connection import Link
 
@@ -20,17 +18,13 @@ LAST_SYNC_SECONDS = 5.0
 class SyncThread:
     """Syncs at the start, when asked, and at least every `[sync] interval`; after a failure, until it succeeds.
 
-    `sync` makes one attempt. `schedule` gives the experiment's `[sync]`, once an attempt has fetched it.
+    `sync` makes one attempt. `interval` is only asked after one has succeeded.
     """
 
-    def __init__(self, sync: Callable[[], None], schedule: Callable[[], SyncSpec], link: Link) -> None:
-        self._sync, self._schedule, self._link = sync, schedule, link
-        self.due = 0
-        """The number of decisions at which the next sync falls due."""
+    def __init__(self, sync: Callable[[], None], interval: Callable[[], float], link: Link) -> None:
+        self._sync, self._interval, self._link = sync, interval, link
         self.error: FedbanditError | None = None
         """Why the last attempt failed, if it did."""
-        self.obstacle: Superseded | StateError | None = None
-        """That error, if it means that a new reward could not be reported or saved. An outage is no obstacle."""
         self._first_awaited = False
         """Until then, a refusal is raised to the owner rather than logged."""
         self._changed = threading.Condition()
@@ -45,10 +39,8 @@ class SyncThread:
         self.wait(1, seconds, patient)
         self._first_awaited = True
 
-    def ask(self, decisions: int) -> int:
-        """Have a sync made soon, as `decisions` have been made. Gives the number to `wait` for."""
-        if self.due <= decisions:
-            self.due = next_sync(self._schedule(), decisions)
+    def ask(self) -> int:
+        """Have a sync made soon. Gives the number to `wait` for."""
         with self._changed:
             if self._asked == self._begun:
                 self._asked += 1
@@ -75,7 +67,7 @@ class SyncThread:
         with self._changed:
             if not isinstance(self.error, Superseded) and self._thread.is_alive():
                 if not getattr(self.error, "retry_after", 0):
-                    self.error = self.obstacle = None  # which ends the pause
+                    self.error = None  # which ends the pause
                 self._asked = request = self._asked + 1
                 self._changed.notify_all()
                 self._changed.wait_for(
@@ -110,14 +102,13 @@ class SyncThread:
             if error is None:
                 if backoff.failures and not getattr(self.error, "retry_after", 0):
                     log.info("%s answers again", self._link.address)
-                backoff, pause = Backoff(), self._schedule().interval - (time.monotonic() - began)
+                backoff, pause = Backoff(), self._interval() - (time.monotonic() - began)
             elif isinstance(error, Unreachable) or (self._first_awaited and not isinstance(error, Superseded)):
                 pause = backoff.after(error)
             else:
                 pause = 5.0  # whoever waits for the first sync, or next hands in a reward, is told
             with self._changed:
                 self.error, self._done = error, request if error is None else self._done
-                self.obstacle = error if isinstance(error, Superseded | StateError) else None
                 self._changed.notify_all()
             if isinstance(error, Superseded):
                 return

@@ -1,9 +1,8 @@
 """The tally: the count, mean and variance of each arm's rewards. Every report holds it, and views are made of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import getitem
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,18 +28,32 @@ class Tally(Statistic):
         return True
 
     def add(self, outcomes: Outcomes) -> None:
+        """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
+        counts, means, variances = (values.ravel("K") for values in self)
+        for cells, rewards in self._rewards_by_cell(outcomes):
+            count, mean, variance = counts[cells], means[cells], variances[cells]
+            if isinstance(cells, int):
+                count, mean, variance = float(count), float(mean), float(variance)
+            for reward in rewards:
+                count, step = count + 1.0, reward - mean
+                mean = mean + step / count
+                variance = variance + (step * (reward - mean) - variance) / count
+            counts[cells], means[cells], variances[cells] = count, mean, variance
+
+    def _rewards_by_cell(self, outcomes: Outcomes) -> Iterator[tuple[Any, list[Any]]]:
+        """Places in the flat arrays, each with its rewards in order. Many rows take one outcome each at a time.
+
+        A single row takes an arm at a time, as plain numbers: arrays of one would double the time of a decision and its
+        reward (benchmarks.peers).
+        """
         starts, stride = _row_starts(self.counts.shape, self.counts.strides)
-        cells, rewards, seen = starts + outcomes.arms * stride, outcomes.rewards, outcomes.rewards == outcomes.rewards
-        flat = [values.ravel("K") for values in self]
+        arms, rewards, seen = outcomes.arms, outcomes.rewards, outcomes.rewards == outcomes.rewards
         if starts.size == 1:
-            # Plain numbers, as arrays of one would double the time of a decision and its reward (benchmarks.peers).
-            lists = [values.tolist() for values in flat]
-            _count_in(lists, cells[seen].tolist(), rewards[seen].tolist())
-            flat[0][:], flat[1][:], flat[2][:] = lists
-        elif seen.all():
-            _count_in(flat, cells, rewards)
+            arms, rewards = arms[seen], rewards[seen]
+            yield from ((arm, rewards[arms == arm].tolist()) for arm in np.bincount(arms).nonzero()[0].tolist())
         else:
-            _count_in(flat, map(getitem, cells, seen), map(getitem, rewards, seen))
+            for cells, step, rows in zip(starts + arms * stride, rewards, seen, strict=True):
+                yield (cells, [step]) if rows.all() else (cells[rows], [step[rows]])
 
     def merged(self, other: "Tally") -> "Tally":
         """With f = n'/(n + n') and d = x' - x, the mean is x + f·d and the variance (1 - f)(v + f·d²) + f·v'."""
@@ -70,17 +83,6 @@ class Tally(Statistic):
             return cls(counts, means, np.maximum(means * (1 - means), 0.0))
         expected = reward.scale**2 * (1 - 1 / np.maximum(counts, 1.0))
         return cls(counts, means, np.where(np.isnan(variances), expected, variances) * seen)
-
-
-def _count_in(tally: list[Any], cells: Iterable[Any], rewards: Iterable[Any]) -> None:
-    """Welford's update, step by step: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
-    counts, means, variances = tally
-    for cell, reward in zip(cells, rewards, strict=True):
-        count, mean, variance = counts[cell] + 1.0, means[cell], variances[cell]
-        step = reward - mean
-        mean += step / count
-        counts[cell], means[cell] = count, mean
-        variances[cell] = variance + (step * (reward - mean) - variance) / count
 
 
 @lru_cache(16)

@@ -30,8 +30,6 @@ class Member:
     seq: int = -1
     writer: str | None = None
     decisions: float = 0.0
-    plain: bool = False
-    """Whether this process took the newest report, and saw it ask for none but the view's plain fields."""
     burst_refilled_at: float = 0.0
     """When the agent has its whole burst of syncs again, under this process's rate limit."""
 

@@ -91,10 +91,6 @@ class ReportTable:
             self._exact = aggregate(self._spec, reports, FIELDS, float(reports.at.max()))
         return self._exact
 
-    def plain_view(self) -> View:
-        """The plain fields of `exact_view`, which take an eighth of its time."""
-        return aggregate(self._spec, self.of_agents(self.names()), PLAIN_FIELDS) if len(self) else self.exact_view()
-
     def running_view(self, fields: Collection[str], now: float) -> View:
         """A view with at least these fields, at a cost that does not grow with the number of agents."""
         if not (agents := len(self)):

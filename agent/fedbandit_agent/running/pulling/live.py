@@ -18,13 +18,12 @@ _SAVE_SECONDS = 1.0
 
 def play_live(site: Site, new_player: Callable[[], Player], stop: Event, watch: Watch) -> None:
     """Play to the horizon, until the source runs out, or until stopped; then report."""
-    syncs = SyncThread(site.sync, lambda: site.experiment.spec.sync, site.setup.link)
+    syncs = SyncThread(site.sync, lambda: site.experiment.spec.sync.interval, site.setup.link)
     try:
         syncs.wait_for_first(LAST_SYNC_SECONDS, patient=False)
-        syncs.due = next_sync(site.experiment.spec.sync, site.experiment.decided)
         _play(site, syncs, new_player, stop, watch)
         site.save()
-        request = syncs.ask(0)
+        request = syncs.ask()
         while not stop.is_set():
             if syncs.wait(request, 0.1):
                 return
@@ -36,6 +35,7 @@ def play_live(site: Site, new_player: Callable[[], Player], stop: Event, watch: 
 
 def _play(site: Site, syncs: SyncThread, new_player: Callable[[], Player], stop: Event, watch: Watch) -> None:
     saved, session = time.monotonic(), site.session
+    due = next_sync(site.experiment.spec.sync, site.experiment.decided)
     player: Player | None = None
     stalled_at = -1  # the count of syncs when one last failed to finish in time: no more waiting until it rises
     while not (stop.wait(pause) if (pause := player and player.rewards.pause()) else stop.is_set()):
@@ -49,8 +49,9 @@ def _play(site: Site, syncs: SyncThread, new_player: Callable[[], Player], stop:
         if pulls[0].item() == NO_ARM:
             return
         watch(t * player.gap, pulls)
-        if t >= syncs.due and (spec.horizon is None or (t + 1) * player.gap <= spec.horizon):
-            answered = syncs.wait(syncs.ask(t), _VIEW_SECONDS if session.syncs > stalled_at else 0, patient=False)
+        if t >= due and (spec.horizon is None or (t + 1) * player.gap <= spec.horizon):
+            due = next_sync(spec.sync, t)
+            answered = syncs.wait(syncs.ask(), _VIEW_SECONDS if session.syncs > stalled_at else 0, patient=False)
             stalled_at = stalled_at if answered else session.syncs
         if time.monotonic() > saved + _SAVE_SECONDS:
             site.save()
