@@ -4,23 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fedbandit_agent.errors import StateError, Superseded, Unreachable
-    from fedbandit_agent.learning.ledger import Decision
-    from fedbandit_agent.policies import Policy, Situation
-    from fedbandit_agent.running.agent import Agent
-    from fedbandit_protocol.errors import FedbanditError, InputError
-
-__all__ = [
-    "Agent",
-    "Decision",
-    "FedbanditError",
-    "InputError",
-    "Policy",
-    "Situation",
-    "StateError",
-    "Superseded",
-    "Unreachable",
-]
+    from fedbandit_agent.errors import StateError as StateError
+    from fedbandit_agent.errors import Superseded as Superseded
+    from fedbandit_agent.errors import Unreachable as Unreachable
+    from fedbandit_agent.learning.ledger import Decision as Decision
+    from fedbandit_agent.policies import Policy as Policy
+    from fedbandit_agent.policies import Situation as Situation
+    from fedbandit_agent.running.agent import Agent as Agent
+    from fedbandit_protocol.errors import FedbanditError as FedbanditError
+    from fedbandit_protocol.errors import InputError as InputError
 
 # Each is imported when first used, so that the command starts quickly.
 _HOMES = {
@@ -36,6 +28,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
 
     def __getattr__(name):
         if name not in _HOMES:

@@ -1,36 +1,37 @@
 """`agent`: one site, which pulls its sources or serves decisions."""
 
 import signal
+import socket
 from collections import Counter
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from fedbandit_agent.config.agreement import check_agreement
+from fedbandit_agent.config.site_file import SiteFile, read_site_file
+from fedbandit_agent.learning.local_experiment import SiteOptions
+from fedbandit_agent.policies import load_policy_class
+from fedbandit_agent.running.pulling.puller import Puller
+from fedbandit_agent.running.site import Setup
+from fedbandit_agent.secrets import secret
+from fedbandit_agent.storage.state import State
+from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import InputError, shown
+from fedbandit_protocol.experiment.parsing import check_agent_name
 
 from .. import options
 from ..listening import address_of, bind
 from ..output import logs
 
-if TYPE_CHECKING:
-    import socket
-
-    from fedbandit_agent.config.site_file import SiteFile
-    from fedbandit_agent.running.site import Setup
-
 _LISTEN_TOKEN = "FEDBANDIT_LISTEN_TOKEN"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(agent)
 
 
 def agent(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One file for each experiment.")],
-    name: Annotated[str, typer.Option(envvar="FEDBANDIT_NAME", help="This agent's name.", show_default=False)],
+    name: Annotated[str, typer.Option(envvar="FEDBANDIT_NAME", help="This agent's name.")],
     server: options.Server = options.DEFAULT_SERVER,
     state: Annotated[
         Path | None, typer.Option(envvar="FEDBANDIT_STATE", metavar="DIR", help="Keep state here, and resume from it.")
@@ -51,16 +52,6 @@ def agent(
     quiet: options.Quiet = False,
 ) -> None:
     """Run one site: pull each file's source or, with --listen, serve decisions and take rewards."""
-    from fedbandit_agent.config.agreement import check_agreement
-    from fedbandit_agent.config.site_file import read_site_file
-    from fedbandit_agent.learning.local_experiment import SiteOptions
-    from fedbandit_agent.policies import load_policy_class
-    from fedbandit_agent.running.site import Setup
-    from fedbandit_agent.secrets import secret
-    from fedbandit_agent.storage.state import State
-    from fedbandit_agent.sync.connection import Connection
-    from fedbandit_protocol.experiment.parsing import check_agent_name
-
     logs.configure(log_json, quiet)
     check_agent_name(name)
     sites = [read_site_file(path) for path in files]
@@ -68,7 +59,7 @@ def agent(
     if times > 1:
         raise InputError(f"{times} files name the experiment {experiment!r}")
 
-    def setup(file: "SiteFile") -> "Setup":
+    def setup(file: SiteFile) -> Setup:
         own = load_policy_class(policy, file.path.parent) if policy else file.own_policy()
         link = Connection(server, token or secret(file.site.token_env), ca)
         kept = None if state is None else State(state, file.site.name)
@@ -83,7 +74,7 @@ def agent(
                 raise InputError(f"{file.path}: [[feeds]] reward the decisions of a sidecar; add --listen HOST:PORT")
         _pull([(file, setup(file)) for file in sites])
     else:
-        from fedbandit_agent.sidecar.process import serve
+        from fedbandit_agent.sidecar.process import serve  # an agent that pulls is spared FastAPI
 
         listen_token = secret(_LISTEN_TOKEN)
         with _bound(listen, listen_token is not None, insecure) as listener:
@@ -91,25 +82,15 @@ def agent(
             serve([(file, setup(file)) for file in sites], listener, listen_token, announce)
 
 
-def _pull(sites: list[tuple["SiteFile", "Setup"]]) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-    from queue import Empty, SimpleQueue
-
-    from fedbandit_agent.running.pulling.puller import Puller
-
+def _pull(sites: list[tuple[SiteFile, Setup]]) -> None:
     pullers = [Puller(setup) for _, setup in sites]
-    news: SimpleQueue[bool] = SimpleQueue()  # whether each event is a reason to stop; a signal handler may put to it
+    signals: list[int] = []
     for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, lambda number, frame: news.put(True))
+        signal.signal(ending, lambda number, frame: signals.append(number))
     with ThreadPoolExecutor(len(sites)) as threads:
         futures = [threads.submit(puller.pull, file) for puller, (file, _) in zip(pullers, sites, strict=True)]
-        for future in futures:
-            future.add_done_callback(lambda done: news.put(done.exception() is not None))
-        stopping = False
-        while not all(future.done() for future in futures):
-            with suppress(Empty):  # not every system lets a signal end the wait
-                stopping |= news.get(timeout=0.1 if stopping else 1.0)
-            if stopping:
+        while (so_far := wait(futures, timeout=0.1)).not_done:
+            if signals or any(future.exception() for future in so_far.done):
                 for puller in pullers:
                     puller.stop()
     for future, puller in zip(futures, pullers, strict=True):
@@ -122,7 +103,7 @@ def _pull(sites: list[tuple["SiteFile", "Setup"]]) -> None:
             )
 
 
-def _bound(listen: str, guarded: bool, insecure: bool) -> "socket.socket":
+def _bound(listen: str, guarded: bool, insecure: bool) -> socket.socket:
     host, _, port = listen.rpartition(":")
     if not (port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 2**16):
         raise InputError(f"--listen takes HOST:PORT, such as 127.0.0.1:8100, not {shown(listen)}")

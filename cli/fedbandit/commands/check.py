@@ -24,9 +24,7 @@ def check(
     server: Annotated[
         str | None, typer.Option(envvar="FEDBANDIT_SERVER", metavar="URL", help="Compare the file with this server.")
     ] = None,
-    name: Annotated[
-        str | None, typer.Option(envvar="FEDBANDIT_NAME", help="Check it as this agent's file.", show_default=False)
-    ] = None,
+    name: Annotated[str | None, typer.Option(envvar="FEDBANDIT_NAME", help="Check it as this agent's file.")] = None,
     agents: Annotated[
         int | None,
         typer.Option(min=1, max=MAX_AGENTS, metavar="N", help="Where any may join: estimate for this many agents."),

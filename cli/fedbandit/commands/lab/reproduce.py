@@ -1,10 +1,9 @@
 """`fedbandit reproduce`."""
 
 from dataclasses import replace
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -15,13 +14,8 @@ from ...output.summary import say, show_table
 from .simulate import MAX_TRIALS, Jobs, Scheduler, parallel_with_progress
 
 
-class Paper(StrEnum):
-    FEDUCB_UE = "feducb-ue"
-    AAE_LCB = "aae-lcb"
-
-
 def reproduce(
-    paper: Annotated[Paper, typer.Argument(help="The paper, by its policy's name.", show_default=False)],
+    paper: Annotated[Literal["feducb-ue", "aae-lcb"], typer.Argument(help="The paper, by its policy's name.")],
     quick: Annotated[bool, typer.Option("--quick", help="Few rounds and trials, in under a minute.")] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write figures and numbers here.", show_default="results/PAPER")
@@ -43,10 +37,10 @@ def reproduce(
     """Redo a paper's experiments, draw its figures, and judge its claims."""
     from fedbandit_lab.studies import aae_lcb, claims, feducb_ue  # they load matplotlib
 
-    if means is not None and paper is not Paper.AAE_LCB:
+    if means is not None and paper != "aae-lcb":
         raise InputError("--means is for aae-lcb; the other paper's rewards are synthetic")
     rates = None if means is None else read_rates(means)
-    study, out = aae_lcb if paper is Paper.AAE_LCB else feducb_ue, out or Path("results", paper)
+    study, out = aae_lcb if paper == "aae-lcb" else feducb_ue, out or Path("results", paper)
     size = study.QUICK if quick else study.FULL
     size = replace(size, horizon=horizon or size.horizon, trials=trials or size.trials, seed=seed)
     tell = partial(typer.echo, err=True)

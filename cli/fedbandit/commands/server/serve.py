@@ -10,31 +10,26 @@ from typing import Annotated
 
 import typer
 
+from fedbandit_agent.secrets import secret
 from fedbandit_protocol.errors import InputError
+from fedbandit_server.app import create_app
+from fedbandit_server.operations import experiments
+from fedbandit_server.operations.service import Service
+from fedbandit_server.serving import HttpServer
 from fedbandit_server.settings import Settings
+from fedbandit_server.storage.database import open_database
 
 from ...listening import address_of, bind
-from ...options import DEFAULT_DB, Db, Insecure, LogJson, Quiet
+from ...options import Db, Insecure, LogJson, Quiet, database_url
 from ...output import logs
 
 logger = logging.getLogger(__name__)
 _ADMIN_TOKEN = "FEDBANDIT_ADMIN_TOKEN"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(serve)
-
-
-def database_url(given: str | None) -> str:
-    from fedbandit_agent.secrets import secret
-
-    return given or secret("FEDBANDIT_DB") or DEFAULT_DB
-
-
 def serve(
     files: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Experiments to create, unless they exist.", show_default=False),
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Experiments to create, unless they exist.")
     ] = None,
     host: Annotated[str, typer.Option(envvar="FEDBANDIT_HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="FEDBANDIT_PORT", help="The port; 0 takes any free one.")] = 8000,
@@ -63,8 +58,6 @@ def serve(
     until_stdin_closes: Annotated[bool, typer.Option("--until-stdin-closes", hidden=True)] = False,
 ) -> None:
     """Run the server. With FEDBANDIT_ADMIN_TOKEN (or FEDBANDIT_ADMIN_TOKEN_FILE) set, requests need tokens."""
-    from fedbandit_agent.secrets import secret
-
     if tls_key and not tls_cert:
         raise InputError("--tls-key needs --tls-cert")
     if not (sync_rate == 0 or 1e-6 <= sync_rate < math.inf):
@@ -74,7 +67,7 @@ def serve(
     settings = Settings(token, sync_rate, sync_burst, wait, f"/{root_path.strip('/')}".rstrip("/"))
     specs = []
     for path in files or []:
-        from fedbandit_agent.config.site_file import load_experiment
+        from fedbandit_agent.config.site_file import load_experiment  # a server without files is spared it
 
         experiment = load_experiment(path)
         specs.append(experiment.spec)
@@ -83,12 +76,6 @@ def serve(
         del experiment  # It may hold a large table.
 
     with bind(host, port, guarded=token is not None, insecure=insecure, token_variable=_ADMIN_TOKEN) as listener:
-        from fedbandit_server.app import create_app
-        from fedbandit_server.operations import experiments
-        from fedbandit_server.operations.service import Service
-        from fedbandit_server.serving import HttpServer
-        from fedbandit_server.storage.database import open_database
-
         line = f"Listening on {address_of(listener, 'https' if tls_cert else 'http')}"
         with open_database(database_url(db)) as engine:
             service = Service(engine)

@@ -29,9 +29,7 @@ _PAUSE = 1.0
 
 
 def status(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="The experiment; left out, list all.", show_default=False)
-    ] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The experiment; left out, list all.")] = None,
     server: options.Server = options.DEFAULT_SERVER,
     as_json: Annotated[bool, typer.Option("--json", help="Print the server's whole document.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a whole table as CSV.")] = False,

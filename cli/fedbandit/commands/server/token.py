@@ -14,9 +14,7 @@ from ...output.summary import show_table
 from ...remote import ask
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens. These need the admin's token.")
-_Experiment = Annotated[
-    str | None, typer.Argument(metavar="[EXPERIMENT]", help="Left out: all experiments.", show_default=False)
-]
+_Experiment = Annotated[str | None, typer.Argument(metavar="[EXPERIMENT]", help="Left out: all experiments.")]
 
 
 def _tokens_of(experiment: str | None) -> str:
@@ -70,7 +68,7 @@ def list_tokens(
 
 @app.command()
 def revoke(
-    token_id: Annotated[str, typer.Argument(metavar="ID", help="From `token list`.", show_default=False)],
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="From `token list`.")],
     server: options.Server = options.DEFAULT_SERVER,
     token: options.Token = None,
     ca: options.Ca = None,

@@ -9,22 +9,18 @@ from typing import Annotated
 import typer
 
 from fedbandit_protocol.errors import InputError, listed
+from fedbandit_server.storage import transfer
+from fedbandit_server.storage.database import open_database
 
-from ...options import Db
-from .serve import database_url
+from ...options import Db, database_url
 
 
 def export_experiments(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="By default, all.", show_default=False)
-    ] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default, all.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
     db: Db = None,
 ) -> None:
     """Write experiments whole: spec, revisions, reports, traffic, history and tokens' hashes."""
-    from fedbandit_server.storage import transfer
-    from fedbandit_server.storage.database import open_database
-
     with open_database(database_url(db), create=False) as engine:
         lines = transfer.export(engine, names or ())
         if out is None:
@@ -48,9 +44,6 @@ def import_experiments(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite experiments of the same name.")] = False,
 ) -> None:
     """Read an export into a database, all of it or nothing. Agents carry on with their state and tokens."""
-    from fedbandit_server.storage import transfer
-    from fedbandit_server.storage.database import open_database
-
     source = nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
     with source as lines, open_database(database_url(db)) as engine:
         try:
