@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedbandit_agent.policies import Policy
+from fedbandit_agent.learning.local_experiment import SiteOptions
 from fedbandit_agent.sources import Rewards
 from fedbandit_protocol.arrays import Array
 
@@ -11,16 +11,21 @@ JOINED = -1
 
 
 @dataclass(frozen=True)
+class RunServer:
+    """The server of a run, and how to speak to it."""
+
+    url: str
+    token: str | None = field(default=None, repr=False)
+    ca: Path | None = None
+    plain: bool = False
+
+
+@dataclass(frozen=True)
 class Job:
-    server: str
-    token: str | None = field(repr=False)
-    ca: Path | None
-    plain: bool
+    server: RunServer
     experiment: str
     name: str
-    arms: int
-    own_policy: type[Policy] | None
-    min_batch: int
+    options: SiteOptions
     rewards: Rewards
     one_pass: bool
     supply: float | None
@@ -29,6 +34,8 @@ class Job:
     """The regret of one pull of each arm."""
     rounds: list[int]
     """The checkpoints."""
+    pace: float
+    """The fewest seconds that a pull takes, on average."""
     trace: bool
     logs_warnings: bool
     """Whether this is the one agent that passes on warnings, which all of them would give."""

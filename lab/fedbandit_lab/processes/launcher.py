@@ -7,13 +7,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedbandit_agent.config.site_file import Experiment
+from fedbandit_agent.learning.local_experiment import SiteOptions
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.sync.client import call, patiently, route
 from fedbandit_agent.sync.connection import Connection
@@ -22,25 +21,15 @@ from fedbandit_protocol.errors import FedbanditError, InputError
 from ..results.result import TRACE, Result, checkpoints
 from ..results.truth import regret_per_pull, true_best
 from .child import child
-from .jobs import JOINED, AgentResult, Job
+from .jobs import JOINED, AgentResult, Job, RunServer
 
 MAX_PROCESSES = 250
 
 
-@dataclass(frozen=True)
-class RunServer:
-    """The server of a run, and how to speak to it."""
-
-    server: str
-    token: str | None = field(default=None, repr=False)
-    ca: Path | None = None
-    plain: bool = False
-
-
 class Run:
-    """Making one checks the experiment, and starts nothing."""
+    """Making one checks the experiment, and starts nothing. It plays for at least `seconds`, to be watched."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, seconds: float = 0.0) -> None:
         source, spec = experiment.playable(), experiment.spec
         assert spec.agents and spec.horizon
         experiment.policy()
@@ -50,6 +39,7 @@ class Run:
             )
         self._experiment, self._spec, self._rounds = experiment, spec, checkpoints(spec.horizon)
         self._names, self.horizon = [agent.name for agent in spec.agents], spec.horizon
+        self._pace = seconds / spec.horizon
         rows = Rows.of(spec, [0])
         self._rewards = [source.open(spec, Rows.of(spec, [0], [i])) for i in range(len(self._names))]
         self._costs, self._true_best, self._supply = np.zeros(rows.shape), None, None
@@ -69,7 +59,7 @@ class Run:
     ) -> Result:
         """`progress` is told the agents' average round, at least twice a second; it may raise to end the run."""
         path = route(self._spec.name)
-        with contextlib.closing(Connection(server.server, server.token, server.ca)) as link:
+        with contextlib.closing(Connection(server.url, server.token, server.ca)) as link:
             call(link, "PUT", path, self._spec.document())
             if call(link, "GET", path)["view"]["agents"]:
                 raise InputError(
@@ -85,17 +75,16 @@ class Run:
     def _job(self, i: int, server: RunServer, trace: bool) -> Job:
         file = self._experiment.file
         return Job(
-            **vars(server),
+            server=server,
             experiment=self._spec.name,
             name=self._names[i],
-            arms=len(self._spec.arms),
-            own_policy=file.own_policy(),
-            min_batch=file.site.min_batch,
+            options=SiteOptions(file.own_policy(), file.site.min_batch),
             rewards=self._rewards[i],
             one_pass=self._experiment.one_pass,
             supply=self._supply,
             costs=self._costs[0, i],
             rounds=self._rounds,
+            pace=self._pace,
             trace=trace,
             logs_warnings=i == 0,
         )

@@ -1,7 +1,7 @@
 """One agent process of a local run. It takes its job from standard input, and ends when that closes.
 
 Messages are pickles, between this process and the launcher that started it: in come the launcher's `sys.path`, the
-`Job`, and the word to begin; out go `JOINED`, the rounds played now and then, and a `AgentResult` or an error's text.
+`Job`, and the word to begin; out go `JOINED`, the rounds played now and then, and an `AgentResult` or an error's text.
 """
 
 import logging
@@ -9,12 +9,12 @@ import os
 import pickle
 import sys
 import threading
+import time
 from array import array
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from fedbandit_agent.learning.local_experiment import SiteOptions
 from fedbandit_agent.running.pulling.player import NO_ARM, Pulls
 from fedbandit_agent.running.pulling.puller import Puller
 from fedbandit_agent.running.site import Setup
@@ -23,16 +23,18 @@ from fedbandit_protocol.errors import FedbanditError
 
 from .jobs import JOINED, AgentResult, Job
 
+_SHORTEST_SLEEP = 0.05
+
 
 class _Record:
-    """The agent's regret and bytes at each checkpoint, and its trace."""
+    """The agent's regret and bytes at each checkpoint, and its trace. It also keeps the agent to the job's pace."""
 
     def __init__(self, job: Job, link: Connection, out: BinaryIO) -> None:
         self._job, self._link, self._out = job, link, out
-        self._pulls = [0] * job.arms
+        self._pulls = [0] * len(job.costs)
         self.curve: list[tuple[float, int, int]] = []
         self.trace = array("d")
-        self.t = 0
+        self.t, self._due = 0, time.monotonic()
 
     def __call__(self, t: int, pulls: Pulls) -> None:
         if t > self._job.rounds[len(self.curve)]:
@@ -43,6 +45,9 @@ class _Record:
             self._pulls[arm] += 1
             if self._job.trace:
                 self.trace.extend((t, arm, pulls[1].item()))
+        self._due += self._job.pace
+        if (early := self._due - time.monotonic()) > _SHORTEST_SLEEP:
+            time.sleep(early)
 
     def reach(self, t: float) -> None:
         """Fill in the checkpoints before round t."""
@@ -57,8 +62,8 @@ def _tell(out: BinaryIO, message: Any) -> None:
 
 
 def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> AgentResult:
-    link = Connection(job.server, job.token, job.ca)
-    puller = Puller(Setup(job.experiment, job.name, link, None, SiteOptions(job.own_policy, job.min_batch), job.plain))
+    link = Connection(job.server.url, job.server.token, job.server.ca)
+    puller = Puller(Setup(job.experiment, job.name, link, None, job.options, job.server.plain))
     begin = threading.Event()
     threading.Thread(target=_obey, args=(orders, begin), daemon=True).start()
     puller.join()

@@ -13,13 +13,13 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from fedbandit_agent.config.site_file import load_experiment
 from fedbandit_agent.secrets import secret
-from fedbandit_lab.processes.launcher import Run, RunServer
+from fedbandit_lab.processes.jobs import RunServer
+from fedbandit_lab.processes.launcher import Run
 from fedbandit_protocol.errors import InputError
 
 from ... import options
 from ...output.summary import say, show_notes, show_result
 from .local_server import local_server
-from .pacing import paced
 
 _DEMO = Path(__file__).parents[2] / "demo.toml"
 
@@ -41,9 +41,7 @@ def demo(
 ) -> None:
     """Run a small example: a server and six agents find the best of five mirrors."""
     if watch:
-        _prepare(out, trace)
-        with suppress(KeyboardInterrupt):
-            _watch(out, trace, seconds or 60, port or 0)
+        _watch(out, trace, seconds or 60, port or 0)
     elif (seconds, port) != (None, None):
         raise InputError("--seconds and --port need --watch")
     else:
@@ -51,8 +49,9 @@ def demo(
 
 
 def _watch(out: Path | None, trace: bool, seconds: int, port: int) -> None:
-    with local_server(port) as local:
-        planned = Run(paced(load_experiment(_DEMO), seconds))
+    _prepare(out, trace)
+    with suppress(KeyboardInterrupt), local_server(port) as local:
+        planned = Run(load_experiment(_DEMO), seconds)
         address = local.address()
         typer.echo(f"Watch it at {address}/ (it plays for about {seconds} s)")
         play(planned, RunServer(address), out, trace, local.check)
