@@ -4,6 +4,4 @@ from .base import Baseline
 from .gossip_ucb import GossipUcb
 from .pf_ucb import PfUcb
 
-__all__ = ["BASELINES", "Baseline"]
-
 BASELINES: dict[str, type[Baseline]] = {baseline.name: baseline for baseline in (GossipUcb, PfUcb)}

@@ -73,6 +73,16 @@ class Result:
         }
 
 
+def final_regrets(result: Result) -> Array:
+    assert result.regrets is not None
+    return result.regrets[:, -1]
+
+
+def over_time(result: Result) -> tuple[list[int], Array]:
+    assert result.regrets is not None
+    return result.rounds, result.regrets
+
+
 def _mean(values: Array) -> float:
     mean = float(values.mean())
     return int(mean) if mean.is_integer() else mean

@@ -16,8 +16,7 @@ from ..baselines import BASELINES
 from ..results import plots
 from ..results.csvfile import write_csv
 from ..results.files import curve_rows, write_json
-from ..results.result import Result, standard_error
-from ..studies.figures import final_regrets, over_time
+from ..results.result import Result, final_regrets, over_time, standard_error
 from .trials import Plan
 
 COMPARISON_FORMAT = 1

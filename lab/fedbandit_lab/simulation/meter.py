@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -42,7 +43,8 @@ class Meter:
         self._edges = np.array([0, *(1 + (syncs - 1) * i // stretches for i in range(stretches + 1))])
         random = np.random.default_rng(trial)
         self._picked = set(random.integers(self._edges[:-1], self._edges[1:]).tolist())
-        self._turns, self._turn = random.permutation(len(positions)), 0
+        order = random.permutation(len(positions)).tolist()
+        self._turns, self._joining = cycle(order), order[:_JOINS]
         self._per_sync = min(len(positions), samples // stretches)
         self._sizes: list[Array] = []
 
@@ -53,24 +55,18 @@ class Meter:
         """`row` is the trial's place in the exchanges' arrays."""
         if now.seq in self._picked:
             spec, policy, sizes = self._spec, self._policy, []
-            for agent in self._next_agents(self._per_sync):
+            for agent in islice(self._turns, self._per_sync):
                 earlier = None if before is None else before.of_row(spec, policy, row, agent)
                 sizes.append(sync_bytes(spec, self._names[agent], now.of_row(spec, policy, row, agent), earlier))
             self._sizes.append(np.mean(sizes, axis=0))
 
     def bytes_after(self, syncs: Array) -> Array:
         """All these agents' bytes, (2, points), once each has joined and made so many syncs."""
-        joining = self._turns[:_JOINS]
-        joins = np.mean([join_bytes(self._spec, self._names[agent]) for agent in joining], axis=0)
+        joins = np.mean([join_bytes(self._spec, self._names[agent]) for agent in self._joining], axis=0)
         # A run that ended early leaves stretches unmeasured.
         sizes = np.array(self._sizes)[np.minimum(np.arange(len(self._edges) - 1), len(self._sizes) - 1)]
         totals = np.cumsum([joins, *(sizes * np.diff(self._edges)[:, None])], axis=0) * len(self._names)
         return np.array([np.interp(syncs, self._edges, direction) for direction in totals.T])
-
-    def _next_agents(self, count: int) -> list[int]:
-        self._turn += count
-        agents: list[int] = self._turns.take(range(self._turn - count, self._turn), mode="wrap").tolist()
-        return agents
 
 
 def for_all_trials(metered: Array, trials: int) -> Array:

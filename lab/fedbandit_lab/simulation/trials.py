@@ -26,8 +26,8 @@ from fedbandit_protocol.experiment.limits import MAX_CELLS
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
 
-from ..baselines import BASELINES, Baseline
-from ..baselines.base import BaselineTrials
+from ..baselines import BASELINES
+from ..baselines.base import Baseline, BaselineTrials
 from ..results.result import Result
 from .meter import SAMPLES, for_all_trials, sync_count
 from .simulator import Simulation

@@ -3,6 +3,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,10 @@ import numpy as np
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import SyncSpec
 
-from ..results.result import Result
+from ..results.result import Result, final_regrets, over_time
 from ..simulation.trials import Plan, simulate_each
 from .claims import Claim, Findings, Size, Tell, below
-from .figures import Panel, final_regrets, over_time, write_figure, write_regrets
+from .figures import Panel, write_figure, write_regrets
 from .instances import AGENTS, ARMS, FAST, HORIZON, partial_observation
 
 FULL, QUICK = Size(HORIZON, 20), Size(2_000, 4)
@@ -62,16 +63,13 @@ def reproduce(size: Size, out: Path, tell: Tell, rates: Sequence[float] | None =
     return Findings(title, notes, _claims(average, worst))
 
 
-def _per_agent(agents: slice) -> Measure:
-    def measure(result: Result) -> Array:
-        assert result.agent_regrets is not None
-        regrets: Array = result.agent_regrets[:, agents].mean(-1)
-        return regrets
-
-    return measure
+def _per_agent(agents: slice, result: Result) -> Array:
+    assert result.agent_regrets is not None
+    regrets: Array = result.agent_regrets[:, agents].mean(-1)
+    return regrets
 
 
-_anyone, _fast, _slow = map(_per_agent, (slice(AGENTS), slice(FAST), slice(FAST, AGENTS)))
+_anyone, _fast, _slow = (partial(_per_agent, agents) for agents in (slice(AGENTS), slice(FAST), slice(FAST, AGENTS)))
 
 
 def _write_figures(out: Path, note: str, average: Grid, worst: Grid, delayed: Grid) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array
 
-from ..results.result import Result
+from ..results.result import Result, final_regrets, over_time
 from ..simulation.trials import simulate_each
 from .claims import Claim, Findings, Size, Tell, below
 from .conjecture import study_conjecture
-from .figures import Panel, final_regrets, over_time, write_figure, write_regrets
+from .figures import Panel, write_figure, write_regrets
 from .instances import HORIZON, MODELS, sites_differ
 
 FULL, QUICK = Size(HORIZON, 100), Size(2_000, 10)

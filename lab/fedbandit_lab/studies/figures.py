@@ -8,7 +8,7 @@ from fedbandit_protocol.arrays import Array
 
 from ..results import plots
 from ..results.csvfile import write_csv
-from ..results.result import Result, standard_error
+from ..results.result import Result, final_regrets, standard_error
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,6 @@ def write_figure(out: Path, name: str, title: str, panels: Sequence[Panel]) -> N
             if "y" not in panel.log:
                 drawn.set_ylim(0, 1.05 * drawn.dataLim.y1 or 1)
     write_csv(out / f"{name}.csv", ["panel", "series", "x", "mean", "standard_error"], rows)
-
-
-def final_regrets(result: Result) -> Array:
-    assert result.regrets is not None
-    return result.regrets[:, -1]
-
-
-def over_time(result: Result) -> tuple[list[int], Array]:
-    assert result.regrets is not None
-    return result.rounds, result.regrets
 
 
 def write_regrets(out: Path, results: Mapping[tuple[str, str], Result]) -> None:
