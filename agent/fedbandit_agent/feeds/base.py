@@ -45,7 +45,7 @@ class Inbox(ABC):
 
     @abstractmethod
     def trouble(self, message: str | None) -> None:
-        """Say why the feed is not running, for logs and status, or None when it is again."""
+        """Say why the feed is not running, for logs and status, or None when it is again. It may be repeated."""
 
 
 class Fields(Model):

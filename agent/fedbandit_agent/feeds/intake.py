@@ -40,7 +40,6 @@ class Intake:
     def __init__(self, feed: Feed, inbox: Inbox, stop: Event) -> None:
         self.stop, self._feed, self.inbox = stop, feed, inbox
         self._paths = feed.fields.model_dump(exclude_none=True) if feed.fields else None
-        self._trouble: str | None = None
         self._behind = True
         self._pause = POLL_SECONDS
         self._warn_at = 0.0
@@ -61,9 +60,7 @@ class Intake:
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
     def trouble(self, message: str | None) -> None:
-        if message != self._trouble:
-            self.inbox.trouble(message)
-        self._trouble = message
+        self.inbox.trouble(message)
         if message is None:
             self._pause = POLL_SECONDS
 

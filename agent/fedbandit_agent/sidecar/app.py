@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -25,8 +25,7 @@ OPEN_PATHS = ("/livez", "/readyz")
 
 def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastAPI:
     app = FastAPI(title="fedbandit sidecar", version=version("fedbandit"), docs_url=None, redoc_url=None)
-    by_experiment, registry = AgentsByExperiment(agents), CollectorRegistry()
-    registry.register(AgentMetrics(agents))
+    by_experiment = AgentsByExperiment(agents)
     add_routes(app, by_experiment)
     add_ofrep(app, by_experiment)
 
@@ -46,7 +45,7 @@ def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastA
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(AgentMetrics(agents)), media_type=CONTENT_TYPE_LATEST)
 
     for kind in (FedbanditError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _answer_error)

@@ -4,7 +4,6 @@ import signal
 import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import uvicorn
 
@@ -17,17 +16,12 @@ from .app import create_app
 def serve(
     sites: Sequence[tuple[SiteFile, Setup]], listener: socket.socket, token: str | None, announce: Callable[[], None]
 ) -> None:
-    def close_all() -> None:
-        with ThreadPoolExecutor(len(sites)) as threads:  # together, as each may wait for its last sync
-            list(threads.map(HostedAgent.close, agents))
-
     agents: list[HostedAgent] = []
     stopped: list[int] = []
     for ending in (signal.SIGINT, signal.SIGTERM):
         # uvicorn takes the signals over while it serves, and raises them again afterwards.
         signal.signal(ending, lambda number, frame: stopped.append(number))
-    with ExitStack() as held:
-        held.callback(close_all)
+    try:
         for file, setup in sites:
             agents.append(HostedAgent(file, setup))
         config = uvicorn.Config(
@@ -45,3 +39,6 @@ def serve(
         announce()
         if not stopped:
             uvicorn.Server(config).run([listener])
+    finally:
+        with ThreadPoolExecutor(len(sites)) as threads:  # together, as each may wait for its last sync
+            list(threads.map(HostedAgent.close, agents))

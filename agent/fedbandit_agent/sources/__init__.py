@@ -4,7 +4,7 @@ from .base import Outline, Rewards, Source
 from .http import Http
 from .python import Python
 from .synthetic import Bernoulli, Gaussian
-from .table import Table
+from .table.source import Table
 
 __all__ = ["SOURCES", "Outline", "Rewards", "Source"]
 

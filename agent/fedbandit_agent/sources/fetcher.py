@@ -1,9 +1,8 @@
 """Timed fetches for the `http` source."""
 
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -16,8 +15,7 @@ MAX_FETCHED = 2**20
 _NEW_STREAM = ("connect_tcp.complete", "start_tls.complete")
 
 
-@dataclass(frozen=True, slots=True)
-class Fetched:
+class Fetched(NamedTuple):
     status: int
     body: bytes
     seconds: float

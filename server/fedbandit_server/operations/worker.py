@@ -8,16 +8,13 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple
 
 from fedbandit_protocol.errors import Problem
 
 from ..storage import store
-from .service import NO_EXPERIMENT, Job, Service, Transaction
+from .service import NO_EXPERIMENT, Job, P, Service, T, Transaction
 from .syncing import Waiting, still_waiting
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _LARGEST_GROUP = 1000
 _REPORT_DELAY = 0.01

@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedbandit_agent.learning.rows import Rows
-from fedbandit_agent.sources.table import Table, cells
+from fedbandit_agent.sources.table import cells
+from fedbandit_agent.sources.table.source import Table
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec

@@ -1,5 +1,1 @@
 """The `table` source: a real log of rewards by site and arm, in CSV, TSV, JSON Lines or Parquet."""
-
-from .source import Table
-
-__all__ = ["Table"]

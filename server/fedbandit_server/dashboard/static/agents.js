@@ -9,10 +9,6 @@ export const MOST_AGENTS = 1000;
 export class Agents {
   table = new Table(find("#agents"), "agents", 10);
 
-  reset() {
-    this.table.reset();
-  }
-
   show({ agents, agent_count: count, time }) {
     const rest = ` These are the first ${whole(agents.length)} of ${whole(count)}; fedbandit status --csv --table agents has all.`;
     find("#agents").hidden = count === 0;

@@ -12,10 +12,6 @@ export class Arms {
     this.table = new Table(find("#arms"), "arms", 10);
   }
 
-  reset() {
-    this.table.reset();
-  }
-
   show(status) {
     const arms = ranked(status);
     const leader = arms.find((arm) => arm.name === status.leader);

@@ -30,7 +30,7 @@ export class ExperimentPage {
   async update(name, signal, reveal) {
     const status = await read(signal, [name], { agents: MOST_AGENTS });
     if (status.id !== this.#id) {
-      for (const part of [this.colours, this.arms, this.sites, this.charts, this.agents]) part.reset();
+      for (const part of [this.colours, this.arms.table, this.sites, this.charts, this.agents.table]) part.reset();
       [this.#id, this.#version] = [status.id, null];
     }
     fill(find("#experiment h1"), name);
