@@ -52,5 +52,6 @@ def make_policy(spec: Spec, own: type[Policy] | None = None) -> Policy:
     elif ":" in name:
         raise InputError(f"the policy {shown(name)} is code that this site has not loaded; pass it with --policy")
     else:
-        raise InputError(f"unknown policy {shown(name)}{suggestion(name, [*policy_names(), *SIMULATOR_ONLY])}", "name")
+        nearest = suggestion(name, [*policy_names(), *SIMULATOR_ONLY])
+        raise InputError(f"unknown policy {shown(name)}{nearest}", ("policy", "name"))
     return parse(found, {key: value for key, value in spec.policy.items() if key != "name"}, "policy")
