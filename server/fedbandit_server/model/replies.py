@@ -15,3 +15,5 @@ class Reply(NamedTuple):
 
     status: int
     body: bytes
+    counted: int = 0
+    """The bytes on the wire that were committed for it in advance."""

@@ -62,13 +62,26 @@ class ViewRequest(NamedTuple):
             return Reply(200, experiment.view_packer.pack(view, self.fields, self.held))
         return Reply(200, encode(view.document([name for name in FIELDS if name in self.fields])))
 
+    def size_on_wire(self, body: bytes) -> int:
+        media_type = "" if self.compact else "content-type: application/json\r\n"
+        return len(f"HTTP/1.1 200 OK\r\ncontent-length: {len(body)}\r\n{media_type}\r\n") + len(body)
+
 
 def read_report(body: bytes, *, compact: bool) -> Report | CompactReport:
     return unpack_report(body) if compact else parse_json(Report, body)
 
 
-def sync(transaction: Transaction, agent: str, sent: Report | CompactReport, limit: RateLimit | None = None) -> Any:
-    """The job of a sync. It results in a `Reply`, or in `Waiting`, after which the same job may be run again."""
+def sync(
+    transaction: Transaction,
+    agent: str,
+    sent: Report | CompactReport,
+    limit: RateLimit | None = None,
+    received: int = 0,
+) -> Any:
+    """The job of a sync. It results in a `Reply`, or in `Waiting`, after which the same job may be run again.
+
+    `received` is the request's size on the wire, if measured. It is committed with the report, as is a `Reply`'s size.
+    """
     experiment = transaction.experiment
     part = sent if isinstance(sent, Report) else sent.report
     if part.id is not None and part.id != experiment.id:
@@ -94,10 +107,15 @@ def sync(transaction: Transaction, agent: str, sent: Report | CompactReport, lim
     request = ViewRequest(fields, False, None) if isinstance(sent, Report) else ViewRequest(fields, True, sent.held)
 
     def finish() -> Reply | Waiting:
-        if not experiment.meetings:
-            return request.answer(experiment, experiment.reports.running_view(fields, transaction.now))
         waiting = Waiting(experiment.id, report.seq, request)
-        return waiting.reply(experiment) or waiting
+        if experiment.meetings:
+            reply = waiting.reply(experiment)
+        else:
+            reply = request.answer(experiment, experiment.reports.running_view(fields, transaction.now))
+        if received:
+            reply = reply and reply._replace(counted=request.size_on_wire(reply.body))
+            experiment.add_traffic(agent, received, reply.counted if reply else 0)
+        return reply or waiting
 
     return Deferred(finish)
 

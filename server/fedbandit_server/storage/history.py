@@ -47,7 +47,7 @@ def points(connection: Connection, experiment: ExperimentState) -> list[dict[str
         latest = max(found[-1]["time"], *(member.at for member in experiment.members.values()))
         found.append({"time": latest} | json.loads(_point(experiment)))
     elif found:
-        found[-1] |= asdict(experiment.traffic)  # A sync's bytes are saved a moment after its report.
+        found[-1] |= asdict(experiment.traffic)  # Some bytes are saved a moment after their report.
     return found
 
 

@@ -73,7 +73,13 @@ async def sync(request: Request, backend: BackendDep, name: str, agent: str) -> 
     sent = syncing.read_report(await _read_body(request), compact=compact)
     settings = backend.settings
     limit = syncing.RateLimit(settings.sync_rate, settings.sync_burst) if settings.sync_rate else None
-    reply = await backend.worker.sync(Job(name, lambda transaction: syncing.sync(transaction, agent, sent, limit)))
+    meter = request.scope["state"].get("meter")
+    received = meter.up if meter else 0
+    job = Job(name, lambda transaction: syncing.sync(transaction, agent, sent, limit, received))
+    reply = await backend.worker.sync(job)
+    if meter:  # What the job has committed must not be counted again.
+        meter.up -= received
+        meter.down -= reply.counted
     # A compact view goes without a Content-Type, to save its bytes.
     media_type = None if compact and reply.status == 200 else "application/json"
     return Response(reply.body, reply.status, media_type=media_type)

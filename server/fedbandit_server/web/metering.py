@@ -67,7 +67,7 @@ def metered(app: ASGIApp) -> ASGIApp:
             await app(scope, receive, send)
         finally:
             if meter := scope["state"].get("meter"):
-                if count_traffic := scope["state"].get("count_traffic"):
+                if (meter.up or meter.down) and (count_traffic := scope["state"].get("count_traffic")):
                     count_traffic(meter.up, meter.down)
                 meter.up = meter.down = 0
 

@@ -11,7 +11,10 @@ import trustme
 
 from fedbandit.listening import address_of, bind
 from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.messages.compact import MEDIA_TYPE, pack_report
+from fedbandit_protocol.messages.report import Report
 from tests.support.commands import fedbandit, write_file
+from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
 from tests.support.services import bearer, refusal, report, serving
 
@@ -39,6 +42,20 @@ def test_sigkill_loses_nothing_acknowledged_and_sigterm_releases_waiters(tmp_pat
         "created the experiment 'e'",
         "created the experiment 'f'",
     ]
+
+
+@pytest.mark.parametrize("keys", [{}, {"agents": ["x"], "horizon": 100}], ids=["live", "lockstep"])
+def test_sigkill_loses_no_byte_of_an_answered_sync(keys, tmp_path):
+    file = write_file(tmp_path / "e.toml", name="e", arms=2, **keys)
+    with ServerProcess(tmp_path, file) as server, Proxy(server.port) as proxy:
+        with httpx.Client(base_url=proxy.url, trust_env=False) as agent:
+            for seq in range(0, 6, 2):
+                compact = pack_report(Report(**report(seq + 1)), None, None)
+                assert agent.post(SYNC, json=report(seq)).status_code == 200
+                assert agent.post(SYNC, content=compact, headers={"content-type": MEDIA_TYPE}).status_code == 200
+            server.restart()
+        traffic = server.http.get(E).json()["traffic"]
+    assert traffic == {"syncs": 6, "bytes_up": len(proxy.up), "bytes_down": len(proxy.down), "measured": True}
 
 
 def test_tls_with_a_private_ca_and_a_token_from_a_file_until_stdin_closes(tmp_path):
