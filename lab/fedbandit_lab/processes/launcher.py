@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
 
 from fedbandit_agent.config.site_file import Experiment
 from fedbandit_agent.learning.local_experiment import SiteOptions
@@ -21,9 +22,10 @@ from fedbandit_protocol.errors import FedbanditError, InputError
 from ..results.result import TRACE, Result, checkpoints
 from ..results.truth import regret_per_pull, true_best
 from .child import child
-from .jobs import JOINED, AgentResult, Job, RunServer
+from .worker import JOINED, AgentResult, Job, RunServer
 
 MAX_PROCESSES = 250
+_WORKER = "from fedbandit_lab.processes.worker import main; main()"
 
 
 class Run:
@@ -67,7 +69,7 @@ class Run:
                     "name, or remove that one with `fedbandit delete`"
                 )
             with contextlib.ExitStack() as children:
-                workers = [children.enter_context(child("fedbandit_lab.processes.worker")) for _ in self._names]
+                workers = [children.enter_context(child("-c", _WORKER)) for _ in self._names]
                 results = self._conduct(workers, [self._job(i, server, trace) for i in range(len(workers))], progress)
             status = patiently(lambda: call(link, "GET", path), threading.Event())
         return self._result(results, status, trace)
@@ -78,6 +80,7 @@ class Run:
             server=server,
             experiment=self._spec.name,
             name=self._names[i],
+            position=i,
             options=SiteOptions(file.own_policy(), file.site.min_batch),
             rewards=self._rewards[i],
             one_pass=self._experiment.one_pass,
@@ -86,7 +89,6 @@ class Run:
             rounds=self._rounds,
             pace=self._pace,
             trace=trace,
-            logs_warnings=i == 0,
         )
 
     def _conduct(
@@ -159,8 +161,5 @@ def _attend(worker: "subprocess.Popen[bytes]", job: Job, i: int, messages: "queu
 
 
 def _merged(results: list[AgentResult]) -> Any:
-    rows = np.concatenate([result.trace for result in results])
-    lines = np.empty(len(rows), TRACE)
-    lines["t"], lines["arm"], lines["reward"] = rows.T
-    lines["agent"] = np.repeat(np.arange(len(results)), [len(result.trace) for result in results])
+    lines = unstructured_to_structured(np.concatenate([result.trace for result in results]), TRACE)
     return lines[np.lexsort((lines["agent"], lines["t"]))]

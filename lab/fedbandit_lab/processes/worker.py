@@ -11,19 +11,66 @@ import sys
 import threading
 import time
 from array import array
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from fedbandit_agent.learning.local_experiment import SiteOptions
 from fedbandit_agent.running.pulling.player import NO_ARM, Pulls
 from fedbandit_agent.running.pulling.puller import Puller
 from fedbandit_agent.running.site import Setup
+from fedbandit_agent.sources import Rewards
 from fedbandit_agent.sync.connection import Connection
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
 
-from .jobs import JOINED, AgentResult, Job
-
+JOINED = -1
 _SHORTEST_SLEEP = 0.05
+
+
+@dataclass(frozen=True)
+class RunServer:
+    """The server of a run, and how to speak to it."""
+
+    url: str
+    token: str | None = field(default=None, repr=False)
+    ca: Path | None = None
+    plain: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    server: RunServer
+    experiment: str
+    name: str
+    position: int
+    """Its place among the agents. Only the first passes on warnings, which all of them would give."""
+    options: SiteOptions
+    rewards: Rewards
+    one_pass: bool
+    supply: float | None
+    """All agents' rewards together, if they run out."""
+    costs: Array
+    """The regret of one pull of each arm."""
+    rounds: list[int]
+    """The checkpoints."""
+    pace: float
+    """The fewest seconds that a pull takes, on average."""
+    trace: bool
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    last_round: int
+    curve: Array
+    """Regret, bytes up and bytes down at each checkpoint."""
+    trace: Array
+    """A row for each decision, with the fields of `TRACE`."""
+    decisions: int
+    observations: float
+    syncs: int
 
 
 class _Record:
@@ -44,7 +91,7 @@ class _Record:
             self.t = t
             self._pulls[arm] += 1
             if self._job.trace:
-                self.trace.extend((t, arm, pulls[1].item()))
+                self.trace.extend((t, self._job.position, arm, pulls[1].item()))
         self._due += self._job.pace
         if (early := self._due - time.monotonic()) > _SHORTEST_SLEEP:
             time.sleep(early)
@@ -76,7 +123,7 @@ def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> AgentResult:
     return AgentResult(
         last_round=record.t if last is None else last,
         curve=np.array(record.curve),
-        trace=np.array(record.trace).reshape(-1, 3),
+        trace=np.array(record.trace).reshape(-1, 4),
         decisions=site.experiment.decided,
         observations=site.experiment.learner.tally.counts.sum(),
         syncs=site.session.syncs,
@@ -100,7 +147,7 @@ def main() -> None:
         job = pickle.load(orders)
     except (EOFError, pickle.UnpicklingError):
         return
-    logging.basicConfig(level=logging.WARNING if job.logs_warnings else logging.ERROR, format="warning: %(message)s")
+    logging.basicConfig(level=logging.WARNING if job.position == 0 else logging.ERROR, format="warning: %(message)s")
     try:
         result: AgentResult | str = _work(job, orders, out)
     except FedbanditError as error:
@@ -110,7 +157,3 @@ def main() -> None:
     _tell(out, result)
     sys.stdout.flush()
     os._exit(0)  # the thread that reads the orders would hold up a normal exit
-
-
-if __name__ == "__main__":
-    main()

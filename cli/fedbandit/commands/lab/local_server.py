@@ -33,5 +33,5 @@ def local_server(port: int = 0) -> Iterator[LocalServer]:
     env = {name: value for name, value in os.environ.items() if not name.startswith("FEDBANDIT_")}
     with tempfile.TemporaryDirectory(prefix="fedbandit-") as folder:
         options = ["--port", str(port), "--db", f"sqlite:///{folder}/run.db", "--sync-rate", "0", "--quiet"]
-        with child("fedbandit", "serve", *options, "--until-stdin-closes", env=env) as process:
+        with child("-m", "fedbandit", "serve", *options, "--until-stdin-closes", env=env) as process:
             yield LocalServer(process)

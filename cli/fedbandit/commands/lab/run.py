@@ -13,8 +13,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from fedbandit_agent.config.site_file import load_experiment
 from fedbandit_agent.secrets import secret
-from fedbandit_lab.processes.jobs import RunServer
 from fedbandit_lab.processes.launcher import Run
+from fedbandit_lab.processes.worker import RunServer
 from fedbandit_protocol.errors import InputError
 
 from ... import options
