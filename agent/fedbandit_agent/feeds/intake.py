@@ -17,6 +17,7 @@ from fedbandit_protocol.experiment.parsing import parse
 
 from ..events import RewardEvent
 from ..json_path import ABSENT, value_at
+from ..sync.client import Stopped
 from .base import Feed, Inbox
 
 log = logging.getLogger("fedbandit")
@@ -28,10 +29,6 @@ _BAD_MESSAGE_BYTES = 4096
 _BAD_MESSAGES_AT_ONCE = 10_000
 _LONGEST_PAUSE = 2.0
 _WARNING_SECONDS = 60.0
-
-
-class _Stopped(Exception):
-    pass
 
 
 class Intake:
@@ -46,7 +43,7 @@ class Intake:
 
     def run_with_retries(self, attempt: Callable[[], None]) -> None:
         """Repeat an attempt, which runs until the stop or raises, with a pause after each failure."""
-        with suppress(_Stopped):
+        with suppress(Stopped):
             while not self.stop.is_set():
                 try:
                     attempt()
@@ -56,7 +53,7 @@ class Intake:
     def _back_off(self, error: Exception) -> None:
         self.trouble(str(error) or type(error).__name__)
         if self.stop.wait(self._pause):
-            raise _Stopped
+            raise Stopped
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
     def trouble(self, message: str | None) -> None:

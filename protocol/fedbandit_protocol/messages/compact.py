@@ -50,7 +50,8 @@ def pack_report(report: Report, base: Report | None, held: View | None) -> bytes
     mask = sum(1 << i for i, name in enumerate(FIELDS) if name in fields)
     head = [report.seq, None if base is None or changed is None else base.seq, report.writer, _short(report.decisions)]
     fingerprint = None if held is None else _fingerprint(_view_columns(held, fields))
-    return _pack([*head, mask, fingerprint, changed, counts, means, variances, *([options] if options else [])])
+    message = [*head, mask, fingerprint, changed, counts, means, variances]
+    return bytes(msgpack.packb([*message, options] if options else message))
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +142,7 @@ class ViewPacker:
         if view.extras:
             split = len(arrays) - len(view.extras)
             arrays[split:] = [dict(zip(sorted(view.extras), arrays[split:], strict=True))]
-        return _pack([view.agents, view.revision, changed, *arrays])
+        return bytes(msgpack.packb([view.agents, view.revision, changed, *arrays]))
 
 
 def unpack_view(body: bytes, fields: Sequence[str], held: View | None) -> View:
@@ -176,8 +177,3 @@ def _fingerprint(columns: Array) -> int:
 
 def _short(value: float | None) -> float | None:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
-
-
-def _pack(message: list[Any]) -> bytes:
-    packed: bytes = msgpack.packb(message)
-    return packed

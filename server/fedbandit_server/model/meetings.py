@@ -13,9 +13,8 @@ KEPT = 16
 
 class Meetings:
     def __init__(self, spec: Spec) -> None:
-        self._expected = dict.fromkeys(agent.name for agent in spec.agents or [])
-        for name in spec.removed:
-            self._expected.pop(name, None)
+        removed = set(spec.removed)
+        self._expected = [agent.name for agent in spec.agents or [] if agent.name not in removed]
         self.size = len(self._expected)
         self._deadline = spec.sync.deadline
         self._present: dict[str, int] = {}

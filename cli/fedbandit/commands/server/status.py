@@ -77,16 +77,14 @@ def status(
 
 def _poll(fetch: Callable[[], _Document]) -> Iterator[_Poll]:
     """The newest document, again and again, with the reason whenever a server that has answered is away."""
-    document = fetch()
-    yield document, None
+    document, error = fetch(), None
     while True:
+        yield document, error
         time.sleep(_PAUSE)
         try:
-            document = fetch()
-        except Unreachable as error:
-            yield document, error
-        else:
-            yield document, None
+            document, error = fetch(), None
+        except Unreachable as away:
+            error = away
 
 
 def _print_changes(polls: Iterator[_Poll], show: Callable[[_Document], None]) -> None:
