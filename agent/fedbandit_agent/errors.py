@@ -17,3 +17,7 @@ class Superseded(FedbanditError):
 
 class StateError(FedbanditError):
     """The state cannot be read or saved."""
+
+
+class Stopped(Exception):
+    """A wait was ended by a request to stop."""

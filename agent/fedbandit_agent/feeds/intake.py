@@ -15,9 +15,9 @@ from pydantic_core import from_json
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.experiment.parsing import parse
 
+from ..errors import Stopped
 from ..events import RewardEvent
 from ..json_path import ABSENT, value_at
-from ..sync.client import Stopped
 from .base import Feed, Inbox
 
 log = logging.getLogger("fedbandit")

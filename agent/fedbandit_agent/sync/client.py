@@ -10,17 +10,13 @@ from urllib.parse import quote
 
 from fedbandit_protocol.errors import FedbanditError, Problem
 
-from ..errors import Unreachable
+from ..errors import Stopped, Unreachable
 from .connection import Link, Reply
 
 log = logging.getLogger("fedbandit")
 _T = TypeVar("_T")
 JSON = "application/json"
 REPLY_SECONDS = 15.0
-
-
-class Stopped(Exception):
-    """A wait was ended by a request to stop."""
 
 
 def route(experiment: str, *parts: str) -> str:

@@ -7,8 +7,8 @@ from threading import Event
 from fedbandit_protocol.experiment.schedule import meetings
 from fedbandit_protocol.messages.view import View
 
-from ...errors import Superseded
-from ...sync.client import Stopped, patiently
+from ...errors import Stopped, Superseded
+from ...sync.client import patiently
 from ..site import Site
 from .player import Player, Pulls
 

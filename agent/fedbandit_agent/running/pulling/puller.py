@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from threading import Event, Lock
 
 from ...config.site_file import SiteFile, blaming
+from ...errors import Stopped
 from ...learning.learner import Learner
 from ...sources import Rewards
-from ...sync.client import Stopped, patiently
+from ...sync.client import patiently
 from ..site import Setup, Site
 from .live import play_live
 from .lockstep import Watch, play_lockstep
