@@ -1,5 +1,6 @@
 """Small operations on arrays whose last axis is the arms."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,7 @@ Array = NDArray[Any]
 def ratio(top: Array, bottom: Array, empty: float = 0.0) -> Array:
     """top / bottom, and `empty` where bottom is not positive."""
     known = bottom > 0
-    return top / bottom if every(known) else np.where(known, top / np.where(known, bottom, 1.0), empty)
-
-
-def some(values: Array) -> bool:
-    """`values.any()` at a quarter of its fixed cost. Fixed costs are nearly all of a policy's time for a single row."""
-    return bool(np.count_nonzero(values))
-
-
-def every(values: Array) -> bool:
-    """`values.all()`, likewise."""
-    return bool(np.count_nonzero(values) == values.size)
+    return top / bottom if known.all() else np.where(known, top / np.where(known, bottom, 1.0), empty)
 
 
 def widened(values: Array, arms: int, fill: float = 0.0) -> Array:
@@ -34,6 +25,24 @@ def over_arms(values: Array) -> Array:
     """The sum over the last axis, which is kept. A row's sum has the same bits in any batch and any memory order."""
     total: Array = np.add.reduce(np.ascontiguousarray(values), -1, keepdims=True)
     return total
+
+
+def flat(values: Array) -> Array:
+    """The array as one axis, in memory order. It shares the array's memory."""
+    return values.ravel("K")
+
+
+def cells_of(values: Array, arms: Array) -> Array:
+    """Where each row's arm lies in `flat(values)`, for values of (trials, agents, arms)."""
+    starts, stride = _row_starts(values.shape, values.strides, values.itemsize)
+    cells: Array = starts + arms * stride
+    return cells
+
+
+@lru_cache(16)
+def _row_starts(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[Array, int]:
+    trial, agent = np.indices(shape[:2])
+    return np.asfortranarray(trial * strides[0] + agent * strides[1]) // size, strides[2] // size
 
 
 def numbers(values: Array) -> list[Any]:

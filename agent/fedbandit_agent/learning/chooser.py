@@ -15,6 +15,8 @@ from .sampler import Distribution
 
 Pending = Sequence[int] | Array
 """For each arm, the decisions whose rewards are awaited."""
+Choice = tuple[int, float, Array]
+"""A single row's arm, that arm's probability, and all arms'."""
 _MOST_KEPT = 64
 """How many different sets of arms have their distribution kept."""
 
@@ -30,9 +32,9 @@ class Chooser:
         self._learner = learner
         self._stream = Stream(learner.spec.seed, learner.rows.trials, learner.rows.names, "choice" + salt)
         self._kept: dict[frozenset[int] | None, Distribution] = {}
-        self._drawn: dict[frozenset[int] | None, tuple[int, list[int], list[float], Array]] = {}
-        """For a single row, by set of arms: a time, the arms drawn from then on, and the probabilities in two forms."""
-        self._version = -1
+        self._drawn: dict[frozenset[int] | None, list[Choice]] = {}
+        """For a single row, by set of arms: the choices of the times before `_drawn_until`, the latest first."""
+        self._version = self._drawn_until = -1
         self._stale_at, self._stale_at_outcomes = np.zeros((2, *learner.rows.shape[:2]))
         self._fresh_until, self._fresh_until_queued = 0, 0
         """No row is stale before both of these, which spares most decisions a look at every row."""
@@ -46,31 +48,24 @@ class Chooser:
             distribution = Distribution(self._weights(replace(self._learner.situation_at(t, pending), allowed=allowed)))
         return distribution.draw(self._stream.at(t)), distribution
 
-    def choose_one(self, t: int, pending: Pending, among: frozenset[int] | None) -> tuple[int, float, Array]:
-        """`choose` for a single row: its arm, that arm's probability, and all arms'. One of `among` must be allowed.
+    def choose_one(self, t: int, pending: Pending, among: frozenset[int] | None) -> Choice:
+        """`choose` for a single row. One of `among` must be allowed.
 
         It draws ahead, as NumPy's fixed costs would double the time of a decision and its reward (benchmarks.peers).
         """
         learner = self._learner
-        if (
-            t >= self._fresh_until
-            or learner.dequeued + len(learner.queue) >= self._fresh_until_queued
-            or learner.version != self._version
-        ):
+        queued = learner.dequeued + len(learner.queue)
+        if t >= self._drawn_until or queued >= self._fresh_until_queued or learner.version != self._version:
             self._renew_stale_rows(t, pending)
-        start, arms, each, probabilities = self._drawn.get(among) or self._draw_ahead(t, pending, among)
-        if t - start >= len(arms):
-            start, arms, each, probabilities = self._draw_ahead(t, pending, among)
-        arm = arms[t - start]
-        return arm, each[arm], probabilities
+            self._drawn, self._drawn_until = {}, min(self._fresh_until, t + 2048)
+        return (self._drawn.get(among) or self._draw_ahead(t, pending, among))[self._drawn_until - 1 - t]
 
-    def _draw_ahead(
-        self, t: int, pending: Pending, among: frozenset[int] | None
-    ) -> tuple[int, list[int], list[float], Array]:
+    def _draw_ahead(self, t: int, pending: Pending, among: frozenset[int] | None) -> list[Choice]:
         distribution = self._distribution(t, pending, among)
-        times = np.arange(t, min(self._fresh_until, t + (2048 if among is None else 32)))
-        arms, probabilities = distribution.draw(self._stream.uniforms(times)), distribution.probabilities
-        self._drawn[among] = t, arms.ravel().tolist(), probabilities.ravel().tolist(), probabilities
+        arms = distribution.draw(self._stream.uniforms(np.arange(self._drawn_until - 1, t - 1, -1))).ravel().tolist()
+        probabilities = distribution.probabilities
+        choices = {arm: (arm, probabilities.item(arm), probabilities) for arm in set(arms)}
+        self._drawn[among] = [*map(choices.__getitem__, arms)]
         return self._drawn[among]
 
     def _distribution(self, t: int, pending: Pending, among: frozenset[int] | None) -> Distribution:
@@ -91,10 +86,10 @@ class Chooser:
             return
         until = learner.policy.valid_until(t, len(learner.spec.arms))
         stale = (t >= self._stale_at) | (learner.version != self._version)
-        self._version = learner.version
+        self._version, self._drawn_until = learner.version, -1
         if until <= t + 1 and stale.all():  # as for most policies, which keep nothing
             self._stale_at[...] = self._fresh_until = until
-            self._kept, self._drawn = {}, {}
+            self._kept = {}
             return
         outcomes = learner.tally.counts.sum(-1)
         stale |= outcomes >= self._stale_at_outcomes
@@ -102,7 +97,7 @@ class Chooser:
         self._fresh_until = int(self._stale_at.min())
         self._fresh_until_queued = queued + 4 * int((self._stale_at_outcomes - outcomes).min())
         if stale.all():
-            self._kept, self._drawn = {}, {}
+            self._kept = {}
         elif stale.any():  # in a simulation, where rewards reach the rows at different times
             situation, weights = learner.situation_at(t, pending), self._kept[None].weights.astype(float)
             if situation.state:  # A policy's own memory cannot be cut into rows.

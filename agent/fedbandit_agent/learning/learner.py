@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
+from operator import is_
 from typing import Any, cast
 
 import numpy as np
@@ -25,7 +27,7 @@ class Learner:
     """Rewards, statistics and views go in and out in the user's own sign; inside `situation`, larger is better."""
 
     def __init__(self, spec: Spec, policy: Policy, rows: Rows) -> None:
-        self.spec, self.policy, self.rows = spec, policy, rows
+        self.spec, self.policy, self.rows, self._unknown = spec, policy, rows, np.broadcast_to(np.nan, rows.shape)
         self._statistics = self.empty_statistics()
         self.needs_probabilities = len(self._statistics) > 1
         """Whether an outcome must bring every arm's probability. The tally, if it is alone, does not read them."""
@@ -62,7 +64,7 @@ class Learner:
 
     def _empty_queue(self) -> None:
         for start in range(0, len(self.queue), self._batch):
-            outcomes = _as_outcomes(self.queue[start : start + self._batch], self.rows.unknown)
+            outcomes = _as_outcomes(self.queue[start : start + self._batch], self._unknown)
             for statistic in (*self._statistics.values(), *(self._own_news or {}).values()):
                 statistic.add(outcomes)
         self.dequeued += len(self.queue)
@@ -121,7 +123,7 @@ class Learner:
         old, before, arms = self.situation, len(self.spec.arms), len(spec.arms)
         self.statistics = {name: each.widened(arms) for name, each in self.statistics.items()}
         self.own_news = self.own_news and {name: each.widened(arms) for name, each in self.own_news.items()}
-        self.spec, self.policy, self.rows = spec, policy, rows
+        self.spec, self.policy, self.rows, self._unknown = spec, policy, rows, np.broadcast_to(np.nan, rows.shape)
         self.situation = replace(
             old,
             spec=spec,
@@ -141,7 +143,7 @@ def _as_outcomes(queue: list[Any], unknown: Array) -> Outcomes:
         return array if array.ndim > 1 else array[:, None, None]
 
     arms, rewards, times, probabilities = (queue[i::4] for i in range(4))
-    if len(set(map(id, probabilities))) == 1:
+    if all(map(is_, probabilities, repeat(probabilities[0]))):
         probabilities = probabilities[:1]
     # A decision from before an arm was added gave that arm no chance.
     table = [unknown if each is None else widened(each, unknown.shape[-1]) for each in probabilities]

@@ -50,7 +50,7 @@ class Ledger:
         """For a decision whose key had one before, that one."""
         self.prefix = secrets.token_hex(_TAG) + "-"
         """Starts each id: half of it marks the ledger and half this run, as a crash may leave numbers to be reused."""
-        self._newest: str | None = None
+        self.newest: str | None = None
         """This run's last id, which a reward that follows at once names."""
         self._runs: dict[str, range] = {}
         self._run_start = 0
@@ -79,13 +79,14 @@ class Ledger:
         self._distributions.append(distribution)
         self._keys.append(key)
         self._values.append(None)
-        self.pending[arm] += self.observes[arm]
+        if self.observes[arm]:
+            self.pending[arm] += 1
         if key is not None:
             if key in self._latest:
                 self._earlier[number] = self._latest[key]
             self._latest[key] = number
-        self._newest = f"{self.prefix}{number}"
-        return self._newest
+        self.newest = f"{self.prefix}{number}"
+        return self.newest
 
     def remembered(self, key: str, now: float) -> Iterable[tuple[str, int, float]]:
         """The id, arm and probability of the key's decisions whose windows are still running, latest first."""
@@ -98,8 +99,6 @@ class Ledger:
 
     def by_id(self, decision_id: str) -> int | None:
         """The decision's number, if this ledger made it."""
-        if decision_id == self._newest:
-            return self.next - 1
         run, _, digits = decision_id.partition("-")
         if not (digits.isdecimal() and len(digits) < 20):
             return None
@@ -137,8 +136,8 @@ class Ledger:
             status = "ignored"
         elif (
             number < self.closed
-            or (now > self._times[i] + self._life and not self.held)
-            or (time is not None and time > self._times[i] + self._window)
+            or (now > (made := self._times[i]) + self._life and not self.held)
+            or (time is not None and time > made + self._window)
         ):
             status = "expired"
         else:
@@ -148,7 +147,7 @@ class Ledger:
                 self._rewarded.append(number)
             if self._default is None:
                 self.pending[arm] -= 1
-                self._outcomes += arm, value, self._times[i], self._distributions[i]
+                self._outcomes += arm, value, made, self._distributions[i]
             return "accepted"
         self.counts[status] += 1
         return status
@@ -242,6 +241,6 @@ class Ledger:
             for number, value in rewards:
                 if self.first <= number < self.next:
                     self._values[number - self.first] = value
-        self.closed, self._run_start, self._journalled, self._newest = closed, end, end, None
+        self.closed, self._run_start, self._journalled, self.newest = closed, end, end, None
         self.observe(self.observes)
         return bool(self.next == end)

@@ -6,6 +6,7 @@ the learner's queue. The plain way takes half as long again for a decision and i
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -53,8 +54,9 @@ class LocalExperiment:
         self.chooser = Chooser(self.learner, briefing.id if options.serves_application else "")
         observes = rows.observes[0, 0].tolist()
         self.ledger = Ledger(self.spec.reward, observes, options.max_open, self.learner.queue, journalled)
-        self._allowed = frozenset(np.flatnonzero(rows.allowed).tolist())
-        self.decisions = self.learner.situation.decisions.ravel().data
+        self._allowed, self._names = frozenset(np.flatnonzero(rows.allowed).tolist()), self.spec.arms
+        self._keeps_probabilities = self.learner.needs_probabilities
+        self.decisions: Any = self.learner.situation.decisions.ravel().data
         """The learner's count of decisions, as a view that is quick to read and write."""
         self._binary, (self._low, self._high) = self.spec.reward.kind == "binary", self.spec.reward.bounds
         self.report: Report | None = None
@@ -67,7 +69,8 @@ class LocalExperiment:
         spec, rows = briefing.spec, Rows.briefed(briefing, self._agent)
         self.learner.revise(spec, make_policy(spec, self._options.own_policy), rows)
         self.ledger.observe(rows.observes[0, 0].tolist())
-        self.briefing, self.spec, self._allowed = briefing, spec, frozenset(np.flatnonzero(rows.allowed).tolist())
+        self.briefing, self.spec = briefing, spec
+        self._allowed, self._names = frozenset(np.flatnonzero(rows.allowed).tolist()), spec.arms
 
     @property
     def decided(self) -> int:
@@ -83,29 +86,32 @@ class LocalExperiment:
         """The key's latest decision whose window is still running and whose arm may still be chosen."""
         for decision_id, arm, probability in self.ledger.remembered(key, now):
             if arm in (self._allowed if among is None else among):
-                return Decision(decision_id, self.spec.arms[arm], probability)
+                return Decision(decision_id, self._names[arm], probability)
         return None
 
     def decide(self, key: str | None, among: frozenset[int] | None, now: float) -> Decision:
         if not (self._allowed if among is None else among):
             given = "" if among is None else " among those given"
             raise InputError(f"no arm{given} is both in play and allowed for the agent {self._agent!r}")
-        t = self.decisions[0] + 1
+        t = self.decisions[0] + 1.0
         arm, probability, probabilities = self.chooser.choose_one(int(t), self.ledger.pending, among)
         self.decisions[0] = t
-        kept = probabilities if self.learner.needs_probabilities else None
-        return Decision(self.ledger.add(arm, probability, key, now, kept), self.spec.arms[arm], probability)
+        kept = probabilities if self._keeps_probabilities else None
+        return Decision(self.ledger.add(arm, probability, key, now, kept), self._names[arm], probability)
 
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None, now: float) -> Status:
         """An id counts before a key. It raises `InputError` for a value that `[reward]` refuses."""
-        if not (value == 0 or value == 1 if self._binary else self._low <= value <= self._high):
+        if not (value == 0.0 or value == 1.0 if self._binary else self._low <= value <= self._high):
             try:
                 value = self.spec.reward.admit(value)
             except InputError:
                 self.ledger.counts["invalid"] += 1
                 raise
-        number = self.ledger.by_key(key or "", at) if decision_id is None else self.ledger.by_id(decision_id)
-        return self.ledger.credit(number, value, at, now)
+        ledger = self.ledger
+        if decision_id is None:
+            return ledger.credit(ledger.by_key(key or "", at), value, at, now)
+        number = ledger.next - 1 if decision_id == ledger.newest else ledger.by_id(decision_id)
+        return ledger.credit(number, value, at, now)
 
     def make_report(self, seq: int) -> None:
         self._reported = disclose(self.learner, self._reported, self._options.min_batch)

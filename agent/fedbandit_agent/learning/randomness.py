@@ -25,15 +25,15 @@ def _mixed(z: Array) -> Array:
 
 
 class Stream:
-    """One sequence of random numbers for each of trials x agents rows."""
+    """One sequence of random numbers for each of trials x agents rows. `at` gives uniform or `normal` ones."""
 
-    def __init__(self, seed: int, trials: Sequence[int], agents: Sequence[str], purpose: str) -> None:
+    def __init__(self, seed: int, trials: Sequence[int], agents: Sequence[str], purpose: str, normal: bool = False):
         digests = (hashlib.blake2b(f"{seed}\0{purpose}\0{name}".encode(), digest_size=8).digest() for name in agents)
         names = np.frombuffer(b"".join(digests), dtype="<u8")
         self._keys = _mixed(names[:, None] + _mixed(np.array(trials, dtype=np.uint64) * _GAMMA))
         self._length = max(1, min(256, _BLOCK_CELLS // self._keys.size))
         self._first = self._end = 0
-        self._block = np.empty((0, 0, 0))
+        self._block, self._normal = np.empty((0, 0, 0)), normal
 
     def uniforms(self, pulls: Array) -> Array:
         """Numbers in [0, 1), shaped (trials, agents, pulls)."""
@@ -47,23 +47,9 @@ class Stream:
         radius *= np.cos((2 * np.pi * self.uniforms(2 * pulls + 1)).astype(np.float32))
         return radius
 
-    def draw(self, pulls: Array) -> Array:
-        return self.uniforms(pulls)
-
     def at(self, pull: int) -> Array:
         """Each row's number for one pull. They are made in blocks, as pulls mostly come in order."""
         if not self._first <= pull < self._end:
             self._first, self._end = pull, pull + self._length
-            self._block = self.draw(np.arange(pull, self._end))
+            self._block = (self.normals if self._normal else self.uniforms)(np.arange(pull, self._end))
         return self._block[..., pull - self._first]
-
-
-class NormalStream(Stream):
-    def __init__(
-        self, seed: int, trials: Sequence[int], agents: Sequence[str], purpose: str, deviation: float = 1.0
-    ) -> None:
-        super().__init__(seed, trials, agents, purpose)
-        self._deviation = deviation
-
-    def draw(self, pulls: Array) -> Array:
-        return self._deviation * self.normals(pulls)

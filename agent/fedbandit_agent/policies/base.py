@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, every
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
@@ -96,11 +96,9 @@ class Policy(Model):
 
 def best(scores: Array, among: Array) -> Array:
     """A mask of the arms with the highest score among those marked, so that ties break at random."""
-    if not (unbounded := every(among)):
-        scores = np.where(among, scores, -np.inf)
-    one_row = scores.size == scores.shape[-1]  # a real agent's, where a reduction's fixed cost would be most of it
-    top: Array = scores == (scores.item(scores.argmax()) if one_row else np.maximum.reduce(scores, -1, keepdims=True))
-    return top if unbounded and top.shape == among.shape else among & top
+    scores = scores if among.all() else np.where(among, scores, -np.inf)
+    top: Array = among & (scores == scores.max(-1, keepdims=True))
+    return top
 
 
 def first_of(preferred: Array, otherwise: Array) -> Array:

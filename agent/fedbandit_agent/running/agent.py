@@ -97,7 +97,7 @@ class Agent:
 
     def flush(self) -> None:
         """Wait until every decision and reward so far is on disk. From a coroutine, use `asyncio.to_thread`."""
-        self._live.flush()
+        self._site.flush()
 
     def sync(self, timeout: float = 10.0) -> bool:
         """Sync now, and wait for it. False if the server could not be reached in time; the agent goes on trying."""

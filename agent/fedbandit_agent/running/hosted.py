@@ -3,19 +3,17 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from pydantic import JsonValue
 
 from fedbandit_protocol.errors import FedbanditError
-from fedbandit_protocol.experiment.spec import Spec
 
 from ..config.site_file import SiteFile, blaming
-from ..events import RewardEvent, Status, checked_key
+from ..events import RewardEvent, Status
 from ..feeds import Feed, Inbox
-from ..learning.ledger import Decision
 from ..storage.state import file_stem
 from ..sync.thread import LAST_SYNC_SECONDS
 from .live_agent import LiveAgent
@@ -25,48 +23,29 @@ log = logging.getLogger("fedbandit")
 
 
 class HostedAgent:
-    """It starts even with no state and no server, and then is not `joined` until the server answers."""
+    """It starts even with no state and no server, and then has not joined until the server answers."""
 
     def __init__(self, file: SiteFile, setup: Setup) -> None:
         self.experiment, log_path = setup.experiment, file.site.decision_log
         self.durable = setup.state is not None or log_path is not None
-        """Whether `flush` has anything to write."""
+        """Whether a save has anything to write."""
         with blaming(file.path, file.text):
             for feed in file.feeds:
                 feed.prepare(file.path.parent)
-        feeds, setup = (
-            _named(file.feeds),
-            replace(setup, decision_log=file.path.parent / log_path if log_path else None),
-        )
+        feeds = _named(file.feeds)
+        setup = replace(setup, decision_log=file.path.parent / log_path if log_path else None)
         self._agent = LiveAgent(setup, LAST_SYNC_SECONDS, patient=False, feeds=feeds)
-        self._site, self._stop_feeds = self._agent.site, threading.Event()
+        self.site, self._stop_feeds = self._agent.site, threading.Event()
         if feeds and setup.state is None:
             log.warning("without --state, a crash loses rewards that a feed has already acknowledged")
         self._inboxes = [_FeedInbox(self._agent, feed, name, self._stop_feeds) for name, feed in feeds.items()]
 
-    @property
-    def joined(self) -> bool:
-        return self._site.joined
-
-    @property
-    def spec(self) -> Spec:
-        return self._site.experiment.spec
-
     def check_ready(self) -> None:
         """Raise unless it can both decide and take rewards. A server that is away is no reason."""
-        if not self.joined:
+        if not self.site.joined:
             why = self._agent.syncs.error or "the server has not answered yet"
             raise FedbanditError(f"{self.experiment!r} has not been joined: {why}")
-        self._site.check_takes_rewards()
-
-    def decide(self, key: object = None, arms: Iterable[str | int] | None = None) -> Decision:
-        return self._site.decide(None if key is None else checked_key(key, "key"), arms)
-
-    def take(self, events: Sequence[RewardEvent | None]) -> list[Status]:
-        return self._site.take(events, {})
-
-    def flush(self) -> None:
-        self._agent.flush()
+        self.site.check_takes_rewards()
 
     def status(self) -> dict[str, Any]:
         return self._agent.status() | {"feeds": [inbox.status() for inbox in self._inboxes]}
@@ -121,7 +100,7 @@ class _FeedInbox(Inbox):
     def take(self, events: Sequence[RewardEvent | None], position: JsonValue = None) -> list[Status]:
         if self._unsaved is None or self._unsaved[0] != list(events):  # else they are counted, and only the save failed
             self._unsaved = list(events), self._site.take(events, {self._name: position})
-        self._agent.flush()
+        self._site.flush()
         (_, statuses), self._unsaved = self._unsaved, None
         self._messages += len(statuses)
         self._invalid += statuses.count("invalid")

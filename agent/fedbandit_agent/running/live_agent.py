@@ -44,11 +44,6 @@ class LiveAgent:
             self.close(0)
             raise
 
-    def flush(self) -> None:
-        if self.site.unusable:
-            raise FedbanditError(str(self.site.unusable))
-        self.site.save()
-
     def status(self) -> dict[str, Any]:
         site, session, error = self.site, self.site.session, self.syncs.error or self.site.save_error
         site.close_windows()

@@ -24,7 +24,7 @@ from ..learning.local_experiment import LocalExperiment, SiteOptions
 from ..storage.decision_log import DecisionLog
 from ..storage.state import State
 from ..storage.store import Store
-from ..sync.connection import Link
+from ..sync.connection import Connection
 from ..sync.session import Session
 
 _TAKEOVER_TRIES = 4
@@ -36,7 +36,7 @@ class Setup:
 
     experiment: str
     name: str
-    link: Link
+    link: Connection
     state: State | None = None
     options: SiteOptions = field(default_factory=SiteOptions)
     plain: bool = False
@@ -73,7 +73,7 @@ class Site:
         self._experiment: LocalExperiment | None = None
         self._feed_positions = store.feeds if store else {}
         self._feeds_behind = set(feeds)
-        self._next_sync = 0
+        self._next_sync = 0.0
         self._has_sent = False
         self._saves_begun = self._saves_done = 0
         self._saved_progress: object = None
@@ -115,7 +115,7 @@ class Site:
             if self._log is not None:
                 self._log.note(now, decision, key)
             if experiment.decisions[0] >= self._next_sync:
-                self._next_sync = next_sync(experiment.spec.sync, experiment.decided)
+                self._next_sync = float(next_sync(experiment.spec.sync, experiment.decided))
                 self._sync_is_due()
             return decision
 
@@ -239,6 +239,12 @@ class Site:
     def _progress(self) -> object:
         ledger = self._experiment and self._experiment.ledger
         return ledger and (ledger.next, ledger.closed, ledger.first, ledger.accepted, self.session.syncs)
+
+    def flush(self) -> None:
+        """`save`, for a caller whose site may have been closed."""
+        if self.unusable:
+            raise self._refusal()
+        self.save()
 
     def save(self) -> None:
         """Return once all that came before this call is on disk. Calls that overlap share one commit."""

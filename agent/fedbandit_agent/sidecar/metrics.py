@@ -49,7 +49,7 @@ def _samples(agent: HostedAgent) -> Iterator[tuple[str, float] | tuple[str, floa
         yield "ready", 1
     except FedbanditError:
         yield "ready", 0
-    if not agent.joined:
+    if not agent.site.joined:
         return
     status = agent.status()
     yield "decisions", status["decisions"]

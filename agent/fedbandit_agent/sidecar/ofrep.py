@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem
 
+from ..events import checked_key
 from .serving import AgentsByExperiment, documented_body, read_json, reply
 
 _CONTEXT = {"type": "object", "properties": {"targetingKey": {"type": "string"}}, "required": ["targetingKey"]}
@@ -29,7 +30,7 @@ def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
                 return failure(400, "PARSE_ERROR", 'the body must be like {"context": {"targetingKey": "user-7"}}')
             if context.get("targetingKey") in (None, ""):
                 return failure(400, "TARGETING_KEY_MISSING", "context.targetingKey says whom the decision is for")
-            decision = served.agent.decide(context["targetingKey"])
+            decision = served.agent.site.decide(checked_key(context["targetingKey"], "key"), None)
             await served.saved()
         except Problem as problem:
             return failure(*_CODES.get(problem.kind, (400, "PARSE_ERROR")), problem)

@@ -30,7 +30,7 @@ def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
     async def decide(request: Request, experiment: str | None = None) -> Response:
         """Choose an arm: `{"id", "arm", "probability"}`. With state, the decision is on disk before the reply."""
         served, asked = agents.find(experiment), parse(DecisionRequest, await read_json(request))
-        decision = served.agent.decide(asked.key, asked.arms)
+        decision = served.agent.site.decide(asked.key, asked.arms)
         await served.saved()
         return reply({"id": decision.id, "arm": decision.arm, "probability": decision.probability})
 
@@ -46,12 +46,13 @@ def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
         for i, item in enumerate(items):
             try:
                 event = parse(RewardEvent, item)
-                served.agent.spec.reward.admit(event.value)
+                served.agent.site.experiment.spec.reward.admit(event.value)
                 events.append(event)
             except InputError as error:
                 events.append(None)
                 faults[i] = {"detail": str(error)}
-        results = [{"status": status} | faults.get(i, {}) for i, status in enumerate(served.agent.take(events))]
+        statuses = served.agent.site.take(events, {})
+        results = [{"status": status} | faults.get(i, {}) for i, status in enumerate(statuses)]
         if items is not body and faults:
             raise InputError(faults[0]["detail"])
         await served.saved()

@@ -33,7 +33,7 @@ class ServedAgent:
         async with self._saving:
             self._next_save = None
             try:
-                await asyncio.to_thread(self.agent.flush)
+                await asyncio.to_thread(self.agent.site.flush)
             except FedbanditError as error:
                 raise Problem("unavailable", str(error)) from None
 
@@ -49,7 +49,7 @@ class AgentsByExperiment:
         if served is None:
             advice = suggestion(experiment or "", self.served)
             raise Problem("unknown-experiment", f"this sidecar has no experiment {shown(experiment)}{advice}")
-        if not served.agent.joined:
+        if not served.agent.site.joined:
             served.agent.check_ready()
         return served
 

@@ -6,12 +6,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, field_validator
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, cells_of, flat
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Value
 from fedbandit_protocol.experiment.spec import RewardSpec, Spec
 
-from ..learning.randomness import NormalStream, Stream
+from ..learning.randomness import Stream
 from ..learning.rows import Rows
 from .base import Rewards, SimulatedSource
 
@@ -60,13 +60,12 @@ class Gaussian(_Synthetic):
 
 class GaussianRewards(Rewards):
     def __init__(self, spec: Spec, rows: Rows, centres: Array, noise: float) -> None:
-        self._rows, self._bounds = rows, spec.reward.bounds if spec.reward.clip else None
-        self._centres = rows.flat(rows.spread(centres))
-        self._noise = NormalStream(spec.seed, rows.trials, rows.names, "reward", noise)
+        self._centres, self._bounds = rows.spread(centres), spec.reward.bounds if spec.reward.clip else None
+        self._noise, self._stream = noise, Stream(spec.seed, rows.trials, rows.names, "reward", normal=True)
         self.means = _clipped_means(centres, noise, spec.reward) if spec.reward.clip else centres
 
     def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
-        rewards: Array = self._centres[self._rows.cells(arms)] + self._noise.at(step)
+        rewards: Array = flat(self._centres)[cells_of(self._centres, arms)] + self._noise * self._stream.at(step)
         return rewards.clip(*self._bounds) if self._bounds else rewards
 
 
@@ -99,10 +98,9 @@ class Bernoulli(_Synthetic):
 
 class BernoulliRewards(Rewards):
     def __init__(self, spec: Spec, rows: Rows, means: Array) -> None:
-        self._rows, self.means = rows, means
-        self._rates = rows.flat(rows.spread(means))
+        self.means, self._rates = means, rows.spread(means)
         self._stream = Stream(spec.seed, rows.trials, rows.names, "reward")
 
     def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
-        hits: Array = self._stream.at(step) < self._rates[self._rows.cells(arms)]
+        hits: Array = self._stream.at(step) < flat(self._rates)[cells_of(self._rates, arms)]
         return hits.astype(float)

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from fedbandit_protocol.errors import FedbanditError, Problem
 
 from ..errors import Stopped, Unreachable
-from .connection import Link, Reply
+from .connection import Connection, Reply
 
 log = logging.getLogger("fedbandit")
 _T = TypeVar("_T")
@@ -25,7 +25,7 @@ def route(experiment: str, *parts: str) -> str:
 
 
 def send(
-    link: Link, method: str, path: str, body: bytes | None, media_type: str = JSON, seconds: float = REPLY_SECONDS
+    link: Connection, method: str, path: str, body: bytes | None, media_type: str = JSON, seconds: float = REPLY_SECONDS
 ) -> Reply:
     reply = link.request(method, path, body, media_type, seconds)
     if reply.status < 300:
@@ -42,7 +42,7 @@ def send(
     raise problem or _not_our_server(link, reply)
 
 
-def call(link: Link, method: str, path: str, document: object = None, seconds: float = REPLY_SECONDS) -> Any:
+def call(link: Connection, method: str, path: str, document: object = None, seconds: float = REPLY_SECONDS) -> Any:
     """A request and its reply in JSON."""
     reply = send(link, method, path, None if document is None else json.dumps(document).encode(), JSON, seconds)
     try:
@@ -51,7 +51,7 @@ def call(link: Link, method: str, path: str, document: object = None, seconds: f
         raise _not_our_server(link, reply) from None
 
 
-def _not_our_server(link: Link, reply: Reply) -> FedbanditError:
+def _not_our_server(link: Connection, reply: Reply) -> FedbanditError:
     return FedbanditError(f"{link.address} answered {reply.status}, but not as a fedbandit server does")
 
 

@@ -11,7 +11,7 @@ import socket
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import httpcore
 
@@ -32,22 +32,6 @@ class Reply:
     status: int
     body: bytes
     retry_after: str = ""
-
-
-class Link(Protocol):
-    """The way to a server. Tests put lossy ones in place of `Connection`."""
-
-    address: str
-    token: str | None
-    bytes_up: int
-    bytes_down: int
-
-    def request(self, method: str, path: str, body: bytes | None, media_type: str, seconds: float) -> Reply: ...
-
-    def interrupt(self) -> None:
-        """From another thread: make a request that is waiting for its reply fail now."""
-
-    def close(self) -> None: ...
 
 
 class Connection:
@@ -112,6 +96,7 @@ class Connection:
         return Unreachable(f"cannot reach {self.address}: {why}")
 
     def interrupt(self) -> None:
+        """From another thread: make a request that is waiting for its reply fail now."""
         if sock := self._backend.stream.get_extra_info("socket"):
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)  # beneath TLS, whose state is the other thread's
@@ -123,7 +108,7 @@ class Connection:
 class _CountingBackend(httpcore.SyncBackend):
     """Opens the connections of a link. `stream` is the newest."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Connection) -> None:
         self._link = link
         self.stream = _CountingStream(httpcore.NetworkStream(), link)
 
@@ -133,7 +118,7 @@ class _CountingBackend(httpcore.SyncBackend):
 
 
 class _CountingStream(httpcore.NetworkStream):
-    def __init__(self, inner: httpcore.NetworkStream, link: Link) -> None:
+    def __init__(self, inner: httpcore.NetworkStream, link: Connection) -> None:
         self._inner, self._link = inner, link
         self.first_bytes = self._unsent = b""
 

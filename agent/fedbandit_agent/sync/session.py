@@ -21,7 +21,7 @@ from fedbandit_protocol.messages.view import View
 
 from ..errors import Superseded, Unreachable
 from .client import JSON, REPLY_SECONDS, call, route, send
-from .connection import Link
+from .connection import Connection
 from .known_reports import KnownReports
 
 log = logging.getLogger("fedbandit")
@@ -32,7 +32,7 @@ _MEETING_SECONDS = 40.0
 class Session:
     """`saved` is what an earlier session's `saved` gave, or is empty. With `plain`, it syncs in JSON."""
 
-    def __init__(self, link: Link, experiment: str, agent: str, plain: bool, saved: Mapping[str, Any]) -> None:
+    def __init__(self, link: Connection, experiment: str, agent: str, plain: bool, saved: Mapping[str, Any]) -> None:
         self._link, self._experiment, self._agent, self._plain = link, experiment, agent, plain
         self.writer = secrets.token_hex(5)
         self.known = KnownReports(*saved.get("known", ()))

@@ -9,7 +9,7 @@ from fedbandit_protocol.errors import FedbanditError
 
 from ..errors import Superseded, Unreachable
 from .client import Backoff
-from .connection import Link
+from .connection import Connection
 
 log = logging.getLogger("fedbandit")
 LAST_SYNC_SECONDS = 5.0
@@ -21,7 +21,7 @@ class SyncThread:
     `sync` makes one attempt. `interval` is only asked after one has succeeded.
     """
 
-    def __init__(self, sync: Callable[[], None], interval: Callable[[], float], link: Link) -> None:
+    def __init__(self, sync: Callable[[], None], interval: Callable[[], float], link: Connection) -> None:
         self._sync, self._interval, self._link = sync, interval, link
         self.error: FedbanditError | None = None
         """Why the last attempt failed, if it did."""

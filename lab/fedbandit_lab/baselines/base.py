@@ -9,7 +9,7 @@ import numpy as np
 from fedbandit_agent.learning.randomness import Stream
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.sources import Source
-from fedbandit_protocol.arrays import Array, ratio
+from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
@@ -39,7 +39,7 @@ class BaselineTrials:
             raise InputError(f"{spec.policy_name} has no rule for late rewards: leave out source.delay")
         assert self._rewards.means is not None
         self._means = np.array(np.broadcast_to(self._rewards.means, rows.shape), order="C")
-        self._centres = rows.flat(rows.spread(self._means * spec.reward.sign))
+        self._centres = flat(rows.spread(self._means * spec.reward.sign))
         self.score = Score(self.horizon, regret_per_pull(spec, self._means, rows.observes, own_share), trace)
         self.choices = Stream(spec.seed, trials, rows.names, "choice")
         self.counts, self.sums, self._squares = Tally.empty(rows.shape, rows.order)
@@ -48,17 +48,16 @@ class BaselineTrials:
 
     def pull(self, arms: Array, steps: range) -> Array:
         """Each row pulls its arm once in each of these rounds (or openings, which are negative). Gives the cells."""
-        rows, agents = self.rows, np.arange(len(self.rows.names))
-        cells = rows.cells(arms)
-        centres, sums, squares = self._centres[cells], rows.flat(self.sums)[cells], rows.flat(self._squares)[cells]
+        agents, cells = np.arange(len(self.rows.names)), cells_of(self.counts, arms)
+        centres, sums, squares = self._centres[cells], flat(self.sums)[cells], flat(self._squares)[cells]
         for step in steps:
             rewards = self._rewards.pull(arms, step, None)
             self.score.note(max(step, 0), agents, arms, rewards)
             rewards = rewards * self.spec.reward.sign
             sums += rewards
             squares += (rewards - centres) ** 2
-        rows.flat(self.sums)[cells], rows.flat(self._squares)[cells] = sums, squares
-        rows.flat(self.counts)[cells] += len(steps)
+        flat(self.sums)[cells], flat(self._squares)[cells] = sums, squares
+        flat(self.counts)[cells] += len(steps)
         return cells
 
     def reached(self, t: int) -> None:

@@ -9,7 +9,7 @@ from pydantic import Field
 from fedbandit_agent.learning.randomness import Stream
 from fedbandit_agent.learning.sampler import Distribution
 from fedbandit_agent.policies.base import best, first_of
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, flat
 
 from .base import Baseline, BaselineTrials
 
@@ -69,10 +69,10 @@ class Gossip:
         theta = self.estimates
         theta[each, one] = theta[each, other] = (theta[each, one] + theta[each, other]) / 2
 
-        counts = rows.flat(batch.counts)[cells]
-        means = rows.flat(batch.sums)[cells] / counts
-        rows.flat(theta)[cells] += means - rows.flat(self.means)[cells]
-        rows.flat(self.means)[cells], rows.flat(self._narrowing)[cells] = means, 1 / np.sqrt(counts)
+        counts = flat(batch.counts)[cells]
+        means = flat(batch.sums)[cells] / counts
+        flat(theta)[cells] += means - flat(self.means)[cells]
+        flat(self.means)[cells], flat(self._narrowing)[cells] = means, 1 / np.sqrt(counts)
 
     def _neighbours_top(self) -> Array:
         top = self.top

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fedbandit_agent.learning.sampler import Distribution
 from fedbandit_agent.policies.base import best
-from fedbandit_protocol.arrays import Array, ratio
+from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 
 from .base import Baseline, BaselineTrials
 
@@ -69,7 +69,7 @@ class Phases:
             if self.active.any() or batch.tracing:
                 batch.pull(arms, range(t + 1, t + 1 + rounds))
             else:  # Nobody will look at these rewards.
-                batch.rows.flat(batch.counts)[batch.rows.cells(arms)] += rounds
+                flat(batch.counts)[cells_of(batch.counts, arms)] += rounds
             t += rounds
             if len(ended := np.flatnonzero(self._end == t)):
                 self._sync(ended)

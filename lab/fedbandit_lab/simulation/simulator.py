@@ -233,7 +233,10 @@ class Simulation:
 
     def _store(self, cohort: Cohort, members: slice) -> None:
         """Do what the server does with these agents' reports."""
-        slots, reports = self.slots[cohort.positions[members]], cohort.sent[:, members]
+        slots: Any = self.slots[cohort.positions[members]]
+        reports = cohort.sent[:, members]
+        if (np.diff(slots) == 1).all():  # A slice is stored several times as fast.
+            slots = slice(slots[0], slots[-1] + 1)
         if self.live:
             now, before = np.full(reports.decisions.shape, float(self.t)), self.reports
             rates = decision_rate(before.decisions[:, slots], before.at[:, slots], reports.decisions, now)

@@ -62,7 +62,7 @@ def sync_bytes(spec: Spec, agent: str, now: tuple[Report, View], before: tuple[R
     body, packer = compact.pack_report(report, base, held), compact.ViewPacker()
     if held is not None:
         packer.pack(held, fields, None)
-    reply = packer.pack(view, fields, compact.unpack_report(body).held)
+    reply = packer.pack(view, fields, None if held is None else compact.view_fingerprint(held, fields))
     request = f"POST {route(spec.name, 'agents', agent, 'sync')} HTTP/1.1"
     up = _message(request, {"Host": _HOST, "Content-Type": compact.MEDIA_TYPE}, body)
     return np.array([up, _message("HTTP/1.1 200 OK", {}, reply)])

@@ -49,8 +49,7 @@ def pack_report(report: Report, base: Report | None, held: View | None) -> bytes
     fields = PLAIN_FIELDS if report.fields is None else report.fields
     mask = sum(1 << i for i, name in enumerate(FIELDS) if name in fields)
     head = [report.seq, None if base is None or changed is None else base.seq, report.writer, _short(report.decisions)]
-    fingerprint = None if held is None else _fingerprint(_view_columns(held, fields))
-    message = [*head, mask, fingerprint, changed, counts, means, variances]
+    message = [*head, mask, held and view_fingerprint(held, fields), changed, counts, means, variances]
     return bytes(msgpack.packb([*message, options] if options else message))
 
 
@@ -169,6 +168,10 @@ def _view_columns(view: View, fields: Sequence[str]) -> Array:
     columns: Array = np.array(rows, dtype="<f8", ndmin=2)[: len(rows)] + 0.0
     columns[np.isnan(columns)] = np.nan
     return columns
+
+
+def view_fingerprint(view: View, fields: Sequence[str]) -> int:
+    return _fingerprint(_view_columns(view, fields))
 
 
 def _fingerprint(columns: Array) -> int:

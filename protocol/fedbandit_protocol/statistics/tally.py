@@ -1,13 +1,13 @@
 """The tally: the count, mean and variance of each arm's rewards. Every report holds it, and views are made of it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import Array, ratio
+from ..arrays import Array, cells_of, flat, ratio
 from ..experiment.spec import RewardSpec, Spec
 from .outcomes import Outcomes
 from .statistic import Statistic
@@ -29,31 +29,16 @@ class Tally(Statistic):
 
     def add(self, outcomes: Outcomes) -> None:
         """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
-        counts, means, variances = (values.ravel("K") for values in self)
-        for cells, rewards in self._rewards_by_cell(outcomes):
+        one_row = outcomes.arms[0].size == 1
+        arrays: list[Any] = [flat(values).data if one_row else flat(values) for values in self]
+        counts, means, variances = arrays
+        for cells, rewards in _by_arm(outcomes) if one_row else _by_step(outcomes, self.counts):
             count, mean, variance = counts[cells], means[cells], variances[cells]
-            if isinstance(cells, int):
-                count, mean, variance = float(count), float(mean), float(variance)
             for reward in rewards:
                 count, step = count + 1.0, reward - mean
                 mean = mean + step / count
                 variance = variance + (step * (reward - mean) - variance) / count
             counts[cells], means[cells], variances[cells] = count, mean, variance
-
-    def _rewards_by_cell(self, outcomes: Outcomes) -> Iterator[tuple[Any, list[Any]]]:
-        """Places in the flat arrays, each with its rewards in order. Many rows take one outcome each at a time.
-
-        A single row takes an arm at a time, as plain numbers: arrays of one would double the time of a decision and its
-        reward (benchmarks.peers).
-        """
-        starts, stride = _row_starts(self.counts.shape, self.counts.strides)
-        arms, rewards, seen = outcomes.arms, outcomes.rewards, outcomes.rewards == outcomes.rewards
-        if starts.size == 1:
-            arms, rewards = arms[seen], rewards[seen]
-            yield from ((arm, rewards[arms == arm].tolist()) for arm in np.bincount(arms).nonzero()[0].tolist())
-        else:
-            for cells, step, rows in zip(starts + arms * stride, rewards, seen, strict=True):
-                yield (cells, [step]) if rows.all() else (cells[rows], [step[rows]])
 
     def merged(self, other: "Tally") -> "Tally":
         """With f = n'/(n + n') and d = x' - x, the mean is x + f·d and the variance (1 - f)(v + f·d²) + f·v'."""
@@ -85,8 +70,18 @@ class Tally(Statistic):
         return cls(counts, means, np.where(np.isnan(variances), expected, variances) * seen)
 
 
-@lru_cache(16)
-def _row_starts(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, int]:
-    """Where in memory each row of such an array of floats begins, and how far apart its arms lie."""
-    trial, agent = np.indices(shape[:2])
-    return np.asfortranarray(trial * strides[0] + agent * strides[1]) // 8, strides[2] // 8
+def _by_step(outcomes: Outcomes, counts: Array) -> Iterator[tuple[Any, list[Any]]]:
+    """One outcome of each row at a time: their places in the flat arrays, and their rewards."""
+    for arms, rewards in zip(outcomes.arms, outcomes.rewards, strict=True):
+        cells, step = cells_of(counts, arms).ravel("F"), rewards.ravel("F")
+        yield (cells, [step]) if (seen := step == step).all() else (cells[seen], [step[seen]])
+
+
+def _by_arm(outcomes: Outcomes) -> Iterator[tuple[Any, list[Any]]]:
+    """A single row's arms, each with its rewards as plain numbers. Arrays of one would double the time of a decision
+    and its reward (benchmarks.peers)."""
+    found = defaultdict(list)
+    seen = outcomes.rewards == outcomes.rewards
+    for arm, reward in zip(outcomes.arms[seen].tolist(), outcomes.rewards[seen].tolist(), strict=True):
+        found[arm].append(reward)
+    return iter(found.items())

@@ -4,7 +4,7 @@ import json
 import secrets
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.experiment.spec import Spec
@@ -15,21 +15,6 @@ from ..model.member import STORED, Member
 from ..model.replies import encode
 from .database import insert_new, upsert
 from .schema import agents, experiments, meetings, revisions, revocations, specs
-
-# The statements of every sync are built once, which saves about 8% of its CPU in the setting of `benchmarks.lockstep`.
-_PEEK = select(experiments).where(experiments.c.name == bindparam("name"))
-_LOCK = _PEEK.with_for_update()
-_BUMP = experiments.update().where(experiments.c.key == bindparam("owner"))
-_NEWER_AGENTS = select(agents.c.name, *(agents.c[name] for name in STORED)).where(
-    agents.c.experiment == bindparam("owner"), agents.c.version > bindparam("version")
-)
-_NEWER_MEETINGS = (
-    select(meetings.c.seq, meetings.c.view)
-    .where(meetings.c.experiment == bindparam("owner"), meetings.c.seq > bindparam("seq"))
-    .order_by(meetings.c.seq)
-)
-_ADD_MEETINGS = meetings.insert()
-_DROP_MEETINGS = meetings.delete().where(meetings.c.experiment == bindparam("owner"), meetings.c.seq < bindparam("low"))
 
 
 def names(connection: Connection) -> list[str]:
@@ -53,13 +38,13 @@ def announce_revocation(connection: Connection) -> None:
 
 def is_current(connection: Connection, experiment: ExperimentState) -> bool:
     """Whether nobody else has written since. It locks no row."""
-    row = connection.execute(_PEEK, {"name": experiment.spec.name}).first()
-    return row is not None and (row.key, row.version) == (experiment.key, experiment.version)
+    row = connection.execute(select(experiments).where(experiments.c.key == experiment.key)).first()
+    return row is not None and row.version == experiment.version
 
 
 def lock_row(connection: Connection, name: str) -> Any:
     """Lock an experiment until the transaction ends, and give its row, or None."""
-    return connection.execute(_LOCK, {"name": name}).first()
+    return connection.execute(select(experiments).where(experiments.c.name == name).with_for_update()).first()
 
 
 def lock(connection: Connection, name: str, experiment: ExperimentState | None) -> ExperimentState | None:
@@ -73,10 +58,12 @@ def lock(connection: Connection, name: str, experiment: ExperimentState | None) 
     elif experiment.spec.revision != row.revision:
         experiment.revise(*_spec(connection, row.key))
     if experiment.version != row.version:
-        for stored in connection.execute(_NEWER_AGENTS, {"owner": row.key, "version": experiment.version}):
+        newer = agents.c.experiment == row.key, agents.c.version > experiment.version
+        for stored in connection.execute(select(*agents.c["name", *STORED]).where(*newer)):
             experiment.restore(Member(*stored))
         if experiment.meetings:
-            for seq, view in connection.execute(_NEWER_MEETINGS, {"owner": row.key, "seq": experiment.saved_meeting}):
+            newer = meetings.c.experiment == row.key, meetings.c.seq > experiment.saved_meeting
+            for seq, view in connection.execute(select(*meetings.c["seq", "view"]).where(*newer).order_by("seq")):
                 experiment.meetings.close(seq, View.from_document(json.loads(view)), experiment.members)
             experiment.saved_meeting = experiment.meetings.closed
         experiment.version = row.version
@@ -100,16 +87,18 @@ def save(connection: Connection, experiment: ExperimentState) -> None:
         experiment.unsaved = {}
     if closed:
         rows = [{"experiment": experiment.key, "seq": seq, "view": encode(views[seq].document())} for seq in closed]
-        connection.execute(_ADD_MEETINGS, rows)
-        connection.execute(_DROP_MEETINGS, {"owner": experiment.key, "low": min(views)})
+        connection.execute(meetings.insert(), rows)
+        connection.execute(
+            meetings.delete().where(meetings.c.experiment == experiment.key, meetings.c.seq < min(views))
+        )
         experiment.saved_meeting = max(closed)
 
 
 def bump_version(connection: Connection, experiment: ExperimentState) -> None:
     """Tell other replicas that the experiment has changed."""
     experiment.version += 1
-    row = {"owner": experiment.key, "version": experiment.version, "revision": experiment.spec.revision}
-    connection.execute(_BUMP, row)
+    row = {"version": experiment.version, "revision": experiment.spec.revision}
+    connection.execute(experiments.update().where(experiments.c.key == experiment.key), row)
 
 
 def save_spec(connection: Connection, key: int, spec: Spec) -> None:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedbandit_agent.learning.randomness import NormalStream, Stream, _mixed
+from fedbandit_agent.learning.randomness import Stream, _mixed
 
 NAMES = [str(i) for i in range(20)]
 
@@ -10,9 +10,9 @@ def test_the_mixer_is_splitmix64():
     assert _mixed(np.array([0x9E3779B97F4A7C15], dtype=np.uint64))[0] == 0xE220A8397B1DCDAF  # its first from seed 0
 
 
-@pytest.mark.parametrize("kind", [Stream, NormalStream])
-def test_a_number_does_not_depend_on_the_batch_or_on_what_came_before(kind):
-    many, one = kind(7, range(50), NAMES, "reward"), kind(7, [31], ["13"], "reward")
+@pytest.mark.parametrize("normal", [False, True])
+def test_a_number_does_not_depend_on_the_batch_or_on_what_came_before(normal):
+    many, one = Stream(7, range(50), NAMES, "reward", normal), Stream(7, [31], ["13"], "reward", normal)
     in_order = {pull: many.at(pull)[31, 13] for pull in range(-3, 300)}
     assert all(one.at(pull)[0, 0] == in_order[pull] for pull in reversed(in_order))
 

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, every, over_arms, ratio, some
+from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.statistics.aggregation.noise import noise_variances
 
 from ..base import Situation
 
 _TINY = 1e-30
-_ONE = np.ones(1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +19,6 @@ class Beliefs:
     means: Array
     counts: Array
     noise: Array
-    """For a binary reward, whose mean gives its variance, it may be left at 1."""
     known: Array
     """Whether any site has a reward for the arm. The rest means nothing where none has."""
     depth: Array
@@ -31,28 +29,20 @@ def beliefs(s: Situation) -> Beliefs:
     own, sent, viewed = s.tally, s.sent, s.view["counts"]
     everyone = np.maximum(viewed - sent.counts, 0.0) + own.counts
     shared = np.where(viewed > 0, s.view["estimates"], 0.0)
-    settled = every(own.counts) and every(sent.counts) and every(viewed) and s.spec.objective != "personal"
-    noise = _ONE if settled and s.spec.reward.kind == "binary" else _noise(s, everyone)
+    noise = _noise(s, everyone)
     traffic = (over_arms(own.counts) + 1) / (over_arms(everyone) + 1)
     if s.spec.objective == "pooled":
         surplus = own.counts * (own.means - shared) - sent.counts * (sent.means - shared)
         means, counts = shared + surplus / np.maximum(everyone, _TINY), everyone
     else:
         share = traffic if s.spec.objective == "traffic" else np.array(1 / s.agents)
-        alone = _alone(s, share)
-        # This site's weight in an arm's mean. Few rewards mean few sites, each with more weight.
-        weight = np.where(everyone > own.counts, np.maximum(share, 1 / np.maximum(everyone, 1.0)), 1.0)
-        if settled and not some(alone) and every(s.observes):  # all that is left of the general case, to the bit
-            means = shared + weight * (own.means - sent.means)
-            counts = np.minimum(np.maximum(own.counts, 1.0) / share, everyone)
-        else:
-            compared = own.counts * (viewed > 0)
-            level = ratio(over_arms(compared * (own.means - shared)), over_arms(compared))
-            local = own.means - level
-            means, counts = _over_sites(s, shared, local, everyone, share, weight, alone, noise)
-            if s.spec.objective == "personal":
-                means, counts = _at_this_site(s, means, counts, local, noise)
-                means, counts = means + level, np.minimum(counts, everyone)
+        compared = own.counts * (viewed > 0)
+        level = ratio(over_arms(compared * (own.means - shared)), over_arms(compared))
+        local = own.means - level
+        means, counts = _over_sites(s, shared, local, everyone, share, noise)
+        if s.spec.objective == "personal":
+            means, counts = _at_this_site(s, means, counts, local, noise)
+            means, counts = means + level, np.minimum(counts, everyone)
     return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone))
 
 
@@ -70,7 +60,7 @@ def _noise(s: Situation, everyone: Array) -> Array:
 
 
 def _over_sites(
-    s: Situation, shared: Array, local: Array, everyone: Array, share: Array, weight: Array, alone: Array, noise: Array
+    s: Situation, shared: Array, local: Array, everyone: Array, share: Array, noise: Array
 ) -> tuple[Array, Array]:
     """The mean over sites, of which this one has the given share. `local` is its means less its level.
 
@@ -78,7 +68,9 @@ def _over_sites(
     """
     own, sent = s.tally, s.sent
     tried = own.counts > 0
-    weight, alone = weight * tried, alone * tried
+    # This site's weight in an arm's mean. Few rewards mean few sites, each with more weight.
+    weight = np.where(everyone > own.counts, np.maximum(share, 1 / np.maximum(everyone, 1.0)), 1.0) * tried
+    alone = _alone(s, share) * tried
     # The view holds this site's old mean, or a stand-in for it.
     means = shared + weight * np.where(sent.counts > 0, own.means - sent.means, local - shared)
     means = np.where(s.view["counts"] > 0, means, local)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from fedbandit_protocol.arrays import Array, every, over_arms
+from fedbandit_protocol.arrays import Array, over_arms
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.spec import Spec
 
@@ -27,7 +27,7 @@ _MARGIN = 1.5
 class Thompson(Policy):
     """Choose each arm with the chance that it is the best, which is worked out and not sampled.
 
-    `thompson_beliefs` gives each arm a mean and an effective count c. A real reward's value is taken as normal with
+    `beliefs` gives each arm a mean and an effective count c. A real reward's value is taken as normal with
     deviation 0.85·scale·σ/√c. A binary one's is normal on the scale arcsin √p, where the noise does not depend on p.
 
     An arm that no site has tried gets a fair share, 1/K, and one that only others have tried a little, if it is worth a
@@ -49,7 +49,7 @@ class Thompson(Policy):
         life = self.valid_until(s.t, centres.shape[-1]) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
         weights = self._chances(s, centres, errors, s.allowed & belief.known)
-        if not every(s.tally.counts):
+        if not s.tally.counts.all():
             sweep = np.minimum(_SWEEP, _SWEPT * arms / life) * _worth_a_try(s, centres, errors, belief.known)
             untried = local * np.where(belief.known, sweep, 1.0) / arms
             weights = weights * np.maximum(1 - over_arms(untried), 0.0) + untried
@@ -65,7 +65,7 @@ class Thompson(Policy):
 
     def _chances(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
         deviations = _WIDTH * max(self.scale, 1e-9) * errors
-        if not every(s.observes):
+        if not s.observes.all():
             # An arm that the agent does not observe teaches it nothing, and so counts at a cautious, near fixed value.
             centres = np.where(s.observes, centres, centres - deviations / 2)
             deviations = np.where(s.observes, deviations, deviations / 8)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, every
+from fedbandit_protocol.arrays import Array
 
 _STEPS = np.arange(24) / 23
 _BELOW, _ABOVE = 3.502, 4.5
@@ -40,34 +40,24 @@ def chances(centres: Array, deviations: Array, among: Array) -> Array:
 def _block(centres: Array, deviations: Array, among: Array) -> Array:
     """With F an arm's distribution function and H the product of them all, the largest falls into a cell of the grid
     with chance ΔH, which the arms share in proportion to Δ ln F."""
-    left_out = None if every(among) else ~among & among.any(-1, keepdims=True)
-
-    def marked(values: Array, otherwise: float) -> Array:
-        return values if left_out is None else np.where(left_out, otherwise, values)
-
-    centres = centres - np.maximum.reduce(marked(centres - _BELOW * deviations, -np.inf), -1, keepdims=True)
-    reach = marked(centres + _ABOVE * deviations, -np.inf)
-    span = np.maximum.reduce(reach, -1, keepdims=True)
+    left_out = ~among & among.any(-1, keepdims=True)
+    centres = centres - np.where(left_out, -np.inf, centres - _BELOW * deviations).max(-1, keepdims=True)
+    reach = np.where(left_out, -np.inf, centres + _ABOVE * deviations)
+    span = reach.max(-1, keepdims=True)
     # An arm that matters lies within a few of its own deviations of the low end, so a grid whose cells widen from
     # there resolves narrow and wide arms alike.
-    narrowest = np.minimum.reduce(np.where(reach > 0, deviations, np.inf), -1, keepdims=True)
+    narrowest = np.where(reach > 0, deviations, np.inf).min(-1, keepdims=True)
     finest = np.maximum(6 * narrowest, 1e-9 * span)
     grid = finest * np.expm1(np.log1p(span / finest) * _STEPS)
     scale = _PER_UNIT / deviations
     places = grid[:, None, :] * scale[..., None]
-    places += marked(-_LOWEST * _PER_UNIT - centres * scale, np.inf)[..., None]
+    places += np.where(left_out, np.inf, -_LOWEST * _PER_UNIT - centres * scale)[..., None]
     table = _log_cdf()
     logs = table.take(places.clip(0.0, len(table) - 1.0, out=places).astype(np.intp))
     logs[..., -1] = 0.0
-    joint = np.add.reduce(logs, 1)
-    shares = _rises(logs)
-    shares *= (_rises(np.exp(joint)) / np.maximum(_rises(joint), 1e-300))[:, None, :]
-    found = np.add.reduce(shares, -1) * among
-    normalised: Array = found / np.maximum(np.add.reduce(found, -1, keepdims=True), 1e-300)
+    joint = logs.sum(1)
+    shares = np.diff(logs)
+    shares *= (np.diff(np.exp(joint)) / np.maximum(np.diff(joint), 1e-300))[:, None, :]
+    found = shares.sum(-1) * among
+    normalised: Array = found / np.maximum(found.sum(-1, keepdims=True), 1e-300)
     return normalised
-
-
-def _rises(values: Array) -> Array:
-    """`np.diff` without its fixed cost."""
-    rises: Array = values[..., 1:] - values[..., :-1]
-    return rises

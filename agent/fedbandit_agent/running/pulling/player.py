@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, cells_of, flat
 
 from ...learning.chooser import Chooser
 from ...learning.learner import Learner
@@ -28,7 +28,7 @@ class Player:
         rows, situation = learner.rows, learner.situation
         self.pulls = np.zeros(rows.shape, order=rows.order)
         """How often each arm has been pulled here, observed or not."""
-        self._observes = None if rows.observes.all() else rows.flat(situation.observes)
+        self._observes = None if rows.observes.all() else flat(situation.observes)
         self.supply = None if rewards.supply is None else rewards.supply * (situation.observes & situation.allowed)
         """The rewards that each pair can have, if they run out."""
         self._late = None if rewards.mean_delay is None else LateRewards(learner, rewards.mean_delay, gap)
@@ -61,13 +61,13 @@ class Player:
         return arms, rewards
 
     def _pull(self, arms: Array, step: int) -> Pulls:
-        rows, active = self.learner.rows, arms != NO_ARM
+        active = arms != NO_ARM
         if not active.any():  # a source that acts must not be asked for a stand-in arm
             return arms, np.full(arms.shape, np.nan)
         pulled = np.maximum(arms, 0)
-        cells = rows.cells(pulled)
+        cells = cells_of(self.pulls, pulled)
         seen = active if self._observes is None else active & self._observes[cells]
         rewards = self.rewards.pull(pulled, step, None if self.supply is None else self.learner.tally.counts)
-        rows.flat(self.pulls)[cells] += active
+        flat(self.pulls)[cells] += active
         self.learner.situation.decisions += active
         return arms, rewards if seen.all() else np.where(seen, rewards, np.nan)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, ratio
+from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.spec import Spec
 
@@ -23,7 +23,7 @@ class TableRewards(Rewards):
     """It holds its own sites' rewards and no others, since it is sent to their processes."""
 
     def __init__(self, log: Log, spec: Spec, rows: Rows, sequential: bool) -> None:
-        self._rows, self._agents = rows, np.arange(len(rows.names))
+        self._agents = np.arange(len(rows.names))
         self._stream = None if sequential else Stream(spec.seed, rows.trials, rows.names, "reward")
         # The first value is the NaN that a pair without rewards points to.
         parts, length = [np.array([np.nan])], 1
@@ -46,7 +46,7 @@ class TableRewards(Rewards):
         starts, sizes = self._starts[self._agents, arms], self.sizes[self._agents, arms]
         if self._stream is None:
             assert counts is not None
-            taken = self._rows.flat(counts)[self._rows.cells(arms)].astype(np.int64)
+            taken = flat(counts)[cells_of(counts, arms)].astype(np.int64)
             index = np.where(taken < sizes, starts + taken, 0)
         else:
             index = starts + (self._stream.at(step) * sizes).astype(np.int64)

@@ -93,7 +93,7 @@ def sums_over_agents(
             residuals, free = residuals - levels, counts * (1 - ratio(counts, over_arms(counts)))
             terms.append(_weighted_terms(spec, reports, site_weights(spec, reports, reference), levels))
         terms.append(_fit_terms(counts, reports.tally.variances, residuals, free))
-    return [type(part)(*(np.add.reduce(values, -2, dtype=float) for values in part)) for part in terms]
+    return [type(part)(*(values.sum(-2, dtype=float) for values in part)) for part in terms]
 
 
 def _fit_terms(counts: Array, variances: Array, residuals: Array, free: Array) -> FitSums:
