@@ -20,6 +20,10 @@ groups:
         expr: max by (experiment) (fedbandit_winner - fedbandit_finished) == 1
         labels: {severity: info}
         annotations: {summary: "{{ $labels.experiment }} has a winner, and can be finished."}
+      - alert: FedbanditArmsTie
+        expr: max by (experiment) (fedbandit_tie - fedbandit_finished) == 1
+        labels: {severity: info}
+        annotations: {summary: "The best arms of {{ $labels.experiment }} tie, and it can be finished on any of them."}
   - name: fedbandit-agent
     rules:
       - alert: FedbanditAgentRefusesRewards

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+NO_ARM = -1
+"""In place of an arm's position."""
 
 
 def ratio(top: Array, bottom: Array, empty: float = 0.0) -> Array:
@@ -25,6 +27,11 @@ def over_arms(values: Array) -> Array:
     """The sum over the last axis, which is kept. A row's sum has the same bits in any batch and any memory order."""
     total: Array = np.add.reduce(np.ascontiguousarray(values), -1, keepdims=True)
     return total
+
+
+def of_arm(values: Array, arm: Array) -> Array:
+    """Each row's value for its own arm. The last axis is kept."""
+    return np.take_along_axis(values, np.broadcast_to(arm, values.shape[:-1])[..., None], -1)
 
 
 def flat(values: Array) -> Array:

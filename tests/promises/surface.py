@@ -13,7 +13,7 @@ from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.policies import BUILT_IN
 from fedbandit_agent.sources import SOURCES
 from fedbandit_lab.baselines import BASELINES
-from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec
+from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec, VerdictSpec
 from tests.support.commands import Sidecar, write_file
 from tests.support.servers import ServerProcess
 
@@ -46,7 +46,7 @@ def commands(command=None, name="fedbandit"):
 
 def file_keys():
     tables = {"top": Spec, "site": SiteSettings, "agents": AgentSpec, "sync": SyncSpec, "reward": RewardSpec}
-    tables |= SOURCES | FEEDS | BUILT_IN | BASELINES
+    tables |= {"verdict": VerdictSpec} | SOURCES | FEEDS | BUILT_IN | BASELINES
     for table, model in tables.items():
         yield from (f"key {table} {key}" for key in model.model_fields)
 

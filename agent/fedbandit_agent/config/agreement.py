@@ -5,18 +5,18 @@ from typing import Any
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.revisions import differences
-from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec
+from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec, VerdictSpec
 from fedbandit_protocol.messages.briefing import Briefing
 
 from .site_file import SiteFile, blaming
 
-_SECTIONS = {"sync": SyncSpec.model_fields, "reward": RewardSpec.model_fields}
+_SECTIONS = {"sync": SyncSpec.model_fields, "reward": RewardSpec.model_fields, "verdict": VerdictSpec.model_fields}
 
 
 def check_agreement(file: SiteFile, briefing: Briefing) -> None:
     """Raise if they differ. A file from before a revision may lack later arms, and its agents are not compared."""
     spec, keys = briefing.spec, file.keys
-    theirs: dict[str, Any] = spec.model_dump(exclude={"agents"})
+    theirs: dict[str, Any] = spec.model_dump(exclude={"agents"}) | {"verdict": spec.verdict_rules.model_dump()}
     with blaming(file.path, file.text):
         ours = {key: keys[key] for key in ("horizon", "seed", "objective", "policy", *_SECTIONS) if key in keys}
         for section in ("policy", *_SECTIONS):

@@ -9,14 +9,15 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
 
 from ..policies import Situation
-from .learner import Learner
+from .kept_probabilities import to_keep
+from .learner import QUEUE_ITEMS, Learner
 from .randomness import Stream
 from .sampler import Distribution
 
 Pending = Sequence[int] | Array
 """For each arm, the decisions whose rewards are awaited."""
-Choice = tuple[int, float, Array]
-"""A single row's arm, that arm's probability, and all arms'."""
+Choice = tuple[int, float, bytes | None]
+"""A single row's arm, that arm's probability, and all arms' if a statistic needs them."""
 _MOST_KEPT = 64
 """How many different sets of arms have their distribution kept."""
 
@@ -34,7 +35,7 @@ class Chooser:
         self._kept: dict[frozenset[int] | None, Distribution] = {}
         self._drawn: dict[frozenset[int] | None, list[Choice]] = {}
         """For a single row, by set of arms: the choices of the times before `_drawn_until`, the latest first."""
-        self._version = self._drawn_until = -1
+        self._version = self._drawn_until = self._all_stale_at = -1
         self._stale_at, self._stale_at_outcomes = np.zeros((2, *learner.rows.shape[:2]))
         self._fresh_until, self._fresh_until_queued = 0, 0
         """No row is stale before both of these, which spares most decisions a look at every row."""
@@ -64,7 +65,8 @@ class Chooser:
         distribution = self._distribution(t, pending, among)
         arms = distribution.draw(self._stream.uniforms(np.arange(self._drawn_until - 1, t - 1, -1))).ravel().tolist()
         probabilities = distribution.probabilities
-        choices = {arm: (arm, probabilities.item(arm), probabilities) for arm in set(arms)}
+        kept = to_keep(probabilities) if self._learner.needs_probabilities else None
+        choices = {arm: (arm, probabilities.item(arm), kept) for arm in set(arms)}
         self._drawn[among] = [*map(choices.__getitem__, arms)]
         return self._drawn[among]
 
@@ -85,17 +87,17 @@ class Chooser:
         if t < self._fresh_until and queued < self._fresh_until_queued and learner.version == self._version:
             return
         until = learner.policy.valid_until(t, len(learner.spec.arms))
-        stale = (t >= self._stale_at) | (learner.version != self._version)
-        self._version, self._drawn_until = learner.version, -1
-        if until <= t + 1 and stale.all():  # as for most policies, which keep nothing
-            self._stale_at[...] = self._fresh_until = until
+        renewed, self._version, self._drawn_until = learner.version != self._version, learner.version, -1
+        if until <= t + 1 and (renewed or t >= self._all_stale_at):  # as for most policies, which keep nothing
+            self._stale_at[...] = self._fresh_until = self._all_stale_at = until
             self._kept = {}
             return
+        stale = (t >= self._stale_at) | renewed
         outcomes = learner.tally.counts.sum(-1)
         stale |= outcomes >= self._stale_at_outcomes
         self._stale_at[stale], self._stale_at_outcomes[stale] = until, outcomes[stale] + (until - t)
-        self._fresh_until = int(self._stale_at.min())
-        self._fresh_until_queued = queued + 4 * int((self._stale_at_outcomes - outcomes).min())
+        self._fresh_until, self._all_stale_at = int(self._stale_at.min()), int(self._stale_at.max())
+        self._fresh_until_queued = queued + QUEUE_ITEMS * int((self._stale_at_outcomes - outcomes).min())
         if stale.all():
             self._kept = {}
         elif stale.any():  # in a simulation, where rewards reach the rows at different times

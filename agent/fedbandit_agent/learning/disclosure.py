@@ -22,8 +22,12 @@ def disclose(learner: Learner, last: ReportArrays | None, min_batch: int) -> Rep
     nothing = blank_report(learner)  # It also stands for the arms that have been added since `last`.
     known = 0 if last is None else last.tally.counts.shape[-1]
     last = (last or nothing).widened(len(learner.spec.arms))
-    released = learner.tally.counts - last.tally.counts >= min_batch
-    statistics = {name: each.withheld(last.statistics[name], released) for name, each in statistics.items()}
+    news = learner.tally.counts - last.tally.counts
+    released = news >= min_batch
+    # An arm with no news has nothing to hide, and so does not hold back a statistic that it shares with others.
+    statistics = {
+        name: each.withheld(last.statistics[name], released | (news == 0)) for name, each in statistics.items()
+    }
     # An extra may mix arms, or come from the policy's own memory, so it gets the withheld tally and is withheld too.
     extras = learner.extras(cast(Tally, statistics[Tally.name]))
     for name, values in extras.items():

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import repeat
-from operator import is_
 from typing import Any, cast
 
 import numpy as np
@@ -14,11 +12,15 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from fedbandit_protocol.statistics.registry import Statistics, needed_statistics
+from fedbandit_protocol.statistics.statistic import Statistic
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..policies import Policy, Situation
+from .kept_probabilities import as_tables
 from .rows import Rows
 
+QUEUE_ITEMS = 4
+"""How many items of the queue an outcome takes."""
 _MOST_QUEUED_CELLS = 2**22
 """Outcomes queue up until someone reads the statistics, or until they are this many times all rows and arms."""
 
@@ -27,14 +29,12 @@ class Learner:
     """Rewards, statistics and views go in and out in the user's own sign; inside `situation`, larger is better."""
 
     def __init__(self, spec: Spec, policy: Policy, rows: Rows) -> None:
-        self.spec, self.policy, self.rows, self._unknown = spec, policy, rows, np.broadcast_to(np.nan, rows.shape)
+        self._take_up(spec, policy, rows)
         self._statistics = self.empty_statistics()
-        self.needs_probabilities = len(self._statistics) > 1
-        """Whether an outcome must bring every arm's probability. The tally, if it is alone, does not read them."""
         self._own_news: Statistics | None = None
         self.queue: list[Any] = []
         """Outcomes that wait to enter the statistics, as the arguments of `learn`, one after the other."""
-        self._batch = 4 * max(1, _MOST_QUEUED_CELLS // int(np.prod(rows.shape)))
+        self._batch = QUEUE_ITEMS * max(1, _MOST_QUEUED_CELLS // int(np.prod(rows.shape)))
         self.dequeued = 0
         """How many items have left the queue."""
         self.version = 0
@@ -44,19 +44,27 @@ class Learner:
             t=1,
             tally=self.tally,
             sent=Tally.empty(rows.shape, rows.order),
-            view=View.empty(len(spec.arms), policy.view_fields, spec.sync.extras),
+            view=View.empty(len(spec.arms), self.view_fields, spec.sync.extras),
             pending=np.zeros(len(spec.arms)),
             decisions=np.zeros(rows.shape[:2], order=rows.order),
             observes=rows.spread(rows.observes),
             allowed=rows.spread(rows.allowed),
             state={},
         )
+        self._let_statistics_follow()
+
+    def _take_up(self, spec: Spec, policy: Policy, rows: Rows) -> None:
+        self.spec, self.policy, self.rows, kinds = spec, policy, rows, needed_statistics(spec).values()
+        self.needs_probabilities = any(kind.needs_probabilities for kind in kinds)
+        """Whether an outcome must bring every arm's probability."""
+        self.view_fields = (*policy.view_fields, *(field for kind in kinds for field in kind.view_fields(spec)))
+        self._unknown = np.broadcast_to(np.nan, (1, *rows.shape)), np.zeros(0, np.intp)
 
     def empty_statistics(self) -> Statistics:
         shape, order = self.rows.shape, self.rows.order
         return {name: kind.empty(shape, order) for name, kind in needed_statistics(self.spec).items()}
 
-    def learn(self, arms: Any, rewards: Any, times: Any, probabilities: Array | None) -> None:
+    def learn(self, arms: Any, rewards: Any, times: Any, probabilities: Array | bytes | None) -> None:
         """Take an outcome of each row whose reward is not NaN: arrays over the rows, or for a single row, numbers."""
         self.queue += arms, rewards, times, probabilities
         if len(self.queue) >= self._batch:
@@ -64,11 +72,36 @@ class Learner:
 
     def _empty_queue(self) -> None:
         for start in range(0, len(self.queue), self._batch):
-            outcomes = _as_outcomes(self.queue[start : start + self._batch], self._unknown)
-            for statistic in (*self._statistics.values(), *(self._own_news or {}).values()):
+            outcomes = self._as_outcomes(self.queue[start : start + self._batch])
+            for statistic in self._all_statistics():
                 statistic.add(outcomes)
         self.dequeued += len(self.queue)
         self.queue.clear()
+
+    def _as_outcomes(self, queue: list[Any]) -> Outcomes:
+        arms, rewards, times = np.array(queue[::4], np.intp), np.array(queue[1::4], float), np.array(queue[2::4], float)
+        if arms.ndim == 1:
+            arms, rewards = arms[:, None, None], rewards[:, None, None]
+        probabilities = self._as_tables(queue[3::4]) if self.needs_probabilities else self._unknown
+        return Outcomes(arms, rewards, times[:, None, None] if times.ndim == 1 else times, *probabilities)
+
+    def _as_tables(self, probabilities: list[Any]) -> tuple[Array, Array]:
+        """The distinct ones, and each outcome's place among them."""
+        _, first, places = np.unique(np.array([*map(id, probabilities)]), return_index=True, return_inverse=True)
+        distinct = [probabilities[i] for i in first.tolist()]
+        if any(isinstance(each, np.ndarray) for each in distinct):
+            tables = np.array([self._unknown[0][0] if each is None else each for each in distinct])
+        else:
+            tables = np.broadcast_to(as_tables(distinct, len(self.spec.arms)), (len(distinct), *self.rows.shape))
+        return tables * self.rows.observes, places
+
+    def _all_statistics(self) -> list[Statistic]:
+        return [*self._statistics.values(), *(self._own_news or {}).values()]
+
+    def _let_statistics_follow(self) -> None:
+        self._empty_queue()
+        for statistic in self._all_statistics():
+            statistic.follow(self.spec, self.situation.view)
 
     @property
     def statistics(self) -> Statistics:
@@ -80,11 +113,16 @@ class Learner:
     def statistics(self, statistics: Statistics) -> None:
         self._empty_queue()
         self._statistics = statistics
+        self._let_statistics_follow()
         self.version += 1
 
     @property
     def own_news(self) -> Statistics | None:
-        """A second set of statistics that later outcomes are added to, while one is set."""
+        """A second set of statistics that later outcomes are added to, while one is set.
+
+        A site that starts from saved state may find a newer report of its own on the server. It then goes on from
+        that report, and these are what it adds to it.
+        """
         self._empty_queue()
         return self._own_news
 
@@ -92,6 +130,7 @@ class Learner:
     def own_news(self, statistics: Statistics | None) -> None:
         self._empty_queue()
         self._own_news = statistics
+        self._let_statistics_follow()
 
     @property
     def tally(self) -> Tally:
@@ -101,6 +140,7 @@ class Learner:
         """Take the view that answered the report of `sent`."""
         sign = self.spec.reward.sign
         self.situation.view, self.situation.sent = view.signed(sign), sent.signed(sign)
+        self._let_statistics_follow()
         self.version += 1
 
     def situation_at(self, t: int, pending: Sequence[int] | Array) -> Situation:
@@ -121,9 +161,10 @@ class Learner:
     def revise(self, spec: Spec, policy: Policy, rows: Rows) -> None:
         """Go on under a new revision, which may have more arms."""
         old, before, arms = self.situation, len(self.spec.arms), len(spec.arms)
-        self.statistics = {name: each.widened(arms) for name, each in self.statistics.items()}
-        self.own_news = self.own_news and {name: each.widened(arms) for name, each in self.own_news.items()}
-        self.spec, self.policy, self.rows, self._unknown = spec, policy, rows, np.broadcast_to(np.nan, rows.shape)
+        self._empty_queue()
+        self._take_up(spec, policy, rows)
+        self._statistics = self._carried_over(self._statistics)
+        self._own_news = self._own_news and self._carried_over(self._own_news)
         self.situation = replace(
             old,
             spec=spec,
@@ -135,16 +176,10 @@ class Learner:
             state={k: widened(v, arms) if v.shape[-1:] == (before,) else v for k, v in old.state.items()},
             _derived={},
         )
+        self._let_statistics_follow()
+        self.version += 1
 
-
-def _as_outcomes(queue: list[Any], unknown: Array) -> Outcomes:
-    def stacked(values: list[Any], kind: type) -> Array:
-        array: Array = np.asarray(values, kind) if len(values) > 1 else np.asarray(values[0], kind)[None]
-        return array if array.ndim > 1 else array[:, None, None]
-
-    arms, rewards, times, probabilities = (queue[i::4] for i in range(4))
-    if all(map(is_, probabilities, repeat(probabilities[0]))):
-        probabilities = probabilities[:1]
-    # A decision from before an arm was added gave that arm no chance.
-    table = [unknown if each is None else widened(each, unknown.shape[-1]) for each in probabilities]
-    return Outcomes(stacked(arms, np.intp), stacked(rewards, float), stacked(times, float), stacked(table, float))
+    def _carried_over(self, statistics: Statistics) -> Statistics:
+        arms = len(self.spec.arms)
+        empty = self.empty_statistics()
+        return {name: statistics[name].widened(arms) if name in statistics else empty[name] for name in empty}

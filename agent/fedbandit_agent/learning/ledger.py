@@ -1,7 +1,8 @@
 """The ledger: a site's recent decisions, and the rewards that they have had. It turns each into an outcome.
 
 Decisions are numbered in order, and their windows close in that order. Those from `first` on are kept, in parallel
-lists; those from `closed` on are open. A closed decision is kept for one more window, to recognise a repeat.
+lists; for those from `closed` on, the window is open. A decision is kept for one more window, to recognise a repeat.
+Without `[reward] default`, it becomes an outcome as soon as its reward comes, and with it, when its window closes.
 """
 
 import secrets
@@ -9,13 +10,8 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
-from itertools import groupby
 from typing import Any
 
-import numpy as np
-
-from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import RewardSpec
 
 from ..events import Status
@@ -32,17 +28,17 @@ class Decision:
 
 
 class Ledger:
-    """It adds each outcome's arm, reward, time and probabilities to `outcomes`. If `journalled`, it can be saved."""
+    """It puts each outcome into `queue`, which is the learner's. If `journalled`, it can be saved."""
 
     def __init__(
-        self, reward: RewardSpec, observes: list[bool], max_open: int, outcomes: list[Any], journalled: bool
+        self, reward: RewardSpec, observes: list[bool], max_open: int, queue: list[Any], journalled: bool
     ) -> None:
         self.first = self.closed = self.next = 0
         self.arms: list[int] = []
         self._times = array("d")
         self._probabilities: list[float] = []
-        self._distributions: list[Array | None] = []
-        """Every arm's probability, where a statistic needs that. Decisions share one array for long stretches."""
+        self._distributions: list[bytes | None] = []
+        """Every arm's probability, where a statistic needs that. Decisions share one object for long stretches."""
         self._keys: list[str | None] = []
         self._values: list[float | None] = []
         self._latest: dict[str, int] = {}
@@ -62,12 +58,12 @@ class Ledger:
         self.counts: Counter[str] = Counter()
         """Since this run began: rewards that were not accepted, by status, and windows closed `silent` or `early`."""
         self._window, self._life, self._default = reward.window, reward.window + reward.grace, reward.default
-        self._max_open, self._outcomes = max_open, outcomes
+        self._max_open, self._queue = max_open, queue
         self._rewarded: list[int] | None = [] if journalled else None
         """Where there is a journal, the decisions whose rewards are not in it yet."""
         self._journalled = 0
 
-    def add(self, arm: int, probability: float, key: str | None, now: float, distribution: Array | None) -> str:
+    def add(self, arm: int, probability: float, key: str | None, now: float, distribution: bytes | None) -> str:
         """Note a decision, and give its id."""
         number = self.next
         if number - self.closed >= self._max_open:
@@ -147,7 +143,7 @@ class Ledger:
                 self._rewarded.append(number)
             if self._default is None:
                 self.pending[arm] -= 1
-                self._outcomes += arm, value, made, self._distributions[i]
+                self._queue += arm, value, made, self._distributions[i]
             return "accepted"
         self.counts[status] += 1
         return status
@@ -179,7 +175,7 @@ class Ledger:
                 self.pending[arm] -= 1
                 silent += value is None
                 if default is not None:
-                    self._outcomes += arm, default if value is None else value, self._times[i], self._distributions[i]
+                    self._queue += arm, default if value is None else value, self._times[i], self._distributions[i]
         self.closed = upto
         self.counts["silent"] += silent
 
@@ -215,9 +211,9 @@ class Ledger:
             return None
         columns = (self.arms, self._probabilities, self._keys, self._times)
         rewards = [[number, self._values[number - self.first]] for number in rewarded if number >= self.first]
-        # A run of decisions that share a distribution is written as its length and that distribution.
-        runs = groupby(self._distributions[start - self.first :], id)
-        shared = [(len(run), None if run[0] is None else run[0].tobytes()) for run in (list(run) for _, run in runs)]
+        distributions = self._distributions[start - self.first :]
+        places = {each: place for place, each in enumerate(dict.fromkeys(distributions))}  # each is written once
+        shared = [[*places], [*map(places.__getitem__, distributions)]]
         return [start, *(list(column[start - self.first :]) for column in columns), rewards, len(rewarded), shared]
 
     def journalled(self, entry: list[Any]) -> None:
@@ -231,10 +227,10 @@ class Ledger:
         tag, self.first, closed, end, runs = summary
         self.prefix, self._runs = tag + self.prefix[_TAG:], {prefix: range(*ends) for prefix, ends in runs.items()}
         self.next, self.closed = self.first, end  # so that nothing closes while the journal is read
-        as_array = cache(lambda data: data and np.frombuffer(data).reshape(1, 1, -1))
+        once: dict[bytes | None, bytes | None] = {}
         for start, arms, probabilities, keys, times, rewards, _, *shared in journal:
-            runs = shared[0] if shared else [(len(arms), None)]  # format 1 kept no distributions
-            distributions = [as_array(data) for length, data in runs for _ in range(length)]
+            distinct, places = shared[0] if shared else ([None], [0] * len(arms))  # format 1 kept no distributions
+            distributions = [once.setdefault(distinct[place], distinct[place]) for place in places]
             for number, decision in enumerate(zip(arms, probabilities, keys, times, distributions, strict=True), start):
                 if number == self.next:
                     self.add(*decision)

@@ -55,7 +55,6 @@ class LocalExperiment:
         observes = rows.observes[0, 0].tolist()
         self.ledger = Ledger(self.spec.reward, observes, options.max_open, self.learner.queue, journalled)
         self._allowed, self._names = frozenset(np.flatnonzero(rows.allowed).tolist()), self.spec.arms
-        self._keeps_probabilities = self.learner.needs_probabilities
         self.decisions: Any = self.learner.situation.decisions.ravel().data
         """The learner's count of decisions, as a view that is quick to read and write."""
         self._binary, (self._low, self._high) = self.spec.reward.kind == "binary", self.spec.reward.bounds
@@ -96,8 +95,7 @@ class LocalExperiment:
         t = self.decisions[0] + 1.0
         arm, probability, probabilities = self.chooser.choose_one(int(t), self.ledger.pending, among)
         self.decisions[0] = t
-        kept = probabilities if self._keeps_probabilities else None
-        return Decision(self.ledger.add(arm, probability, key, now, kept), self._names[arm], probability)
+        return Decision(self.ledger.add(arm, probability, key, now, probabilities), self._names[arm], probability)
 
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None, now: float) -> Status:
         """An id counts before a key. It raises `InputError` for a value that `[reward]` refuses."""

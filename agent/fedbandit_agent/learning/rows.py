@@ -56,9 +56,5 @@ class Rows:
 
 
 def _masks(spec: Spec, agents: list[AgentSpec]) -> tuple[Array, Array]:
-    observes, allowed = np.zeros((2, 1, len(agents), len(spec.arms)), dtype=bool)
-    for row, agent in enumerate(agents):
-        for mask, arms in ((observes, agent.observes), (allowed, agent.allowed)):
-            mask[0, row, slice(None) if arms is None else spec.known_arms(arms, agent.name)] = True
-    allowed[..., spec.known_arms(spec.retired, "retired")] = False
-    return observes, allowed
+    observes, allowed = spec.masks(agents)
+    return observes[None], allowed[None]

@@ -12,11 +12,14 @@ from ..user_code import load_object
 from .base import Policy, Situation
 from .cooperative import AaeAae, AaeLcb, CoUcb
 from .feducb_ue import FedUcbUe
+from .fixed import Fixed
 from .thompson.policy import Thompson
 
 __all__ = ["BUILT_IN", "SIMULATOR_ONLY", "Policy", "Situation", "load_policy_class", "make_policy", "policy_names"]
 
-BUILT_IN: dict[str, type[Policy]] = {policy.name: policy for policy in (Thompson, FedUcbUe, AaeLcb, AaeAae, CoUcb)}
+BUILT_IN: dict[str, type[Policy]] = {
+    policy.name: policy for policy in (Thompson, Fixed, FedUcbUe, AaeLcb, AaeAae, CoUcb)
+}
 SIMULATOR_ONLY = {
     "gossip-ucb": "its agents talk to each other, and it has no server",
     "pf-ucb": "its server runs the phases, and this server knows no policy",

@@ -220,13 +220,14 @@ class Site:
             self.session.known.add(self.session.writer, report.seq)
             self._has_sent = True
         self.save()
-        fields = list(dict.fromkeys([*experiment.learner.policy.view_fields, *more_fields]))
+        fields = list(dict.fromkeys([*experiment.learner.view_fields, *more_fields]))
         if (view := self.session.send(report, experiment.briefing, fields)) is None:
             return None
         if view.revision > experiment.spec.revision:
             self._read_briefing()
         with self._lock:
-            experiment.learner.own_news = None  # From now on, another's report is refused rather than adopted.
+            if experiment.learner.own_news:  # From now on, another's report is refused rather than adopted.
+                experiment.learner.own_news = None
             experiment.receive(view)
         return view
 

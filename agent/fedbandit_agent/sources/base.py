@@ -1,6 +1,7 @@
 """What a source is: the `[source]` section's settings, and the rewards that an agent pulls from it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -33,6 +34,8 @@ class Rewards(ABC):
 
     means: Array | None = None
     """The true means, broadcasting to (trials, agents, arms), NaN for a pair without one; None if unknown."""
+    change_rounds: Sequence[int] = ()
+    """The rounds from which other true means hold, in order."""
     supply: Array | None = None
     """How many rewards each (1, agents, arms) pair has, if they run out."""
     mean_delay: float | None = None
@@ -45,6 +48,9 @@ class Rewards(ABC):
         `step` numbers the pull for seeded random numbers. Where there is a `supply`, `counts` holds what each pair has
         had of it, in the rows' layout. A source keeps no position of its own, so a restarted agent carries on exactly.
         """
+
+    def go_to(self, round: int) -> None:  # noqa: B027 (most sources never change)
+        """Make `means`, and the pulls from now on, those of that round."""
 
     def pause(self) -> float:
         """Seconds until the next pull is due. `pull` sleeps through them, unless its caller has."""

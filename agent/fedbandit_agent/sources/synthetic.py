@@ -1,14 +1,18 @@
-"""Made-up rewards with known means: `gaussian` and `bernoulli`."""
+"""Made-up rewards with known means, which may change from round to round: `gaussian` and `bernoulli`."""
 
 import math
+from abc import abstractmethod
+from bisect import bisect
+from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from fedbandit_protocol.arrays import Array, cells_of, flat
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.experiment.parsing import Value
+from fedbandit_protocol.experiment.limits import MAX_HORIZON
+from fedbandit_protocol.experiment.parsing import Model, Value
 from fedbandit_protocol.experiment.spec import RewardSpec, Spec
 
 from ..learning.randomness import Stream
@@ -16,31 +20,75 @@ from ..learning.rows import Rows
 from .base import Rewards, SimulatedSource
 
 _Spread = Annotated[float, Field(ge=0, le=1e12)]
+_Means = Annotated[
+    list[list[Value]],
+    Field(min_length=1, fail_fast=True),
+    BeforeValidator(
+        lambda means: [means] if isinstance(means, list) and means and type(means[0]) is not list else means
+    ),
+]
+
+
+class NewMeans(Model):
+    """The means from that round on."""
+
+    round: int = Field(ge=1, le=MAX_HORIZON)
+    means: _Means
 
 
 class _Synthetic(SimulatedSource):
-    means: Annotated[list[list[Value]], Field(min_length=1, fail_fast=True)]
+    means: _Means
+    changes: list[NewMeans] = Field(default_factory=list, fail_fast=True)
 
-    @field_validator("means", mode="before")
+    @field_validator("changes")
     @classmethod
-    def _one_row(cls, means: object) -> object:
-        return [means] if isinstance(means, list) and means and not isinstance(means[0], list) else means
+    def _in_order(cls, changes: list[NewMeans]) -> list[NewMeans]:
+        for earlier, later in pairwise(changes):
+            if later.round <= earlier.round:
+                raise InputError(f"list them in the order of their rounds; {later.round} follows {earlier.round}")
+        return changes
 
-    def centres(self, spec: Spec, rows: Rows) -> Array:
-        """The stated means of these rows, shaped (1, 1 or agents, arms)."""
-        if wrong := [len(row) for row in self.means if len(row) != len(spec.arms)]:
-            raise InputError(
-                f"source.means: a row has {wrong[0]} entries, but there are {len(spec.arms)} arms", "means"
-            )
-        if len(self.means) == 1:
-            return np.array([self.means])
-        if rows.positions is None or len(self.means) != rows.fleet:
-            raise InputError(
-                f"source.means has {len(self.means)} rows: give one, or one for each of the {rows.fleet or 0} agents "
-                "that the experiment lists",
-                "means",
-            )
-        return np.array([[self.means[i] for i in rows.positions]])
+    def stated(self, spec: Spec, rows: Rows) -> dict[int, Array]:
+        """The stated means of these rows, shaped (1, 1 or agents, arms), by the round from which they hold."""
+        later = {
+            change.round: _of_rows(change.means, spec, rows, f"source.changes[{i}].means", "changes")
+            for i, change in enumerate(self.changes)
+        }
+        return {0: _of_rows(self.means, spec, rows, "source.means", "means")} | later
+
+
+def _of_rows(means: list[list[float]], spec: Spec, rows: Rows, where: str, key: str) -> Array:
+    if wrong := [len(row) for row in means if len(row) != len(spec.arms)]:
+        raise InputError(f"{where}: a row has {wrong[0]} entries, but there are {len(spec.arms)} arms", ("source", key))
+    if len(means) == 1:
+        return np.array([means])
+    if rows.positions is None or len(means) != rows.fleet:
+        raise InputError(
+            f"{where} has {len(means)} rows: give one, or one for each of the {rows.fleet or 0} agents "
+            "that the experiment lists",
+            ("source", key),
+        )
+    return np.array([[means[i] for i in rows.positions]])
+
+
+class _SyntheticRewards(Rewards):
+    def __init__(self, rows: Rows, stated: dict[int, Array]) -> None:
+        self._rows, self._stated, self.change_rounds = rows, list(stated.values()), list(stated)[1:]
+        self._period = -1
+        self.go_to(0)
+
+    def go_to(self, round: int) -> None:
+        if (period := bisect(self.change_rounds, round)) != self._period:
+            centres, self.means = self._centres_and_means(self._stated[period])
+            self._period, self._centres = period, self._rows.spread(centres)
+
+    @abstractmethod
+    def _centres_and_means(self, stated: Array) -> tuple[Array, Array]:
+        """What rewards are drawn around, and their true means."""
+
+    def _centres_of(self, arms: Array) -> Array:
+        centres: Array = flat(self._centres)[arms if arms.size == 1 else cells_of(self._centres, arms)]
+        return centres
 
 
 class Gaussian(_Synthetic):
@@ -53,20 +101,24 @@ class Gaussian(_Synthetic):
             raise InputError('a gaussian source gives real rewards; for binary ones use kind = "bernoulli"')
         if (reward.min is not None or reward.max is not None) and not reward.clip:
             raise InputError("gaussian rewards are unbounded: with [reward] min or max, set clip = true")
-        offsets = Stream(spec.seed, rows.trials, rows.names, "means").normals(np.arange(len(spec.arms)))
         noise = reward.scale if self.noise is None else self.noise
-        return GaussianRewards(spec, rows, self.centres(spec, rows) + self.spread * offsets, noise)
+        return GaussianRewards(spec, rows, self.stated(spec, rows), self.spread, noise)
 
 
-class GaussianRewards(Rewards):
-    def __init__(self, spec: Spec, rows: Rows, centres: Array, noise: float) -> None:
-        self._centres, self._bounds = rows.spread(centres), spec.reward.bounds if spec.reward.clip else None
-        self._noise, self._stream = noise, Stream(spec.seed, rows.trials, rows.names, "reward", normal=True)
-        self.means = _clipped_means(centres, noise, spec.reward) if spec.reward.clip else centres
+class GaussianRewards(_SyntheticRewards):
+    def __init__(self, spec: Spec, rows: Rows, stated: dict[int, Array], spread: float, noise: float) -> None:
+        self._offsets = spread * Stream(spec.seed, rows.trials, rows.names, "means").normals(np.arange(len(spec.arms)))
+        self._reward, self._noise = spec.reward, noise
+        self._stream = Stream(spec.seed, rows.trials, rows.names, "reward", normal=True)
+        super().__init__(rows, stated)
+
+    def _centres_and_means(self, stated: Array) -> tuple[Array, Array]:
+        centres = stated + self._offsets
+        return centres, _clipped_means(centres, self._noise, self._reward) if self._reward.clip else centres
 
     def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
-        rewards: Array = flat(self._centres)[cells_of(self._centres, arms)] + self._noise * self._stream.at(step)
-        return rewards.clip(*self._bounds) if self._bounds else rewards
+        rewards: Array = self._centres_of(arms) + self._noise * self._stream.at(step)
+        return rewards.clip(*self._reward.bounds) if self._reward.clip else rewards
 
 
 def _clipped_means(centres: Array, noise: float, reward: RewardSpec) -> Array:
@@ -83,24 +135,28 @@ def _clipped_means(centres: Array, noise: float, reward: RewardSpec) -> Array:
 
 
 class Bernoulli(_Synthetic):
-    @field_validator("means")
+    @field_validator("means", "changes")
     @classmethod
-    def _rates(cls, means: list[list[float]]) -> list[list[float]]:
-        if outside := [mean for row in means for mean in row if not 0 <= mean <= 1]:
+    def _rates(cls, values: list[list[float]] | list[NewMeans]) -> object:
+        rows = (row for each in values for row in (each.means if isinstance(each, NewMeans) else [each]))
+        if outside := [mean for row in rows for mean in row if not 0 <= mean <= 1]:
             raise InputError(f"a bernoulli mean lies between 0 and 1, not {outside[0]}")
-        return means
+        return values
 
     def rewards(self, spec: Spec, rows: Rows) -> Rewards:
         if spec.reward.bounds[0] > 0 or spec.reward.bounds[1] < 1:
             raise InputError("bernoulli rewards are 0 and 1, which [reward] min and max must admit")
-        return BernoulliRewards(spec, rows, self.centres(spec, rows))
+        return BernoulliRewards(spec, rows, self.stated(spec, rows))
 
 
-class BernoulliRewards(Rewards):
-    def __init__(self, spec: Spec, rows: Rows, means: Array) -> None:
-        self.means, self._rates = means, rows.spread(means)
+class BernoulliRewards(_SyntheticRewards):
+    def __init__(self, spec: Spec, rows: Rows, stated: dict[int, Array]) -> None:
         self._stream = Stream(spec.seed, rows.trials, rows.names, "reward")
+        super().__init__(rows, stated)
+
+    def _centres_and_means(self, stated: Array) -> tuple[Array, Array]:
+        return stated, stated
 
     def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
-        hits: Array = self._stream.at(step) < flat(self._rates)[cells_of(self._rates, arms)]
+        hits: Array = self._stream.at(step) < self._centres_of(arms)
         return hits.astype(float)

@@ -126,6 +126,8 @@ class Session:
         replaces = None if self._replacing is None else self._replacing.seq
         envelope = {"id": briefing.id, "writer": self.writer, "replaces": replaces, "fields": list(fields)}
         report = report.model_copy(update=envelope)
+        if self._held is not None and self._held.fields.keys() != set(fields):  # as a revision may bring about
+            self._held = None
         before, self._maybe_accepted = self._maybe_accepted, True
         try:
             view = self._post(report, _MEETING_SECONDS if briefing.spec.sync.mode == "lockstep" else REPLY_SECONDS)

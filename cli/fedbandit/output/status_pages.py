@@ -1,6 +1,5 @@
 """How experiments stand, from the server's documents: as a page for the terminal, and as rows for CSV."""
 
-import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
@@ -11,13 +10,14 @@ from rich.text import Text
 
 from fedbandit_protocol.errors import listed
 
-from .summary import plain_table
+from .summary import gain_in_words, number_form, plain_table, with_interval
 
 Document = dict[str, Any]
 Rows = tuple[list[str], Iterator[list[object]]]
 
 _TRAFFIC = ["syncs", "bytes_up", "bytes_down"]
-_NUMBERS = {"estimate", "rewards", "share", "arms", "agents", "absent", "decisions", "syncs", "up", "down", "bytes"}
+_NUMBERS = {"estimate", "difference", "rewards", "recent share", "arms", "agents", "absent", "decisions", "syncs"}
+_NUMBERS |= {"up", "down", "bytes"}
 
 
 def list_page(document: Document) -> RenderableType:
@@ -44,6 +44,10 @@ def experiment_page(status: Document, most: int) -> RenderableType:
     parts += [Text(f"warning: {warning}") for warning in status["warnings"]]
     parts += [Text(line) for line in _absences(status)]
     parts += ["", _arms(status, most), *_more(len(spec["arms"]) - most, "arms")]
+    if comparisons := status["comparisons"]:
+        parts += ["", _comparisons(status, most), *_more(len(comparisons) - most, "arms")]
+    if status["gain"]:
+        parts += ["", Text(f"Gain: {gain_in_words(status['gain'], spec['verdict']['control'])}")]
     if status["agents"]:
         parts += ["", _agents(status), *_more(status["agent_count"] - len(status["agents"]), "agents")]
     total = (
@@ -56,17 +60,21 @@ def experiment_page(status: Document, most: int) -> RenderableType:
 def experiment_rows(document: Document) -> Rows:
     own = ["name", "policy", "mode", "leader", "winner", "finished", "arms", "agents", "absent", "decisions"]
     rows = (
-        [*(each[key] for key in own), _moment(each["last_sync"]), *(each["traffic"][key] for key in _TRAFFIC)]
+        [*map(each.get, own), _moment(each["last_sync"]), *map(each["traffic"].get, _TRAFFIC), each["outcome"]]
         for each in document["experiments"]
     )
-    return ["experiment", *own[1:], "last_sync", *_TRAFFIC], rows
+    return ["experiment", *own[1:], "last_sync", *_TRAFFIC, "outcome"], rows
 
 
 def arm_rows(status: Document) -> Rows:
-    view, states = status["view"], _arm_states(status)
-    columns = zip(status["spec"]["arms"], view["estimates"], status["intervals"], view["counts"], strict=True)
-    rows = ([arm, estimate, *interval, count, states.get(arm)] for arm, estimate, interval, count in columns)
-    return ["arm", "estimate", "lower", "upper", "rewards", "state"], rows
+    view, states, keys = status["view"], _arm_states(status), ["against", "difference", "low", "high"]
+    compared = {each["arm"]: [each[key] for key in keys] for each in status["comparisons"]}
+    columns = status["spec"]["arms"], view["estimates"], status["intervals"], view["counts"], status["shares"]
+    rows = (
+        [arm, estimate, *interval, count, states.get(arm), share, *compared.get(arm, [None] * len(keys))]
+        for arm, estimate, interval, count, share in zip(*columns, strict=True)
+    )
+    return ["arm", "estimate", "lower", "upper", "rewards", "state", "share", *keys], rows
 
 
 def agent_rows(status: Document) -> Rows:
@@ -79,7 +87,8 @@ def agent_rows(status: Document) -> Rows:
 
 
 def _short_verdict(summary: Document) -> str:
-    for key, words in (("finished", "finished on {}"), ("winner", "{} wins"), ("leader", "{} leads")):
+    ahead = "{} ties" if summary["outcome"] == "tie" else "{} leads"
+    for key, words in (("finished", "finished on {}"), ("winner", "{} wins"), ("leader", ahead)):
         if summary[key] is not None:
             return words.format(summary[key])
     return "no rewards yet"
@@ -99,28 +108,35 @@ def _absences(status: Document) -> Iterator[str]:
 def _arms(status: Document, most: int) -> RenderableType:
     spec, view, states = status["spec"], status["view"], _arm_states(status)
     estimates, counts, retired = view["estimates"], view["counts"], set(spec["retired"])
-    sign, total = -1 if spec["reward"]["goal"] == "max" else 1, sum(counts)
 
-    def rank(i: int) -> tuple[bool, bool, float]:
-        return spec["arms"][i] in retired, estimates[i] is None, sign * (estimates[i] or 0)
+    def rank(i: int) -> tuple[object, ...]:
+        return spec["arms"][i] != status["leader"], spec["arms"][i] in retired, *_best_first(spec, estimates[i])
 
     shown = sorted(range(len(counts)), key=rank)[:most]
-    form = _number_form([status["intervals"][i] for i in shown])
+    form = number_form([status["intervals"][i] for i in shown])
     rows = []
     for i in shown:
-        arm, (lower, upper) = spec["arms"][i], status["intervals"][i]
-        estimate = "-" if estimates[i] is None else f"{estimates[i]:{form}}"
-        interval = "none yet" if lower is None else f"{lower:{form}} to {upper:{form}}"
-        share = f"{counts[i] / total:.1%}" if total else "-"
-        rows.append([arm, estimate, interval, f"{counts[i]:,.0f}", share, states.get(arm, "")])
-    return plain_table(["arm", "estimate", "95% interval", "rewards", "share", ""], rows, _NUMBERS)
+        arm, share = spec["arms"][i], f"{status['shares'][i]:.1%}" if any(counts) else "-"
+        low, high = status["intervals"][i]
+        figures = with_interval(estimates[i], low, high, form)
+        rows.append([arm, *figures, f"{counts[i]:,.0f}", share, states.get(arm, "")])
+    return plain_table(["arm", "estimate", _interval_title(spec), "rewards", "recent share", ""], rows, _NUMBERS)
 
 
-def _number_form(intervals: list[list[float | None]]) -> str:
-    """As many decimals as show two digits of the narrowest interval's width."""
-    widths = [upper - lower for lower, upper in intervals if lower is not None and upper is not None and upper > lower]
-    decimals = 1 - math.floor(math.log10(min(widths))) if widths else None
-    return ".6g" if decimals is None or decimals > 10 else f",.{max(0, decimals)}f"
+def _comparisons(status: Document, most: int) -> RenderableType:
+    spec = status["spec"]
+    shown = sorted(status["comparisons"], key=lambda each: _best_first(spec, each["difference"]))[:most]
+    form = "+" + number_form([[each["low"], each["high"]] for each in shown])
+    rows = ([c["arm"], c["against"], *with_interval(c["difference"], c["low"], c["high"], form)] for c in shown)
+    return plain_table(["arm", "against", "difference", _interval_title(spec)], rows, _NUMBERS)
+
+
+def _best_first(spec: Document, value: float | None) -> tuple[bool, float]:
+    return value is None, (value or 0) * (-1 if spec["reward"]["goal"] == "max" else 1)
+
+
+def _interval_title(spec: Document) -> str:
+    return f"{100 * spec.get('verdict', {}).get('confidence', 0.95):g}% interval"
 
 
 def _arm_states(status: Document) -> dict[str, str]:

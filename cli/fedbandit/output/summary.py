@@ -1,8 +1,9 @@
 """The short tables that close a run, a simulation, a comparison or a reproduction."""
 
+import math
 import sys
 from collections.abc import Container, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -21,9 +22,14 @@ def show_result(result: "Result") -> None:
     document = result.document()
     trials, traffic = document["trials"], document["traffic"]
     each, first = (" per trial", " (first trial)") if trials > 1 else ("", "")
-    rows = [("leader", (document["leader"] or "none") + first), ("winner", document["winner"] or "none yet")]
+    rows = [("leader", (document["leader"] or "none") + first)]
+    rows.append(("winner", document["winner"] or ("none: a tie" if document["outcome"] == "tie" else "none yet")))
     if document["true_best"] is not None:
         rows.append(("true best", document["true_best"]))
+    if document["gain"]:
+        rows.append(("gain", gain_in_words(document["gain"], str(result.spec.verdict_rules.control)) + first))
+    if trials > 1 and document["winners"]:
+        rows.append(("winners", _winners(**document["winners"])))
     rows.append(("regret", _regret(document["regret"], document["regret_se"], document["regret_worst"])))
     rows.append(("decisions", f"{document['decisions']:,.0f}{each}"))
     rows.append(("syncs", f"{traffic['syncs']:,.0f}{each}"))
@@ -69,6 +75,27 @@ def show_notes(notes: Iterable[str]) -> None:
 def amount(value: float) -> str:
     """A regret to three digits or more, whatever the rewards' units."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def number_form(intervals: Sequence[Sequence[float | None]]) -> str:
+    """As many decimals as show two digits of the narrowest interval's width."""
+    widths = [upper - lower for lower, upper in intervals if lower is not None and upper is not None and upper > lower]
+    decimals = 1 - math.floor(math.log10(min(widths))) if widths else None
+    return ".6g" if decimals is None or decimals > 10 else f",.{max(0, decimals)}f"
+
+
+def with_interval(value: float | None, low: float | None, high: float | None, form: str) -> tuple[str, str]:
+    return "-" if value is None else f"{value:{form}}", "none yet" if low is None else f"{low:{form}} to {high:{form}}"
+
+
+def gain_in_words(gain: dict[str, Any], control: str) -> str:
+    value, interval = with_interval(**gain, form="+" + number_form([[gain["low"], gain["high"]]]))
+    return f"{value} a decision over always serving {control!r} (interval: {interval})"
+
+
+def _winners(right: float, wrong: float, decisions: int | None) -> str:
+    when = "most name none" if decisions is None else f"half have named one by {decisions:,} decisions"
+    return f"the true one in {right:.1%} of trials, and a false one in {wrong:.1%}; {when}"
 
 
 def _regret(mean: float | None, error: float | None, worst: float) -> str:

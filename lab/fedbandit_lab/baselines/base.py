@@ -11,15 +11,16 @@ from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.sources import Source
 from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.experiment.parsing import Model
+from fedbandit_protocol.experiment.parsing import Model, natural_key
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
 from fedbandit_protocol.statistics.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
+from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 
 from ..results.result import Result
-from ..results.scoring import Score, verdict_of
-from ..results.truth import regret_per_pull, true_best
+from ..results.scoring import Score
+from ..results.truth import Truth
 
 
 class BaselineTrials:
@@ -37,10 +38,12 @@ class BaselineTrials:
             raise InputError(f'{spec.policy_name} needs rewards that never run out: use order = "resample"')
         if self._rewards.mean_delay is not None:
             raise InputError(f"{spec.policy_name} has no rule for late rewards: leave out source.delay")
-        assert self._rewards.means is not None
-        self._means = np.array(np.broadcast_to(self._rewards.means, rows.shape), order="C")
+        everyone = range(len(rows.names))
+        self._truth = Truth(spec, [(everyone, self._rewards)], np.broadcast_to(rows.observes, rows.shape), own_share)
+        self._means = self._truth.means(0)
+        """Squares are summed around these, which keeps their rounding small."""
         self._centres = flat(rows.spread(self._means * spec.reward.sign))
-        self.score = Score(self.horizon, regret_per_pull(spec, self._means, rows.observes, own_share), trace)
+        self.score = Score(self.horizon, self._truth, trace)
         self.choices = Stream(spec.seed, trials, rows.names, "choice")
         self.counts, self.sums, self._squares = Tally.empty(rows.shape, rows.order)
         self.syncs = np.zeros(len(trials))
@@ -51,6 +54,7 @@ class BaselineTrials:
         agents, cells = np.arange(len(self.rows.names)), cells_of(self.counts, arms)
         centres, sums, squares = self._centres[cells], flat(self.sums)[cells], flat(self._squares)[cells]
         for step in steps:
+            self._rewards.go_to(step)
             rewards = self._rewards.pull(arms, step, None)
             self.score.note(max(step, 0), agents, arms, rewards)
             rewards = rewards * self.spec.reward.sign
@@ -61,7 +65,7 @@ class BaselineTrials:
         return cells
 
     def reached(self, t: int) -> None:
-        """Round t is over. No checkpoint may be passed without this call."""
+        """Round t is over. The round `score.due` may not be passed without this call."""
         if t == self.score.due:
             self.score.mark(t, self.counts)
 
@@ -74,8 +78,10 @@ class BaselineTrials:
             kept[trials] = values
 
     def result(self) -> Result:
-        reports = ReportArrays.of({Tally.name: self._reported}, {}, self._reported.counts.sum(-1))
-        view = aggregate(self.spec, reports)
+        names = self.rows.names
+        tally = self._reported[:, sorted(range(len(names)), key=lambda i: natural_key(names[i]))]
+        reports = ReportArrays.of({Tally.name: tally}, {}, tally.counts.sum(-1))
+        comparer = Comparer(self.spec, aggregate(self.spec, reports), reports, self.spec.in_play)
         decisions = self.counts.sum((1, 2))
         return Result(
             spec=self.spec,
@@ -87,8 +93,8 @@ class BaselineTrials:
             syncs=self.syncs,
             bytes=None,
             measured=False,
-            verdicts=[verdict_of(self.spec, view, reports, trial) for trial in range(len(decisions))],
-            true_best=true_best(self.spec, self._means, self.rows.observes),
+            verdicts=[self.score.verdict(comparer, trial, self.counts) for trial in range(len(decisions))],
+            true_best=self._truth.best(self.horizon),
             trace=self.score.trace,
         )
 

@@ -19,8 +19,8 @@ from fedbandit_agent.sync.client import call, patiently, route
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import FedbanditError, InputError
 
-from ..results.result import TRACE, Result, checkpoints
-from ..results.truth import regret_per_pull, true_best
+from ..results.result import TRACE, VERDICT_KEYS, Result, checkpoints
+from ..results.truth import Truth
 from .child import child
 from .worker import JOINED, AgentResult, Job, RunServer
 
@@ -44,17 +44,13 @@ class Run:
         self._pace = seconds / spec.horizon
         rows = Rows.of(spec, [0])
         self._rewards = [source.open(spec, Rows.of(spec, [0], [i])) for i in range(len(self._names))]
-        self._costs, self._true_best, self._supply = np.zeros(rows.shape), None, None
+        self._costs, self._true_best, self._supply = {0: np.zeros(rows.shape)}, None, None
         if self._rewards[0].means is not None:
-            means = self._gathered("means")
-            self._costs += regret_per_pull(spec, means, rows.observes)
-            self._true_best = true_best(spec, means, rows.observes)
-        if self._rewards[0].supply is not None:
-            self._supply = float((self._gathered("supply") * (rows.observes & rows.allowed)).sum())
-
-    def _gathered(self, name: str) -> Any:
-        shape = 1, 1, len(self._spec.arms)
-        return np.concatenate([np.broadcast_to(getattr(rewards, name), shape) for rewards in self._rewards], axis=1)
+            truth = Truth(spec, [([i], rewards) for i, rewards in enumerate(self._rewards)], rows.observes)
+            self._true_best = truth.best(spec.horizon)
+            self._costs = {t: np.broadcast_to(truth.regret_per_pull(t), rows.shape) for t in (0, *truth.change_rounds)}
+        if supplies := [rewards.supply for rewards in self._rewards if rewards.supply is not None]:
+            self._supply = float((np.concatenate(supplies, axis=1) * (rows.observes & rows.allowed)).sum())
 
     def play(
         self, server: RunServer, trace: bool = False, progress: Callable[[float], None] = lambda t: None
@@ -85,7 +81,7 @@ class Run:
             rewards=self._rewards[i],
             one_pass=self._experiment.one_pass,
             supply=self._supply,
-            costs=self._costs[0, i],
+            costs={t: costs[0, i] for t, costs in self._costs.items()},
             rounds=self._rounds,
             pace=self._pace,
             trace=trace,
@@ -122,7 +118,7 @@ class Run:
         rounds = [t for t in self._rounds if t < last]
         curves = np.stack([result.curve for result in results])[:, [*range(len(rounds)), -1]]
         totals, known = curves.sum(0).T, self._true_best is not None
-        verdict = {key: status[key] for key in ("leader", "winner", "intervals", "message", "warnings", "statistics")}
+        verdict = {key: status[key] for key in VERDICT_KEYS}
         return Result(
             spec=self._spec,
             rounds=[*rounds, last],

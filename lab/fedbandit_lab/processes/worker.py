@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from array import array
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,12 +19,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fedbandit_agent.learning.local_experiment import SiteOptions
-from fedbandit_agent.running.pulling.player import NO_ARM, Pulls
+from fedbandit_agent.running.pulling.player import Pulls
 from fedbandit_agent.running.pulling.puller import Puller
 from fedbandit_agent.running.site import Setup
 from fedbandit_agent.sources import Rewards
 from fedbandit_agent.sync.connection import Connection
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import NO_ARM, Array
 from fedbandit_protocol.errors import FedbanditError
 
 JOINED = -1
@@ -52,8 +53,8 @@ class Job:
     one_pass: bool
     supply: float | None
     """All agents' rewards together, if they run out."""
-    costs: Array
-    """The regret of one pull of each arm."""
+    costs: dict[int, Array]
+    """The regret of one pull of each arm, by the round from which it holds."""
     rounds: list[int]
     """The checkpoints."""
     pace: float
@@ -78,7 +79,9 @@ class _Record:
 
     def __init__(self, job: Job, link: Connection, out: BinaryIO) -> None:
         self._job, self._link, self._out = job, link, out
-        self._pulls = [0] * len(job.costs)
+        self._costs, self._changes = job.costs[0], deque(list(job.costs)[1:])
+        self._regret_before, self._pulls = 0.0, [0] * len(self._costs)
+        """Up to when the costs last changed, and since."""
         self.curve: list[tuple[float, int, int]] = []
         self.trace = array("d")
         self.t, self._due = 0, time.monotonic()
@@ -87,6 +90,9 @@ class _Record:
         if t > self._job.rounds[len(self.curve)]:
             self.reach(t)
             _tell(self._out, t)
+        while self._changes and t >= self._changes[0]:
+            self._regret_before, self._pulls = self._regret(), [0] * len(self._costs)
+            self._costs = self._job.costs[self._changes.popleft()]
         if (arm := pulls[0].item()) != NO_ARM:
             self.t = t
             self._pulls[arm] += 1
@@ -98,9 +104,11 @@ class _Record:
 
     def reach(self, t: float) -> None:
         """Fill in the checkpoints before round t."""
-        regret = float((np.array(self._pulls) * self._job.costs).sum())
         passed = sum(point < t for point in self._job.rounds[len(self.curve) :])
-        self.curve += [(regret, self._link.bytes_up, self._link.bytes_down)] * passed
+        self.curve += [(self._regret(), self._link.bytes_up, self._link.bytes_down)] * passed
+
+    def _regret(self) -> float:
+        return self._regret_before + float((np.array(self._pulls) * self._costs).sum())
 
 
 def _tell(out: BinaryIO, message: Any) -> None:

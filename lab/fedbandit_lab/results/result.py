@@ -13,6 +13,13 @@ RESULT_FORMAT = 1
 """The version of `result.json`."""
 TRACE = np.dtype([("t", np.int64), ("agent", np.int32), ("arm", np.int32), ("reward", float)])
 """One decision; `agent` and `arm` are positions in the spec, and an unobserved reward is NaN."""
+FIRST_WINNER = np.dtype([("decisions", float), ("right", bool)])
+"""After how many decisions a trial first named a winner (infinity if never), and whether that was the one best arm."""
+VERDICT_KEYS = (
+    *("outcome", "leader", "winner", "comparisons", "gain", "shares", "site_leaders"),
+    *("intervals", "message", "warnings", "statistics"),
+)
+"""What a verdict takes from the server's status. It also has `estimates`."""
 
 
 def checkpoints(horizon: int) -> list[int]:
@@ -44,8 +51,11 @@ class Result:
     """Bytes so far, up then down, (trials, 2, checkpoints); None for a policy that has no wire form."""
     measured: bool
     verdicts: list[dict[str, Any]]
-    """Each trial's end: `leader`, `winner`, `estimates`, `intervals`, `message`, `warnings`, `statistics`."""
+    """Each trial's end; see `VERDICT_KEYS`."""
     true_best: list[str] | None
+    """In the last round."""
+    first_winners: Array | None = None
+    """Of dtype `FIRST_WINNER`; None where nobody looked at the verdict along the way."""
     trace: Array | None = None
     """The first trial's decisions, of dtype `TRACE`, ordered by round and then agent."""
 
@@ -61,15 +71,14 @@ class Result:
             "trials": len(self.decisions),
             "decisions": _mean(self.decisions),
             "observations": _mean(self.observations),
-            "leader": verdict["leader"],
-            "winner": verdict["winner"],
             "true_best": self.true_best and self.true_best[0],
             "regret": None if self.regrets is None else float(self.regrets[:, -1].mean()),
             "regret_se": None if self.regrets is None else standard_error(self.regrets[:, -1]),
             "regret_worst": None if self.regrets is None else float(self.regrets[:, -1].max()),
             "traffic": {"syncs": _mean(self.syncs), "bytes_up": up, "bytes_down": down, "measured": self.measured},
             "arms": self.spec.arms,
-            **{key: verdict[key] for key in ("estimates", "intervals", "message", "warnings", "statistics")},
+            **{key: verdict[key] for key in ("estimates", *VERDICT_KEYS)},
+            "winners": None if self.first_winners is None else _winners(self.first_winners),
         }
 
 
@@ -81,6 +90,15 @@ def final_regrets(result: Result) -> Array:
 def over_time(result: Result) -> tuple[list[int], Array]:
     assert result.regrets is not None
     return result.rounds, result.regrets
+
+
+def _winners(first: Array) -> dict[str, float | None]:
+    named, median = np.isfinite(first["decisions"]), float(np.quantile(first["decisions"], 0.5, method="lower"))
+    return {
+        "right": float(first["right"].mean()),
+        "wrong": float((named & ~first["right"]).mean()),
+        "decisions": int(median) if median < np.inf else None,
+    }
 
 
 def _mean(values: Array) -> float:

@@ -1,40 +1,50 @@
 """Keeping score during a simulation: regret at the checkpoints, the trace, and the closing verdicts."""
 
+from collections import deque
 from typing import Any
 
 import numpy as np
 
-from fedbandit_agent.running.pulling.player import NO_ARM
-from fedbandit_protocol.arrays import Array, numbers
-from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.arrays import NO_ARM, Array, numbers
+from fedbandit_protocol.experiment.parsing import natural_key
+from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 from fedbandit_protocol.statistics.verdict.judge import judge
+from fedbandit_protocol.statistics.verdict.shares import recent_shares
 
 from .result import TRACE, checkpoints
+from .truth import Truth
 
 
 class Score:
-    """`costs` is the regret of one pull, and broadcasts to (trials, agents, arms)."""
-
-    def __init__(self, horizon: int, costs: Array, trace: bool) -> None:
-        self._costs, self._checkpoints = costs, checkpoints(horizon)
+    def __init__(self, horizon: int, truth: Truth, trace: bool) -> None:
+        self._truth, self._checkpoints, self._changes = truth, checkpoints(horizon), deque(truth.change_rounds)
+        self._costs = truth.regret_per_pull(0)
+        self._regrets_before = self._pulls_before = np.zeros(1)
+        """As they stood when the true means last changed."""
         self.rounds: list[int] = []
         self._regrets: list[Array] = []
+        self._pulls: list[Array] = []
         self.agent_regrets = np.empty(0)
         self._trace: list[Array] | None = [np.empty(0, TRACE)] if trace else None
 
     @property
     def due(self) -> int:
-        """The next checkpoint."""
-        return self._checkpoints[len(self.rounds)]
+        """The next round after which `mark` must be called: a checkpoint, or the last before the means change."""
+        checkpoint = self._checkpoints[len(self.rounds)]
+        return min(checkpoint, self._changes[0] - 1) if self._changes else checkpoint
 
-    def mark(self, t: int, pulls: Array) -> None:
+    def mark(self, t: int, pulls: Array, ended: bool = False) -> None:
         """Take the regret after round t from the pulls so far."""
         # One layout, so that the sums round alike however trials are batched.
-        self.agent_regrets = np.ascontiguousarray(pulls * self._costs).sum(-1)
-        self.rounds.append(t)
-        self._regrets.append(self.agent_regrets.sum(-1))
+        since = np.ascontiguousarray((pulls - self._pulls_before) * self._costs).sum(-1)
+        self.agent_regrets = self._regrets_before + since
+        if ended or t == self._checkpoints[len(self.rounds)]:
+            self.rounds.append(t)
+            self._regrets.append(self.agent_regrets.sum(-1))
+            self._pulls.append(pulls.sum(1))
+        if self._changes and t + 1 == self._changes[0]:
+            self._regrets_before, self._pulls_before = self.agent_regrets, pulls.copy()
+            self._costs = self._truth.regret_per_pull(self._changes.popleft())
 
     @property
     def regrets(self) -> Array:
@@ -54,18 +64,13 @@ class Score:
         lines = np.concatenate(self._trace)
         return lines[np.lexsort((lines["agent"], lines["t"]))]
 
-
-def verdict_of(spec: Spec, view: View, reports: ReportArrays, trial: int) -> dict[str, Any]:
-    """One trial's entry in `Result.verdicts`, from a view of (trials, arms) that has all fields."""
-    view = view.map(lambda values: values[trial])
-    verdict = judge(spec, view)
-    bounds = zip(numbers(verdict.lower), numbers(verdict.upper), strict=True)
-    return {
-        "leader": verdict.leader,
-        "winner": verdict.winner,
-        "estimates": numbers(view["estimates"]),
-        "intervals": [list(pair) for pair in bounds],
-        "message": verdict.message,
-        "warnings": verdict.warnings,
-        "statistics": reports[trial].merged_statistics(),
-    }
+    def verdict(self, comparer: Comparer, trial: int, pulls: Array) -> dict[str, Any]:
+        """One trial's entry in `Result.verdicts`. The comparer's agents are in the order of their names."""
+        own = comparer.of_trial(trial)
+        sites = sorted((agent.name for agent in own.spec.agents or []), key=natural_key)
+        shares = recent_shares(pulls[trial].sum(0), (earlier[trial] for earlier in reversed(self._pulls)))
+        return judge(own, sites).document() | {
+            "estimates": numbers(own.view["estimates"]),
+            "shares": numbers(shares),
+            "statistics": own.reports.merged_statistics(),
+        }

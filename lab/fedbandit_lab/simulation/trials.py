@@ -194,6 +194,7 @@ def _joined(parts: list[Result]) -> Result:
         observations=stacked("observations"),
         syncs=stacked("syncs"),
         bytes=None if parts[0].bytes is None else for_all_trials(curves("bytes")[: len(SAMPLES)], len(decisions)),
+        first_winners=None if parts[0].first_winners is None else stacked("first_winners"),
         verdicts=[verdict for part in parts for verdict in part.verdicts],
         true_best=[arm for part in parts for arm in part.true_best or []],
     )

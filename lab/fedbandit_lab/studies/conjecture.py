@@ -30,8 +30,8 @@ class JointGaussian(Gaussian):
 
     def rewards(self, spec: Spec, rows: Rows) -> Rewards:
         drawn = np.array(super().rewards(spec, rows).means, order="C")
-        means = drawn - drawn.mean(1, keepdims=True) + self.centres(spec, rows)
-        return GaussianRewards(spec, rows, means, spec.reward.scale)
+        means = drawn - drawn.mean(1, keepdims=True) + self.stated(spec, rows)[0]
+        return GaussianRewards(spec, rows, {0: means}, 0.0, spec.reward.scale)
 
 
 def study_conjecture(size: Size, out: Path) -> list[Claim]:

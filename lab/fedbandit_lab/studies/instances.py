@@ -59,7 +59,7 @@ class DrawnRates(Source):
         return uniforms if self.pool is None else np.array(self.pool)[uniforms.argsort(-1)[..., :ARMS]]
 
     def open(self, spec: Spec, rows: Rows) -> Rewards:
-        return BernoulliRewards(spec, rows, self.rates(rows.trials))
+        return BernoulliRewards(spec, rows, {0: self.rates(rows.trials)})
 
 
 @dataclass(frozen=True)

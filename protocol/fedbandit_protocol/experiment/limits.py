@@ -9,6 +9,8 @@ MAX_NAME = 200
 MAX_EXTRAS = 8
 MAX_STATISTICS = 16
 """In one report; and the arrays of each."""
+MAX_NUMBERS = 200_000
+"""In one array of a statistic."""
 MAX_HORIZON = 10**12
 MAX_SEQ = 2**53
 """Beyond this, JSON readers round whole numbers."""

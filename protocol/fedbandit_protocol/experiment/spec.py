@@ -3,12 +3,14 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from ..arrays import Array
 from ..errors import InputError, listed, shown, suggestion
 from .limits import MAX_AGENTS, MAX_ARMS, MAX_EXTRAS, MAX_HORIZON, MAX_VALUE
 from .parsing import REPLY, AgentName, ExperimentName, Model, Name, Value
@@ -25,7 +27,7 @@ _MAX_POLICY_BYTES = 65_536
 _OBJECTIVES = {"feducb-ue": "sites", "gossip-ucb": "sites", "pf-ucb": "sites"} | dict.fromkeys(
     ("aae-lcb", "aae-aae", "co-ucb"), "pooled"
 )
-_SCHEDULES: dict[str, dict[str, float]] = {"thompson": {"growth": 1.2}} | {
+_SCHEDULES: dict[str, dict[str, float]] = {name: {"growth": 1.2} for name in ("thompson", "fixed")} | {
     name: {"every": 1} for name in ("aae-lcb", "aae-aae", "co-ucb")
 }
 
@@ -128,6 +130,12 @@ class RewardSpec(Model):
         return float(value)
 
 
+class VerdictSpec(Model):
+    control: Name | None = None
+    min_effect: float | None = Field(None, gt=0, le=MAX_VALUE)
+    confidence: float = Field(0.95, ge=0.5, lt=1)
+
+
 class Spec(Model):
     """An experiment. Validation fills in whatever was left out, so that equal experiments have equal specs."""
 
@@ -154,6 +162,7 @@ class Spec(Model):
     policy: dict[str, JsonValue] = Field(default_factory=dict)
     sync: SyncSpec = Field(default_factory=lambda: SyncSpec(every=10))
     reward: RewardSpec = Field(default_factory=RewardSpec)
+    verdict: VerdictSpec | None = None
     revision: int = Field(1, ge=1, lt=2**31)
     retired: list[Name] = Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True)
     removed: list[AgentName] = Field(default_factory=list, max_length=MAX_AGENTS, fail_fast=True)
@@ -194,6 +203,9 @@ class Spec(Model):
         _distinct([agent.name for agent in self.agents or []], "agents")
         self.known_arms(self.retired, "retired")
         self.known_arms([] if self.finished is None else [self.finished], "finished")
+        if (control := self.verdict_rules.control) is not None and control not in self.arm_index:
+            nearest = suggestion(control, self.arms)
+            raise InputError(f"verdict.control: unknown arm {shown(control)}{nearest}")
         if self.sync.mode == "lockstep" and self.agents is None:
             raise InputError('lockstep needs `agents`, to know whom to wait for; or set [sync] mode = "live"')
         unobserved = set(self.arms) - set(self.retired)
@@ -221,6 +233,36 @@ class Spec(Model):
     @property
     def policy_name(self) -> str:
         return str(self.policy["name"])
+
+    @property
+    def verdict_rules(self) -> VerdictSpec:
+        return self.verdict or VerdictSpec.model_construct()
+
+    @property
+    def control(self) -> int | None:
+        """The control's position."""
+        return None if self.verdict is None or self.verdict.control is None else self.arm_index[self.verdict.control]
+
+    @cached_property
+    def _playing(self) -> bytes:
+        """Kept as bytes, as models compare and copy what they have cached."""
+        retired = set(self.retired)
+        return bytes(arm not in retired for arm in self.arms)
+
+    @property
+    def in_play(self) -> Array:
+        """A mask of the arms that are not retired."""
+        return np.frombuffer(self._playing, bool)
+
+    def masks(self, agents: Sequence[AgentSpec]) -> tuple[Array, Array]:
+        """The arms that each of the agents observes, and those in play that it is allowed: (agents, arms)."""
+        observes, allowed = np.ones((2, len(agents), len(self.arms)), dtype=bool)
+        for row, agent in enumerate(agents):
+            for mask, arms in ((observes, agent.observes), (allowed, agent.allowed)):
+                if arms is not None:
+                    mask[row] = False
+                    mask[row, self.known_arms(arms, agent.name)] = True
+        return observes, allowed & self.in_play
 
     def known_arms(self, arms: Iterable[str], where: str) -> list[int]:
         """The arms' positions, or an error that names the first unknown one."""

@@ -7,12 +7,12 @@ In both, `arms` lists the positions that the arrays cover, or is nil for all of 
 that this one changes, or nil. `fields` has bit i set for the i-th of the view's fields. `held` is the fingerprint of
 the view that the agent holds, or nil; a server that remembers that view answers with the changes to it. `options` is
 a map with any of the plain report's `id`, `replaces`, `extras` and `statistics`. The last is whole, and is left out
-where it is the same as in the base.
+where it is the same as in the base. One of its arrays may be given as bytes: little-endian 32-bit floats.
 """
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ import numpy as np
 
 from ..arrays import Array, numbers
 from ..errors import Problem
-from ..experiment.limits import MAX_ARMS
+from ..experiment.limits import MAX_NUMBERS
 from ..experiment.parsing import parse
 from .report import Report
 from .view import FIELDS, PLAIN_FIELDS, View
@@ -43,7 +43,7 @@ def pack_report(report: Report, base: Report | None, held: View | None) -> bytes
         "id": report.id if changed is None else None,  # a stored base has proved the id already
         "replaces": report.replaces,
         "extras": dict(zip(report.extras, extras, strict=True)) if report.extras else None,
-        "statistics": None if repeated else report.statistics,
+        "statistics": None if repeated or not report.statistics else _each_array(report.statistics, _as_singles),
     }
     options = {key: value for key, value in options.items() if value is not None}
     fields = PLAIN_FIELDS if report.fields is None else report.fields
@@ -93,14 +93,16 @@ class CompactReport:
 def unpack_report(body: bytes) -> CompactReport:
     try:
         seq, base, writer, decisions, mask, held, arms, counts, means, variances, *rest = msgpack.unpackb(
-            body, max_array_len=MAX_ARMS, max_map_len=64
+            body, max_array_len=MAX_NUMBERS, max_map_len=64
         )
         keys = {**(rest[0] if rest else {}), "fields": [name for i, name in enumerate(FIELDS) if mask >> i & 1]}
+        if "statistics" in keys:
+            keys["statistics"] = _each_array(keys["statistics"], _from_singles)
         wholes = [mask, *(arms or ()), *(x for x in (base, held) if x is not None)]
         if any(type(x) is not int or x < 0 for x in wholes) or mask >> len(FIELDS) or (base is None) != (arms is None):
             raise ValueError
         arms = None if arms is None else [*arms]
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, AttributeError):
         raise Problem("malformed-body", "the body is not a compact report") from None
     keys |= {"seq": seq, "writer": writer, "decisions": decisions}
     report = parse(Report, keys | {"counts": counts, "means": means, "variances": variances})
@@ -156,6 +158,22 @@ def unpack_view(body: bytes, fields: Sequence[str], held: View | None) -> View:
                 new[name] = old[name].copy()
                 new[name][changed] = values
     return View(agents, found, extras, revision)
+
+
+def _each_array(statistics: dict[str, Any], function: Callable[[Any], Any]) -> dict[str, Any]:
+    return {name: {key: function(values) for key, values in arrays.items()} for name, arrays in statistics.items()}
+
+
+def _as_singles(values: list[Any]) -> list[Any] | bytes:
+    """Bytes where that loses nothing. Whole numbers are shorter as they are."""
+    if not all(type(value) is float and abs(value) < 1e38 for value in values):
+        return values
+    singles = np.array(values, "<f4")
+    return singles.tobytes() if singles.tolist() == values else values
+
+
+def _from_singles(values: object) -> object:
+    return np.frombuffer(values, "<f4").tolist() if isinstance(values, bytes) else values
 
 
 def _report_columns(report: Report) -> list[list[Any] | None]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from ..experiment.limits import MAX_ARMS, MAX_EXTRAS, MAX_SEQ, MAX_STATISTICS, MAX_VALUE
+from ..experiment.limits import MAX_ARMS, MAX_EXTRAS, MAX_NUMBERS, MAX_SEQ, MAX_STATISTICS, MAX_VALUE
 from ..experiment.parsing import Model, Value
 
 _T = TypeVar("_T")
@@ -14,7 +14,8 @@ Count = Annotated[float, Field(ge=0, le=MAX_VALUE)]
 Square = Annotated[float, Field(ge=0, le=4 * MAX_VALUE**2)]
 Tag = Annotated[str, Field(pattern="^[A-Za-z0-9._-]{1,64}$")]
 _Number = Annotated[float, Field(ge=-1e100, le=1e100)]
-_Arrays = Annotated[dict[Tag, PerArm[_Number | None]], Field(max_length=MAX_STATISTICS)]
+_Numbers = Annotated[list[_Number | None], Field(max_length=MAX_NUMBERS, fail_fast=True)]
+_Arrays = Annotated[dict[Tag, _Numbers], Field(max_length=MAX_STATISTICS)]
 
 
 class Report(Model):
@@ -41,7 +42,9 @@ class Report(Model):
     def document(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
 
-    def same_tally(self, other: "Report") -> bool:
+    def says_the_same(self, other: "Report") -> bool:
+        """Whether the two have one tally, decisions and extras. Other statistics are not compared: they follow from
+        the same outcomes, and an agent that has been upgraded in between has more of them."""
         return self._content() == other._content()
 
     def _content(self) -> tuple[object, ...]:

@@ -18,6 +18,8 @@ class ViewField(NamedTuple):
     meaning: str
 
 
+LEADING = "leading"
+
 # The compact form names a field by its position here, so new fields go at the end.
 FIELDS = {
     "means": ViewField(True, math.nan, "The mean of the agents' means, over agents that have observed the arm"),
@@ -28,6 +30,7 @@ FIELDS = {
     "effective_counts": ViewField(False, 0.0, "How many rewards from one site would give an estimate as precise"),
     "noise": ViewField(False, 0.0, "The standard deviation of one reward within a site"),
     "spreads": ViewField(False, 0.0, "The standard deviation of the arm's true mean between sites"),
+    LEADING: ViewField(False, 0.0, "1 for the arm that reports should compare the others with, and else 0"),
 }
 PLAIN_FIELDS = ("means", "max_counts", "counts", "pooled_means")
 """What a report that asks for nothing in particular is answered with."""

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..arrays import Array
 
 
@@ -18,5 +20,12 @@ class Outcomes:
     times: Array
     """When each decision was made. It broadcasts to the shape of the others."""
     probabilities: Array
-    """The chance that each arm had in that decision, (n, trials, agents, arms); NaN where that is not known. The first
-    axis has length 1 if all n were drawn from the same."""
+    """The chance that each arm had of being chosen and observed, (tables, trials, agents, arms); NaN where that is not
+    known. Decisions share a table for long stretches."""
+    tables: Array
+    """Which table is each outcome's, (n,). Both are given only to a statistic that `needs_probabilities`."""
+
+    def with_probabilities(self) -> Array:
+        """A mask of the outcomes whose probabilities are known. An earlier release's open decisions kept none."""
+        known: Array = (self.rewards == self.rewards) & ~np.isnan(self.probabilities[..., 0])[self.tables]
+        return known

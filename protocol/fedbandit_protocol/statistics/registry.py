@@ -1,10 +1,12 @@
 """Every statistic, by name. One that is listed here is learned, reported, saved, merged, exported and simulated."""
 
 from ..experiment.spec import Spec
+from .evidence import Evidence
+from .gain import Gain
 from .statistic import Statistic
 from .tally import Tally
 
-STATISTICS: dict[str, type[Statistic]] = {kind.name: kind for kind in (Tally,)}
+STATISTICS: dict[str, type[Statistic]] = {kind.name: kind for kind in (Tally, Evidence, Gain)}
 
 Statistics = dict[str, Statistic]
 

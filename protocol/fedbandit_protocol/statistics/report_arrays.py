@@ -71,8 +71,8 @@ class ReportArrays:
         )
 
     def merged_statistics(self) -> dict[str, Encoded]:
-        """Each statistic besides the tally, merged over the agents, which are the only axis of rows."""
-        further = {name: each for name, each in self.statistics.items() if name != Tally.name and len(self.decisions)}
+        """Each statistic that is `shown`, merged over the agents, which are the only axis of rows."""
+        further = {name: each for name, each in self.statistics.items() if each.shown and len(self.decisions)}
         return {name: each.total().encoded() for name, each in further.items()}
 
     def widened(self, arms: int) -> Self:

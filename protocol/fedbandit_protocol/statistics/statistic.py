@@ -10,6 +10,7 @@ import numpy as np
 from ..arrays import Array, numbers, widened
 from ..errors import InputError
 from ..experiment.spec import Spec
+from ..messages.view import View
 from .outcomes import Outcomes
 
 Encoded = dict[str, list[Any]]
@@ -27,6 +28,10 @@ class Statistic(ABC):
     name: ClassVar[str]
     blank: ClassVar[float] = 0.0
     """The value for an arm that has had no outcome. NaN travels as null."""
+    needs_probabilities: ClassVar[bool] = False
+    """Whether `add` reads the outcomes' probabilities, which an agent must then keep for each open decision."""
+    shown: ClassVar[bool] = True
+    """Whether the status and `result.json` give its merge over all sites as it is."""
 
     @classmethod
     @abstractmethod
@@ -39,12 +44,20 @@ class Statistic(ABC):
 
     @abstractmethod
     def merged(self, other: Self) -> Self:
-        """The statistic of both one's outcomes, row by row."""
+        """The statistic of this one's outcomes and the other's together, row by row."""
 
     @classmethod
     def empty(cls, shape: tuple[int, ...], order: Literal["C", "F"] = "C") -> Self:
         """Before any outcome. `shape` is the rows and then the arms."""
         return cls(*(np.full(shape, cls.blank, order=order) for _ in cls.__match_args__))
+
+    @classmethod
+    def view_fields(cls, spec: Spec) -> tuple[str, ...]:
+        """The fields of the view that `follow` reads."""
+        return ()
+
+    def follow(self, spec: Spec, view: View) -> None:  # noqa: B027 (most depend on neither)
+        """Adjust, in place, to the site's spec and its last view. It is called at the start and after any change."""
 
     def widened(self, arms: int) -> Self:
         """With room for arms that have been added."""
@@ -86,3 +99,13 @@ class Statistic(ABC):
 
     def __iter__(self) -> Iterator[Array]:
         return iter(vars(self).values())
+
+
+def in_single(values: Array) -> list[Any]:
+    """The values in one list, rounded to single precision, in which the compact form sends them at half the size."""
+    rounded: list[float] = values.astype(np.float32).ravel().tolist()
+    return rounded
+
+
+def from_single(values: list[Any]) -> Array:
+    return np.array(values, dtype=float)

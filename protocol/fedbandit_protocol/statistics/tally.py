@@ -18,6 +18,7 @@ class Tally(Statistic):
     """Where a count is 0, so are the mean and variance. A variance is the mean squared deviation (over n)."""
 
     name: ClassVar[str] = "tally"
+    shown: ClassVar[bool] = False  # the view stands for it
 
     counts: Array
     means: Array
@@ -29,8 +30,8 @@ class Tally(Statistic):
 
     def add(self, outcomes: Outcomes) -> None:
         """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
-        one_row = outcomes.arms[0].size == 1
-        arrays: list[Any] = [flat(values).data if one_row else flat(values) for values in self]
+        one_row = outcomes.arms.size == len(outcomes.arms)
+        arrays: list[Any] = [values.ravel().data if one_row else flat(values) for values in self]
         counts, means, variances = arrays
         for cells, rewards in _by_arm(outcomes) if one_row else _by_step(outcomes, self.counts):
             count, mean, variance = counts[cells], means[cells], variances[cells]
@@ -81,7 +82,7 @@ def _by_arm(outcomes: Outcomes) -> Iterator[tuple[Any, list[Any]]]:
     """A single row's arms, each with its rewards as plain numbers. Arrays of one would double the time of a decision
     and its reward (benchmarks.peers)."""
     found = defaultdict(list)
-    seen = outcomes.rewards == outcomes.rewards
-    for arm, reward in zip(outcomes.arms[seen].tolist(), outcomes.rewards[seen].tolist(), strict=True):
-        found[arm].append(reward)
+    for arm, reward in zip(outcomes.arms.ravel().tolist(), outcomes.rewards.ravel().tolist(), strict=True):
+        if reward == reward:
+            found[arm].append(reward)
     return iter(found.items())

@@ -41,7 +41,8 @@ class ExperimentState:
         """The experiment's version in the database, of which this is a copy."""
         self.unsaved: dict[str, Member] = {}
         self.saved_meeting = -1
-        self.history_due = 0.0
+        self.history_due = self.history_decisions = 0.0
+        """When the next point is due, and the decisions at the last."""
 
     def identity(self) -> dict[str, Any]:
         return {"id": self.id, "spec": self.spec.document()}
@@ -90,7 +91,7 @@ class ExperimentState:
     def close_meetings(self, now: float) -> None:
         """Close the meetings that everyone has come to, or whose deadline has passed."""
         while self.meetings and (seq := self.meetings.due(now)) is not None:
-            self.meetings.close(seq, self.reports.exact_view(), self.members)
+            self.meetings.close(seq, self.reports.meeting_view(), self.members)
 
     def restore(self, member: Member) -> None:
         """Take a member as the database has it."""

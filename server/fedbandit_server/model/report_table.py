@@ -1,26 +1,32 @@
 """The agents' newest reports as arrays, and the views of them."""
 
 from bisect import insort
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import NO_ARM, Array
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
+from fedbandit_protocol.messages.view import FIELDS, LEADING, PLAIN_FIELDS, View
 from fedbandit_protocol.statistics.aggregation.aggregate import Totals, add_up, aggregate, make_view
 from fedbandit_protocol.statistics.aggregation.sums import Reference, reference_figures
+from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.statistics.verdict.comparisons import Comparer
+from fedbandit_protocol.statistics.verdict.standing import naming_leader, standing
 
 from .member import Member
 
 _FEW_CELLS = 400
 """Up to this many agents times arms, adding everything up again is as cheap as following the changes."""
 _QUEUE_CELLS = 100_000
+_LEADER_GROWTH = 1.05
+"""Finding the leader goes over all reports. Live views name the same one until the rewards have grown so much, or
+until the time for which running totals last has passed."""
 
 
 @dataclass(slots=True)
@@ -45,7 +51,8 @@ class ReportTable:
         self._arrays = ReportArrays.empty(spec, (0,))
         self._order: list[str] = []
         self._running: dict[bool, _RunningTotals] = {}
-        self._exact: View | None = None
+        self._comparer: Comparer | None = None
+        self._leader, self._leader_rewards, self._leader_until = np.array(NO_ARM), 0.0, 0.0
 
     def __len__(self) -> int:
         self._flush()
@@ -62,7 +69,7 @@ class ReportTable:
         kept = {name: row for name, row in self._rows.items() if name not in removed}
         self._arrays = self._arrays[np.array(list(kept.values()), dtype=int)].widened(len(spec.arms))
         self._spec, self._rows = spec, {name: row for row, name in enumerate(kept)}
-        self._order, self._running, self._exact = [], {}, None
+        self._order, self._running, self._comparer, self._leader_until = [], {}, None, 0.0
 
     def names(self) -> list[str]:
         """The agents, in natural order."""
@@ -81,15 +88,27 @@ class ReportTable:
         agents = len(self)
         return float(self._arrays.decisions[:agents].sum())
 
+    def comparer(self) -> Comparer:
+        """All reports in the order of `names`, and their view. Before the first, a blank report stands in."""
+        agents, spec = len(self), self._spec
+        if self._comparer is None:
+            if agents:
+                reports = self.of_agents(self.names())
+                view = aggregate(spec, reports, FIELDS, float(reports.at.max()))
+            else:
+                reports = ReportArrays.empty(spec, (1,))
+                view = replace(View.empty(len(spec.arms), FIELDS, spec.sync.extras), revision=spec.revision)
+            self._comparer = self._comparer_of(view, reports, self.names())
+        return self._comparer
+
     def exact_view(self) -> View:
         """The view with all fields, as of the last report. Every replica gets the same, to the bit."""
-        if not len(self):
-            empty = View.empty(len(self._spec.arms), FIELDS, self._spec.sync.extras)
-            return replace(empty, revision=self._spec.revision)
-        if self._exact is None:
-            reports = self.of_agents(self.names())
-            self._exact = aggregate(self._spec, reports, FIELDS, float(reports.at.max()))
-        return self._exact
+        return self.comparer().view
+
+    def meeting_view(self) -> View:
+        """The exact view, which also names the leader if agents need that."""
+        view = self.exact_view()
+        return naming_leader(view, standing(self.comparer()).leader) if Evidence.view_fields(self._spec) else view
 
     def running_view(self, fields: Collection[str], now: float) -> View:
         """A view with at least these fields, at a cost that does not grow with the number of agents."""
@@ -102,15 +121,34 @@ class ReportTable:
             reference = None if plain else reference_figures(self._spec, reports, now)
             totals = add_up(self._spec, reports, reference)
             allowance = 0 if cells <= _FEW_CELLS else agents if plain else agents // 2
-            running = self._running[plain] = _RunningTotals(reference, totals, allowance, now + max(1, cells / 50_000))
+            running = self._running[plain] = _RunningTotals(reference, totals, allowance, now + self._lifetime())
         if running.view is None:
             running.view = make_view(self._spec, running.totals, PLAIN_FIELDS if plain else FIELDS)
-        return running.view
+        return (
+            naming_leader(running.view, self._recent_leader(running.view, now)) if LEADING in fields else running.view
+        )
+
+    def _lifetime(self) -> float:
+        """Seconds for which something is kept that took a pass over all reports."""
+        return max(1, len(self._rows) * len(self._spec.arms) / 50_000)
+
+    def _recent_leader(self, view: View, now: float) -> Array:
+        rewards = float(view["counts"].sum())
+        if rewards > _LEADER_GROWTH * self._leader_rewards or now > self._leader_until:
+            self._leader = standing(self._comparer_of(view, self._arrays[: len(self._rows)], self._rows)).leader
+            self._leader_rewards, self._leader_until = rewards, now + self._lifetime()
+        return self._leader
+
+    def _comparer_of(self, view: View, reports: ReportArrays, names: Iterable[str]) -> Comparer:
+        spec, permitted = self._spec, self._spec.in_play[None]
+        if self._rows and spec.agents and any(a.observes is not None or a.allowed is not None for a in spec.agents):
+            permitted = np.logical_and(*spec.masks([spec.agents[spec.agent_index[name]] for name in names]))
+        return Comparer(spec, view, reports, permitted)
 
     def _flush(self) -> None:
         if not self._queue:
             return
-        queue, self._queue, self._exact = self._queue, {}, None
+        queue, self._queue, self._comparer = self._queue, {}, None
         known = len(self._rows)
         rows = np.array([self._rows.setdefault(name, len(self._rows)) for name in queue])
         self._grow(known)

@@ -11,7 +11,9 @@ import numpy as np
 from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.messages.briefing import briefing_document
-from fedbandit_protocol.statistics.verdict.judge import judge
+from fedbandit_protocol.messages.view import FIELDS, LEADING
+from fedbandit_protocol.statistics.verdict.judge import Verdict, judge
+from fedbandit_protocol.statistics.verdict.shares import recent_shares
 
 from ..model.experiment import ExperimentState
 from ..model.member import Member
@@ -44,7 +46,7 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
     """An experiment's line in the list; None if it has just been deleted."""
     if (experiment := transaction.found) is None:
         return None
-    spec, verdict = experiment.spec, judge(experiment.spec, experiment.reports.exact_view())
+    spec, verdict = experiment.spec, _verdict(transaction)
     members, is_absent = _members(experiment), _absence_test(experiment, transaction.now)
     return {
         "name": spec.name,
@@ -58,8 +60,10 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
         "absent": sum(map(is_absent, members)),
         "decisions": _number(experiment.reports.decisions()),
         "last_sync": max((member.last_sync for member in members), default=0) or None,
+        "outcome": verdict.outcome,
         "leader": verdict.leader,
         "winner": verdict.winner,
+        "gain": verdict.gain,
         "message": verdict.message,
         "traffic": asdict(experiment.traffic) | {"measured": True},
         "meeting": _meeting(experiment, 0),
@@ -70,18 +74,17 @@ def status(transaction: Transaction, agents: int | None = None) -> dict[str, Any
     """All about an experiment, with at most `agents` of its agents, absentees first."""
     experiment = transaction.experiment
     view = experiment.reports.exact_view()
-    verdict, is_absent = judge(experiment.spec, view), _absence_test(experiment, transaction.now)
+    verdict, is_absent = _verdict(transaction), _absence_test(experiment, transaction.now)
     members = _members(experiment)
     absent = {member.name for member in members if is_absent(member)}
     first = sorted(members, key=lambda member: member.name not in absent)[:agents]
+    leaders, earlier = verdict.site_leaders, history.earlier_counts(transaction.connection, experiment)
     return experiment.identity() | {
-        "view": view.document(),
-        "leader": verdict.leader,
-        "winner": verdict.winner,
-        "intervals": [list(pair) for pair in zip(numbers(verdict.lower), numbers(verdict.upper), strict=True)],
-        "message": verdict.message,
-        "warnings": verdict.warnings,
-        "statistics": experiment.reports.of_agents(experiment.reports.names()).merged_statistics(),
+        "view": view.document([name for name in FIELDS if name != LEADING]),
+        **verdict.document(),
+        "site_leaders": leaders and {member.name: leaders[member.name] for member in first if member.name in leaders},
+        "shares": numbers(recent_shares(view["counts"], earlier)),
+        "statistics": experiment.reports.comparer().reports.merged_statistics() if view.agents else {},
         "decisions": _number(experiment.reports.decisions()),
         "agents": [
             {
@@ -127,6 +130,15 @@ def sites(transaction: Transaction, agents: int, offset: int, arms: int) -> dict
         "counts": [numbers(row) for row in counts],
         "means": [numbers(row) for row in np.where(counts > 0, means, np.nan)],
     }
+
+
+def _verdict(transaction: Transaction) -> Verdict:
+    experiment, first_decision_at = transaction.experiment, None
+    comparer = experiment.reports.comparer()
+    if experiment.reports.decisions() and not comparer.view["counts"].any():
+        points = history.points(transaction.connection, experiment)
+        first_decision_at = next((point["time"] for point in points if point["decisions"]), None)
+    return judge(comparer, experiment.reports.names() or [""], first_decision_at)
 
 
 def _best_arms(experiment: ExperimentState, most: int) -> Array:

@@ -137,7 +137,7 @@ def _check_order(stored: Member, report: Report) -> None:
         )
     if report.seq < stored.seq:
         raise Problem("stale-report", f"seq {stored.seq} is stored, which is newer than {report.seq}")
-    if report.seq == stored.seq and not report.same_tally(stored.stored() or report):
+    if report.seq == stored.seq and not report.says_the_same(stored.stored() or report):
         raise Problem("conflicting-report", f"seq {report.seq} is stored with another tally; send a higher seq")
 
 

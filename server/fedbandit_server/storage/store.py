@@ -4,7 +4,7 @@ import json
 import secrets
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.experiment.spec import Spec
@@ -15,6 +15,13 @@ from ..model.member import STORED, Member
 from ..model.replies import encode
 from .database import insert_new, upsert
 from .schema import agents, experiments, meetings, revisions, revocations, specs
+
+# Built anew for each sync, these would add about a third to the server's CPU in `benchmarks.lockstep`.
+_LOCK = select(experiments).where(experiments.c.name == bindparam("name")).with_for_update()
+_VERSION = select(experiments.c.version).where(experiments.c.key == bindparam("owner"))
+_BUMP = experiments.update().where(experiments.c.key == bindparam("owner"))
+_ADD_MEETINGS = meetings.insert()
+_DROP_MEETINGS = meetings.delete().where(meetings.c.experiment == bindparam("owner"), meetings.c.seq < bindparam("low"))
 
 
 def names(connection: Connection) -> list[str]:
@@ -38,13 +45,12 @@ def announce_revocation(connection: Connection) -> None:
 
 def is_current(connection: Connection, experiment: ExperimentState) -> bool:
     """Whether nobody else has written since. It locks no row."""
-    row = connection.execute(select(experiments).where(experiments.c.key == experiment.key)).first()
-    return row is not None and row.version == experiment.version
+    return bool(connection.scalar(_VERSION, {"owner": experiment.key}) == experiment.version)
 
 
 def lock_row(connection: Connection, name: str) -> Any:
     """Lock an experiment until the transaction ends, and give its row, or None."""
-    return connection.execute(select(experiments).where(experiments.c.name == name).with_for_update()).first()
+    return connection.execute(_LOCK, {"name": name}).first()
 
 
 def lock(connection: Connection, name: str, experiment: ExperimentState | None) -> ExperimentState | None:
@@ -87,18 +93,16 @@ def save(connection: Connection, experiment: ExperimentState) -> None:
         experiment.unsaved = {}
     if closed:
         rows = [{"experiment": experiment.key, "seq": seq, "view": encode(views[seq].document())} for seq in closed]
-        connection.execute(meetings.insert(), rows)
-        connection.execute(
-            meetings.delete().where(meetings.c.experiment == experiment.key, meetings.c.seq < min(views))
-        )
+        connection.execute(_ADD_MEETINGS, rows)
+        connection.execute(_DROP_MEETINGS, {"owner": experiment.key, "low": min(views)})
         experiment.saved_meeting = max(closed)
 
 
 def bump_version(connection: Connection, experiment: ExperimentState) -> None:
     """Tell other replicas that the experiment has changed."""
     experiment.version += 1
-    row = {"version": experiment.version, "revision": experiment.spec.revision}
-    connection.execute(experiments.update().where(experiments.c.key == experiment.key), row)
+    row = {"owner": experiment.key, "version": experiment.version, "revision": experiment.spec.revision}
+    connection.execute(_BUMP, row)
 
 
 def save_spec(connection: Connection, key: int, spec: Spec) -> None:

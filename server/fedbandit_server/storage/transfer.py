@@ -1,6 +1,6 @@
 """Moving experiments whole between databases, as JSON Lines.
 
-    {"format": "fedbandit-export", "version": 1}
+    {"format": "fedbandit-export", "version": 2}
     {"kind": "token", ...}                              tokens for all experiments
     {"kind": "experiment", "id": ..., "spec": ...}      then its revisions, agents, meetings, history and tokens
     {"kind": "end", "records": 12}                      so that a file that was cut short is refused
@@ -29,7 +29,8 @@ from . import schema, store
 from .database import insert_new
 
 FORMAT = "fedbandit-export"
-VERSION = 1
+VERSION = 2
+"""Version 1 has the same records, but no spec or report in it has the keys that release 0.2.0 added."""
 _BATCH_BYTES = 2**20
 
 _Row = list[float | None]
@@ -198,7 +199,7 @@ class _Reader:
     def _begin(self, header: object) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise InputError("this is not a file that `fedbandit export` wrote")
-        if header.get("version") != VERSION:
+        if header.get("version") not in (1, VERSION):
             raise InputError(
                 f"version {shown(header.get('version'))} needs a newer fedbandit; this one reads {VERSION}"
             )

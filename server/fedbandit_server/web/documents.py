@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, create_model
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS
+from fedbandit_protocol.statistics.verdict.judge import Outcome
 
 Row = list[float | None]
 
@@ -66,10 +67,30 @@ class AgentStatus(Model):
     traffic: AgentTraffic
 
 
+class Comparison(Model):
+    """The arm's reward less that of `against`. Numbers are null while too little is known."""
+
+    arm: str
+    against: str
+    difference: float | None
+    low: float | None
+    high: float | None
+
+
+class Gain(Model):
+    """The reward per decision over always serving the control."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
 class _Overview(Model):
     id: str
+    outcome: Outcome
     leader: str | None
     winner: str | None
+    gain: Gain | None
     message: str
     decisions: float
     traffic: Traffic
@@ -79,6 +100,9 @@ class _Overview(Model):
 class Status(_Overview):
     spec: Spec
     view: ViewDocument
+    comparisons: list[Comparison]
+    shares: list[float] = Field(description="Each arm's part of the recent decisions")
+    site_leaders: dict[str, str] | None = Field(description="Under `personal`, each listed agent's best arm")
     intervals: list[Row]
     warnings: list[str]
     statistics: dict[str, dict[str, Row]]

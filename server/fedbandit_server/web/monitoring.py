@@ -29,6 +29,8 @@ _GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
     "absent_agents": ("Agents that are overdue or have never reported", lambda s: s["absent"]),
     "revision": ("The spec's revision", lambda s: s["revision"]),
     "winner": ("1 once a winner is named", lambda s: s["winner"] is not None),
+    "tie": ("1 once the best arms are known to tie", lambda s: s["outcome"] == "tie"),
+    "gain": ("The reward per decision over always serving the control", lambda s: s["gain"] and s["gain"]["value"]),
     "finished": ("1 once the experiment is finished on an arm", lambda s: s["finished"] is not None),
     "last_sync_timestamp_seconds": ("When any agent last synced", lambda s: s["last_sync"]),
     "closed_meeting": ("The seq of the last closed meeting", lambda s: s["meeting"] and s["meeting"]["closed"]),

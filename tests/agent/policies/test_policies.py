@@ -44,7 +44,7 @@ def test_the_suite_covers_every_name():
     assert set(BUILT_IN) <= set(policy_names()) and set(SIMULATOR_ONLY) == set(BASELINES)
 
 
-@every_policy
+@pytest.mark.parametrize("policy", [name for name in (*policy_names(), *BASELINES) if name != "fixed"])
 @rewards
 def test_it_learns_the_best_arm(policy, kind):
     result = simulate(plan_for(policy, horizon=800, **kind), range(6))

@@ -75,7 +75,7 @@ def test_live_traffic_shares_are_not_those_of_stale_reports():
 
     def look(simulation, synced):
         if synced and simulation.t > 500:
-            differences.append(np.diff(simulation.view()["estimates"]).item())
+            differences.append(np.diff(simulation.server.view()["estimates"]).item())
 
     simulation_of(plan, range(1)).run(watch=look)
     assert len(differences) > 4 and np.abs(differences).max() < 0.02
@@ -101,7 +101,7 @@ def test_among_a_thousand_arms_it_learns_before_any_site_could_have_tried_them_a
 def sites_that_tried(plan):
     simulation = simulation_of(plan, range(3))
     simulation.run()
-    return (simulation.reports.tally.counts > 0).mean((0, 1))
+    return (simulation.server.reports.tally.counts > 0).mean((0, 1))
 
 
 def test_a_sample_of_a_large_fleet_rules_out_a_bad_arm_but_not_a_close_one():
@@ -112,9 +112,9 @@ def test_a_sample_of_a_large_fleet_rules_out_a_bad_arm_but_not_a_close_one():
 def test_a_best_arm_whose_first_rewards_are_four_errors_too_low_is_not_ruled_out_for_long():
     plan = plan_of(gaussian(-0.05 * np.arange(10), 0.2), objective="sites", horizon=4000, seed=1)
     simulation, estimates = simulation_of(plan, range(75, 76)), {}
-    simulation.run(watch=lambda s, synced: synced and estimates.update({s.t: s.view()["estimates"][0, 1]}))
-    assert simulation.means[0].mean(0).argmax() == 1 and estimates[15] < -1
-    assert simulation.reports.tally.counts[0, :, 1].all()
+    simulation.run(watch=lambda s, synced: synced and estimates.update({s.t: s.server.view()["estimates"][0, 1]}))
+    assert simulation.truth.means(0)[0].mean(0).argmax() == 1 and estimates[15] < -1
+    assert simulation.server.reports.tally.counts[0, :, 1].all()
 
 
 def test_under_personal_every_site_tries_an_arm_that_the_others_dislike():

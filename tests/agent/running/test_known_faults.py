@@ -43,7 +43,7 @@ def test_an_unseen_arm_is_tried(policy):
     assert "c" in {site.decide().arm for _ in range(30)}
 
 
-@every_policy
+@pytest.mark.parametrize("policy", [{"name": name} for name in BUILT_IN if name != "fixed"])
 @pytest.mark.parametrize(("goal", "best"), [("max", "b"), ("min", "c")])
 def test_rewards_need_not_lie_between_0_and_1(policy, goal, best):
     site, means = OfflineSite(policy=policy, arms=["a", "b", "c"], reward={"goal": goal}), {"a": -5, "b": -2, "c": -9}

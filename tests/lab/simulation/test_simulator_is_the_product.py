@@ -15,6 +15,12 @@ from tests.support.plans import BINARY, OWN_POLICY, UNEVEN, keys_of
 SETTINGS = {
     "even": {"agents": 2, "horizon": 300},
     "uneven, with growth": BINARY | {"agents": UNEVEN, "horizon": 1000, "sync": {"growth": 1.1}},
+    "many arms that change, with a control": {
+        "arms": 8,
+        "horizon": 1000,
+        "verdict": {"control": 1},
+        "source": {"kind": "gaussian", "means": [0] * 7 + [1], "changes": [{"round": 333, "means": [1] + [0] * 7}]},
+    },
 }
 
 
@@ -26,6 +32,11 @@ def assert_alike(file, server):
     ours, theirs = read_result(simulated), read_result(real)
     for key in ("decisions", "observations", "leader", "winner", "true_best", "estimates", "intervals"):
         assert ours[key] == theirs[key], key
+    for simulated, real in zip(
+        [ours["gain"], *ours["comparisons"]], [theirs["gain"], *theirs["comparisons"]], strict=True
+    ):
+        for key, value in (real or {}).items():  # evidence travels in single precision
+            assert simulated[key] == (pytest.approx(value, rel=1e-4, abs=1e-6) if type(value) is float else value)
     assert ours["regret"] == pytest.approx(theirs["regret"])
     assert ours["traffic"]["syncs"] == theirs["traffic"]["syncs"]
     for key in ("bytes_up", "bytes_down"):
@@ -34,7 +45,12 @@ def assert_alike(file, server):
 
 
 @pytest.mark.parametrize(
-    ("policy", "setting"), [("feducb-ue", "even"), *((policy, "uneven, with growth") for policy in BUILT_IN)]
+    ("policy", "setting"),
+    [
+        ("feducb-ue", "even"),
+        ("thompson", "many arms that change, with a control"),
+        *((policy, "uneven, with growth") for policy in BUILT_IN),
+    ],
 )
 def test_built_in_policies(policy, setting, shared_server, new_name, tmp_path):
     assert_alike(

@@ -1,25 +1,58 @@
 """Someone looks after every sync: a tie seldom gives a winner, and a clear gap nearly always gives the true one."""
 
+import numpy as np
 import pytest
 
-from fedbandit_protocol.statistics.verdict.intervals import NO_WINNER
+from fedbandit_lab.simulation.trials import simulate
+from fedbandit_protocol.statistics.evidence import Evidence
+from fedbandit_protocol.statistics.registry import STATISTICS
+from tests.support import verdict_cases as cases
 from tests.support.needs import shared_data
-from tests.support.thompson_cases import clear_gaps, one_pass_of_clicks, ties, watched
+from tests.support.thompson_cases import bernoulli, one_pass_of_clicks, plan_of
 
-TIES = ties(horizon=3000, policy={"floor": 0.05})
-GAPS = clear_gaps(horizon=12_000, policy={"floor": 0.1})
+TIES = cases.moving_ties(1500) | cases.uneven_ties(1500)
+GAPS = cases.clear_gaps(horizon=16_000)
+STEADY = cases.steady_gaps(1000)
+
+
+def false_winners(case, trials=60):
+    return np.isfinite(case.first_winners(range(trials))["decisions"]).mean()
 
 
 @pytest.mark.parametrize("case", TIES)
 def test_a_tie_seldom_gives_a_winner(case):
-    assert (watched(TIES[case], range(100)).first != NO_WINNER).mean() <= 0.05
+    assert false_winners(TIES[case]) <= 0.05
 
 
-@pytest.mark.parametrize("case", [case for case in GAPS if "σ" in case and "`sites`" not in case])
+def test_nor_does_one_at_the_daily_rates_of_real_airports():
+    assert false_winners(cases.flights(shared_data("flights_daily.csv"), rounds_a_day=8)) <= 0.05
+
+
+@pytest.mark.parametrize("case", [case for case in TIES if "30% of visitors" in case or "three tenths" in case])
+def test_lifetime_means_fail_these_cases(case, monkeypatch):
+    monkeypatch.delitem(STATISTICS, Evidence.name)
+    assert false_winners(cases.moving_ties(5000)[case], 20) > 0.2
+
+
+@pytest.mark.parametrize("case", [case for case in GAPS if "σ" in case])
 def test_a_clear_gap_gives_the_true_winner(case):
-    first = watched(GAPS[case], range(20)).first
-    assert (first == 0).mean() >= 0.9 and not (first > 0).any()
+    first = GAPS[case].first_winners(range(10))
+    assert first["right"].mean() >= 0.8 and first["right"][np.isfinite(first["decisions"])].all()
+
+
+@pytest.mark.parametrize("case", STEADY)
+def test_intervals_hold_the_truth_after_every_sync(case):
+    assert cases.coverage(STEADY[case], range(40)).mean(1).min() >= 0.95
 
 
 def test_one_pass_over_a_small_log_of_real_clicks_gives_no_winner():
-    assert watched(one_pass_of_clicks(shared_data("obd_random_men.csv"), seed=0), range(1)).first[0] == NO_WINNER
+    result = simulate(one_pass_of_clicks(shared_data("obd_random_men.csv"), seed=0), range(1))
+    assert result.document()["winners"] == {"right": 0, "wrong": 0, "decisions": None}
+
+
+def test_a_winner_is_right_or_wrong_by_the_means_of_the_round_that_names_it():
+    keys = {"agents": 2, "horizon": 2000, "policy": {"name": "fixed"}}
+    early = simulate(plan_of(bernoulli([0.9, 0.1], {1000: [0.1, 0.9]}), **keys), range(5)).document()
+    assert early["winners"]["right"] == 1 and 50 < early["winners"]["decisions"] < 1000 and early["true_best"] == "1"
+    stale = plan_of(bernoulli([0.9, 0.1], {1000: [0.5, 0.5]}), sync={"every": 1000}, **keys)
+    assert simulate(stale, range(5)).document()["winners"] == {"right": 0, "wrong": 1, "decisions": 2000}

@@ -70,7 +70,7 @@ def test_min_batch_withholds_it():
         assert largest(http) == [3, None]
 
 
-@pytest.mark.parametrize("sent", [{"largest": {"rewards": [1]}}, {"largest": {"other": [1, 2]}}, {"smallest": {}}])
+@pytest.mark.parametrize("sent", [{"largest": {"rewards": [1]}}, {"largest": {"other": [1, 2]}}, {"no-such": {}}])
 def test_the_server_refuses_what_is_not_that_statistic(sent):
     with serving() as http:
         http.put(E, json={"arms": 2}).raise_for_status()
@@ -82,10 +82,10 @@ def test_the_simulator_merges_it_and_counts_its_bytes(mode, monkeypatch):
     plan = plan_of(sync={"mode": mode}, metered=True, reward={"goal": "min"})
     result = simulate(plan, range(3), trace=True)
     arms, rewards = result.trace["arm"], result.trace["reward"]
-    assert result.document()["statistics"] == {"largest": {"rewards": [rewards[arms == i].max() for i in range(4)]}}
+    assert result.document()["statistics"]["largest"] == {"rewards": [rewards[arms == i].max() for i in range(4)]}
     monkeypatch.delitem(STATISTICS, Largest.name)
     assert np.all(simulate(plan, range(3)).bytes[:, 0, -1] < result.bytes[:, 0, -1])
 
 
 def test_it_does_not_travel_where_the_spec_has_no_use_for_it():
-    assert simulate(plan_of(**BINARY), range(1)).document()["statistics"] == {}
+    assert "largest" not in simulate(plan_of(**BINARY), range(1)).document()["statistics"]

@@ -36,7 +36,7 @@ def beliefs(s: Situation) -> Beliefs:
         means, counts = shared + surplus / np.maximum(everyone, _TINY), everyone
     else:
         share = traffic if s.spec.objective == "traffic" else np.array(1 / s.agents)
-        compared = own.counts * (viewed > 0)
+        compared = own.counts * ((viewed > 0) & s.spec.in_play)
         level = ratio(over_arms(compared * (own.means - shared)), over_arms(compared))
         local = own.means - level
         means, counts = _over_sites(s, shared, local, everyone, share, noise)
@@ -50,9 +50,9 @@ def _noise(s: Situation, everyone: Array) -> Array:
     """σ² as the view has it, giving way to the agent's own estimate as its unreported rewards outgrow the view."""
     own, viewed = s.tally, s.view["counts"]
     freedom = np.maximum(own.counts - 1, 0.0)
-    local = noise_variances(s.spec.reward, own.counts, own.means, own.counts * own.variances, freedom)
+    local = noise_variances(s.spec, own.counts, own.means, own.counts * own.variances, freedom)
     shared = s.view["noise"] ** 2
-    shared = np.where(viewed > 0, shared, shared.max(-1, keepdims=True))
+    shared = np.where(viewed > 0, shared, (shared * s.spec.in_play).max(-1, keepdims=True))
     total = over_arms(everyone)
     part = ratio(np.minimum(over_arms(viewed), total), total)
     noise: Array = np.maximum(part * shared + (1 - part) * local, _TINY**2)

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable
 from threading import Event
 
+from fedbandit_protocol.arrays import NO_ARM
 from fedbandit_protocol.experiment.schedule import next_sync
 
 from ...sync.thread import LAST_SYNC_SECONDS, SyncThread
 from ..site import Site
 from .lockstep import Watch
-from .player import NO_ARM, Player
+from .player import Player
 
 _VIEW_SECONDS = 0.25
 """A source can give rewards far faster than a view returns, so a due sync gets this long to finish."""

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, cells_of, flat
+from fedbandit_protocol.arrays import NO_ARM, Array, cells_of, flat
 
 from ...learning.chooser import Chooser
 from ...learning.learner import Learner
 from ...sources import Rewards
 from .late_rewards import LateRewards
 
-NO_ARM = -1
 Pulls = tuple[Array, Array]
 """Each row's arm (`NO_ARM` if it sat out) and reward (NaN if it saw none)."""
 
@@ -37,6 +36,7 @@ class Player:
     def opening(self) -> Iterator[Pulls]:
         """Round 0 of lockstep: if the policy has an opening, each agent pulls each arm that it can see, in order."""
         if self.learner.policy.opening:
+            self.rewards.go_to(0)
             usable = self.learner.situation.observes & self.learner.situation.allowed
             for arm in range(usable.shape[-1]):
                 arms, rewards = self._pull(np.where(usable[..., arm], arm, NO_ARM), -1 - arm)
@@ -46,6 +46,7 @@ class Player:
     def play(self, round: int) -> Pulls:
         """One decision of every row. A site with no rewards left sits out."""
         t = round // self.gap if self.spec.sync.mode == "live" else round
+        self.rewards.go_to(round)
         if self._late is not None:
             self._late.deliver()
         if self.supply is None:
@@ -61,9 +62,9 @@ class Player:
         return arms, rewards
 
     def _pull(self, arms: Array, step: int) -> Pulls:
+        if arms.size == 1:
+            return self._pull_one(arms, step)
         active = arms != NO_ARM
-        if not active.any():  # a source that acts must not be asked for a stand-in arm
-            return arms, np.full(arms.shape, np.nan)
         pulled = np.maximum(arms, 0)
         cells = cells_of(self.pulls, pulled)
         seen = active if self._observes is None else active & self._observes[cells]
@@ -71,3 +72,12 @@ class Player:
         flat(self.pulls)[cells] += active
         self.learner.situation.decisions += active
         return arms, rewards if seen.all() else np.where(seen, rewards, np.nan)
+
+    def _pull_one(self, arms: Array, step: int) -> Pulls:
+        """A real agent's. A source that acts is not asked for a stand-in arm, as the rows of a simulation do."""
+        if (arm := arms.item()) == NO_ARM:
+            return arms, np.full((1, 1), np.nan)
+        rewards = self.rewards.pull(arms, step, None if self.supply is None else self.learner.tally.counts)
+        self.pulls[0, 0, arm] += 1
+        self.learner.situation.decisions[0, 0] += 1
+        return arms, rewards if self._observes is None or self._observes[arm] else np.full((1, 1), np.nan)

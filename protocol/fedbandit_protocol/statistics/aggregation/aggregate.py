@@ -13,7 +13,7 @@ import numpy as np
 
 from ...arrays import Array, ratio
 from ...experiment.spec import Spec
-from ...messages.view import FIELDS, PLAIN_FIELDS, View
+from ...messages.view import FIELDS, LEADING, PLAIN_FIELDS, View
 from ..report_arrays import ReportArrays
 from .estimate import estimate
 from .sums import CENTRED, FitSums, PlainSums, Reference, WeightedSums, reference_figures, sums_over_agents
@@ -79,6 +79,7 @@ def make_view(spec: Spec, totals: Totals, fields: Collection[str]) -> View:
     if not found.keys() >= set(fields):
         weighted = None if spec.objective == "pooled" else totals.part(WeightedSums)
         found |= estimate(spec, plain, totals.part(FitSums), weighted)._asdict()
+        found[LEADING] = np.zeros(plain.counts.shape)  # totals cannot tell: see `verdict.standing.naming_leader`
     extras = {}
     for name, combine in spec.sync.extras.items():
         if combine in ("sum", "mean"):

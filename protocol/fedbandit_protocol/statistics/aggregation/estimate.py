@@ -30,8 +30,8 @@ def estimate(spec: Spec, plain: PlainSums, fit: FitSums, weighted: WeightedSums 
     """`weighted` is None under `pooled`."""
     counts = np.maximum(plain.counts, TINY * plain.observers)
     seen, pooled = counts > 0, ratio(plain.rewards, plain.counts)
-    noise = noise_variances(spec.reward, counts, pooled, fit.squares, fit.freedom)
-    spreads = _between_sites(plain.observers, counts, noise, fit, weighted)
+    noise = noise_variances(spec, counts, pooled, fit.squares, fit.freedom)
+    spreads = _between_sites(spec.in_play, plain.observers, counts, noise, fit, weighted)
     values, effective = (
         (pooled, counts) if weighted is None else _over_sites(spec, plain.observers, noise, spreads, weighted)
     )
@@ -50,9 +50,8 @@ def _over_sites(spec: Spec, observers: Array, noise: Array, spreads: Array, sums
     weights, whole = sums.weights, sums.all_weights
     partial = observers < sums.all_sites
     shift = ratio(sums.all_levels, whole) - ratio(sums.levels, weights)
-    values = ratio(sums.weighted_means, weights) + np.where(partial, shift, 0.0)
+    values = (ratio(sums.weighted_means, weights) + np.where(partial, shift, 0.0)).clip(*spec.reward.bounds)
     if spec.reward.kind == "binary":
-        values = values.clip(0.0, 1.0)
         noise = np.maximum(noise, values * (1 - values))
     variance = ratio(np.maximum(noise * sums.unit_variances, sums.own_variances), weights**2)
     present = 2 * spreads * sums.squared_weights + noise * sums.level_variances
@@ -63,22 +62,24 @@ def _over_sites(spec: Spec, observers: Array, noise: Array, spreads: Array, sums
     return values, ratio(noise, variance)
 
 
-def _between_sites(observers: Array, counts: Array, noise: Array, fit: FitSums, weighted: WeightedSums | None) -> Array:
+def _between_sites(
+    playing: Array, observers: Array, counts: Array, noise: Array, fit: FitSums, weighted: WeightedSums | None
+) -> Array:
     """τ² of each arm: the misfit that noise does not explain, by the method of moments. With d degrees of freedom:
 
         τ² = (Σn·e² - (Σn·e)²/Σn - σ²·d) / (Σf - Σf·n/Σn)
 
-    It is that figure for all arms together, or the arm's own where that is larger beyond chance. Under `pooled`, where
+    It is that figure for all arms in play, or the arm's own where that is larger beyond chance. Under `pooled`, where
     it raises a warning and levels are not taken out, only what is beyond chance counts.
     """
     freedom = np.maximum(observers - 1, 0.0)
     if weighted is not None:  # each level but one uses up a degree of freedom
-        freedom = freedom * np.maximum(1 - ratio(weighted.all_sites - 1, over_arms(freedom)), 0.0)
+        freedom = freedom * np.maximum(1 - ratio(weighted.all_sites - 1, over_arms(freedom * playing)), 0.0)
     excess = fit.squared_residuals - ratio(fit.residuals**2, counts) - noise * freedom
     excess_variance = np.maximum(fit.squared_variances, noise**2 * freedom)
     leverage = np.where(freedom > 0, fit.free_counts - ratio(fit.free_products, counts), 0.0)
-    margin = _BEYOND_CHANCE * np.sqrt(over_arms(excess_variance)) if weighted is None else 0.0
-    common = ratio(over_arms(excess) - margin, over_arms(leverage))
+    margin = _BEYOND_CHANCE * np.sqrt(over_arms(excess_variance * playing)) if weighted is None else 0.0
+    common = ratio(over_arms(excess * playing) - margin, over_arms(leverage * playing))
     own = ratio(excess - _BEYOND_CHANCE * np.sqrt(excess_variance), leverage)
     spreads: Array = np.maximum(own, np.maximum(common, 0.0))
     return spreads

@@ -3,14 +3,14 @@
 import numpy as np
 
 from ...arrays import Array, over_arms, ratio
-from ...experiment.spec import RewardSpec
+from ...experiment.spec import Spec
 
 _FEW = 8.0
 """With fewer degrees of freedom than this, a variance is not trusted on its own."""
 
 
-def noise_variances(reward: RewardSpec, counts: Array, means: Array, squares: Array, freedom: Array) -> Array:
-    """σ² of each arm: the larger of its own variance within sites and that of all arms together. Always positive.
+def noise_variances(spec: Spec, counts: Array, means: Array, squares: Array, freedom: Array) -> Array:
+    """σ² of each arm: the larger of its own variance within sites and that of all arms in play. Always positive.
 
     `squares` sums the rewards' squared deviations from their own site's mean, with `freedom` degrees of freedom. An
     arm's own variance alone would not do: a few rewards that happen to agree would end its exploration for good.
@@ -19,7 +19,8 @@ def noise_variances(reward: RewardSpec, counts: Array, means: Array, squares: Ar
 
     For binary rewards k is 2 and the guess 1/4. For real ones k falls from 2 to 0 as the degrees of freedom grow.
     """
-    all_squares, all_freedom = over_arms(squares), over_arms(freedom)
+    reward, counts = spec.reward, counts * spec.in_play
+    all_squares, all_freedom = over_arms(squares * spec.in_play), over_arms(freedom * spec.in_play)
     if reward.kind == "binary":
         common = (all_squares + 0.5) / (all_freedom + 2)
     else:

@@ -64,7 +64,7 @@ class Reference(NamedTuple):
     effects: Array
     """Each arm's effect, (..., 1, arms); NaN for one without rewards."""
     median: Array
-    """The median decisions of the sites that have made any, (..., 1, 1)."""
+    """From `median_decisions`."""
 
 
 def reference_figures(spec: Spec, reports: ReportArrays, now: float) -> Reference:
@@ -72,11 +72,15 @@ def reference_figures(spec: Spec, reports: ReportArrays, now: float) -> Referenc
     totals = counts.sum(-2, keepdims=True)
     effects = ratio((counts * means).sum(-2, keepdims=True), totals)
     if spec.objective != "pooled":
-        effects = arm_effects(counts, means, effects)
+        effects = arm_effects(counts * spec.in_play, means, effects)
+    return Reference(now, np.where(totals > 0, effects, np.nan), median_decisions(reports))
+
+
+def median_decisions(reports: ReportArrays) -> Array:
+    """Of the sites that have made any, (..., 1, 1)."""
     ranked = np.sort(_decisions(reports), axis=-2)
     agents, idle = ranked.shape[-2], (ranked == 0).sum(-2, keepdims=True)
-    median = np.take_along_axis(ranked, np.minimum((agents + idle) // 2, agents - 1), axis=-2)
-    return Reference(now, np.where(totals > 0, effects, np.nan), median)
+    return np.take_along_axis(ranked, np.minimum((agents + idle) // 2, agents - 1), axis=-2)
 
 
 def sums_over_agents(
@@ -89,9 +93,11 @@ def sums_over_agents(
         counts, effects = _counts(reports), widened(reference.effects, counts.shape[-1], np.nan)
         residuals, free = means - np.where(effects == effects, effects, 0.0), counts
         if spec.objective != "pooled":
-            levels = site_levels(counts, means, effects)
-            residuals, free = residuals - levels, counts * (1 - ratio(counts, over_arms(counts)))
-            terms.append(_weighted_terms(spec, reports, site_weights(spec, reports, reference), levels))
+            playing = counts * spec.in_play  # a retired arm has no say in what others are estimated at
+            levels = site_levels(playing, means, effects)
+            residuals, free = residuals - levels, counts * (1 - ratio(playing, over_arms(playing)))
+            weights = site_weights(spec, reports, reference.now, reference.median)
+            terms.append(_weighted_terms(spec, reports, weights, levels))
         terms.append(_fit_terms(counts, reports.tally.variances, residuals, free))
     return [type(part)(*(values.sum(-2, dtype=float) for values in part)) for part in terms]
 
@@ -113,8 +119,7 @@ def _weighted_terms(spec: Spec, reports: ReportArrays, weight: Array, levels: Ar
     counts = _counts(reports)
     seen = counts > 0
     weight, inverse = weight * seen.any(-1, keepdims=True), seen / np.maximum(counts, TINY)
-    weights, playing = weight * seen, np.delete(inverse, spec.known_arms(spec.retired, "retired"), -1)
-    level_variances = weight**2 * playing.max(-1, keepdims=True)
+    weights, level_variances = weight * seen, weight**2 * (inverse * spec.in_play).max(-1, keepdims=True)
     return WeightedSums(
         weights=weights,
         weighted_means=weights * reports.tally.means,
@@ -131,16 +136,16 @@ def _weighted_terms(spec: Spec, reports: ReportArrays, weight: Array, levels: Ar
     )
 
 
-def site_weights(spec: Spec, reports: ReportArrays, reference: Reference) -> Array:
-    """w, (..., agents, 1): a site's decisions under `traffic`, and otherwise 1 for all but newcomers."""
+def site_weights(spec: Spec, reports: ReportArrays, now: float, median: Array) -> Array:
+    """w, (..., agents, 1): a site's decisions under `traffic` and `pooled`, and otherwise 1 for all but newcomers."""
     decisions = _decisions(reports)
-    if spec.objective != "traffic":
-        enough = _NEWCOMER * reference.median
+    if spec.objective in ("sites", "personal"):
+        enough = _NEWCOMER * median
         return ratio(np.minimum(decisions, enough), enough, 1.0)
-    # Live reports differ in age, so each is carried to the reference's time at its agent's own rate, but by no more
+    # Live reports differ in age, so each is carried to the time `now` at its agent's own rate, but by no more
     # than one sync's worth: an agent that had got any further would have reported again.
     growth, every = spec.sync.growth or 1.0, spec.sync.every or 0
-    carried = decisions + (reports.rates * (reference.now - reports.at))[..., None]
+    carried = decisions + (reports.rates * (now - reports.at))[..., None]
     least = np.maximum(decisions / growth - every, decisions / 2)
     return np.ascontiguousarray(np.clip(carried, least, decisions * growth + every + 1))
 

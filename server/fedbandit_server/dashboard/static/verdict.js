@@ -5,16 +5,17 @@ import { command, counted, listed, whole } from "./format.js";
 import { progress } from "./totals.js";
 
 /** The arm to name, and what it is. */
-export function headline({ finished, winner, leader }) {
+export function headline({ finished, outcome, winner, leader }) {
   if (finished) return { arm: finished, state: "served", tone: "plain" };
   if (winner !== null) return { arm: winner, state: "winner", tone: "good" };
+  if (outcome === "tie") return { arm: leader, state: "tie", tone: "good" };
   return { arm: leader, state: "leader", tone: "open" };
 }
 
 export function showVerdict(status) {
   const { arm, state } = headline({ ...status, finished: status.spec.finished });
   const name = h("span", { class: "name" }, arm);
-  const words = { served: ["Finished on ", name], winner: [name, " wins"], leader: [name, " leads"] };
+  const words = { served: ["Finished on ", name], winner: [name, " wins"], tie: [name, " ties"], leader: [name, " leads"] };
   const [tone, advice] = adviceOn(status);
   find("#verdict").className = `card verdict ${tone}`;
   fill(
@@ -29,11 +30,11 @@ export function showVerdict(status) {
 function adviceOn(status) {
   if (status.spec.finished) return ["plain", "No longer exploring"];
   if (!status.view.agents) return ["plain", "Waiting for agents"];
-  if (status.winner === null) return progress(status) === 1 ? ["warn", "Ended with no winner"] : ["open", "Too early to stop"];
+  // Under this objective no one arm is the answer, so there is never a winner to stop on.
+  if (status.spec.objective === "personal") return ["open", "Each site has its own"];
+  if (status.outcome === "running") return progress(status) === 1 ? ["warn", "Ended with no winner"] : ["open", "Too early to stop"];
   if (status.warnings.length) return ["warn", "Read the warning first"];
-  // Under this objective no one arm is the answer, so a winner is no reason to stop.
-  if (status.spec.objective === "personal") return ["open", "On average"];
-  if (progress(status) === 1) return ["good", "Ended with a winner"];
+  if (progress(status) === 1) return ["good", `Ended with a ${status.outcome}`];
   return status.absent_count ? ["warn", "Check the absentees first"] : ["good", "Safe to stop"];
 }
 

@@ -1,0 +1,65 @@
+"""Measure the verdict, and print the tables of docs/verdict.md.
+
+python -m benchmarks.verdict [SECTION...] [--data DIR] [--trials N] [--seed S]
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from fedbandit_lab.simulation.trials import in_parallel
+from tests.support import verdict_cases as cases
+from tests.support.moving_world import WORLDS, names_a_winner
+from tests.support.servers import ServerProcess
+from tests.support.thompson_cases import one_pass_of_clicks
+
+from .tables import Bench, Table, main
+
+
+def ties(bench: Bench) -> Table:
+    yield "Arms that tie", "False winners"
+    tied = cases.moving_ties(seed=bench.seed) | cases.uneven_ties(seed=bench.seed)
+    if path := bench.file("flights_daily.csv"):
+        tied["Three arms at the daily rates of three airports"] = cases.flights(path, seed=bench.seed)
+    calls = [(case, range(bench.trials)) for case in tied.values()]
+    for name, first in zip(tied, in_parallel(cases.Case.first_winners, calls), strict=True):
+        yield name, f"{np.isfinite(first['decisions']).mean():.1%}"
+
+
+def agents(bench: Bench) -> Table:
+    runs = max(1, bench.trials // 40)
+    yield "A real server and three `Agent`s, 130,000 decisions", f"False winners in {runs} runs"
+    with tempfile.TemporaryDirectory() as folder, ServerProcess(Path(folder), "--sync-rate", "0") as server:
+        for world in WORLDS:
+            seeds = range(1000 * bench.seed, 1000 * bench.seed + runs)
+            yield world, sum(names_a_winner(server, f"{world} {seed}", world, seed, 130_000) for seed in seeds)
+
+
+def gaps(bench: Bench) -> Table:
+    yield "Gap", "True winner", "False winner", "Median decisions"
+    clear = cases.clear_gaps(horizon=20_000, seed=bench.seed)
+    calls = [(case, range(max(1, bench.trials * 3 // 10))) for case in clear.values()]
+    for name, first in zip(clear, in_parallel(cases.Case.first_winners, calls), strict=True):
+        wrong = np.isfinite(first["decisions"]) & ~first["right"]
+        yield name, f"{first['right'].mean():.1%}", f"{wrong.mean():.1%}", f"{np.median(first['decisions']):,.0f}"
+
+
+def coverage(bench: Bench) -> Table:
+    yield "Rewards", "Comparisons", "Gain"
+    steady = cases.steady_gaps(horizon=4000, seed=bench.seed)
+    calls = [(case, range(bench.trials)) for case in steady.values()]
+    for name, covered in zip(steady, in_parallel(cases.coverage, calls), strict=True):
+        yield name, *(f"{each:.1%}" for each in covered.mean(1))
+
+
+def clicks(bench: Bench) -> Table:
+    yield "Rewards", "Winner after any sync", "Message"
+    if path := bench.file("obd_random_men.csv"):
+        result = bench.run(one_pass_of_clicks(path, bench.seed), 1)
+        ever = np.isfinite(result.first_winners["decisions"][0])
+        yield int(result.observations[0]), "yes" if ever else "none", result.verdicts[0]["message"]
+
+
+if __name__ == "__main__":
+    main(__doc__, (ties, agents, gaps, coverage, clicks), trials=1000, seed=12)

@@ -1,0 +1,62 @@
+"""What the server does with reports, for many trials at once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedbandit_protocol.arrays import NO_ARM, Array
+from fedbandit_protocol.experiment.parsing import natural_key
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.view import FIELDS, LEADING, PLAIN_FIELDS, View
+from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
+from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.statistics.tally import Tally
+from fedbandit_protocol.statistics.verdict.comparisons import Comparer
+from fedbandit_protocol.statistics.verdict.standing import Standing, naming_leader, standing
+
+
+class SimulatedServer:
+    """`permitted` marks the arms that each agent observes and is allowed, (trials, agents, arms)."""
+
+    def __init__(self, spec: Spec, permitted: Array, gets_variances: bool) -> None:
+        self._spec, self._gets_variances = spec, gets_variances
+        names = [agent.name for agent in spec.agents or []]
+        in_name_order = sorted(range(len(names)), key=lambda i: natural_key(names[i]))
+        self._slots, self._permitted = np.argsort(in_name_order), permitted[:, in_name_order]
+        self.reports = ReportArrays.empty(spec, permitted.shape[:2])
+        """The agents are in the order of their names, as on a real server."""
+        self._now, self._leader = 0.0, np.full(len(permitted), NO_ARM)
+        self._view: View | None = None
+
+    def store(self, positions: Array, reports: ReportArrays, t: int) -> None:
+        slots: Any = self._slots[positions]
+        if (np.diff(slots) == 1).all():  # A slice is stored several times as fast.
+            slots = slice(slots[0], slots[-1] + 1)
+        if self._spec.sync.mode == "live":
+            self._now, before = float(t), self.reports
+            now = np.full(reports.decisions.shape, self._now)
+            rates = decision_rate(before.decisions[:, slots], before.at[:, slots], reports.decisions, now)
+            reports = replace(reports, at=now, rates=rates)
+        self.reports[:, slots], self._view = reports, None
+
+    def view(self, fields: Sequence[str] = tuple(FIELDS)) -> View:
+        """Its arrays are (trials, arms). The leader that it names is the one of the last `standing`."""
+        if set(fields) <= set(PLAIN_FIELDS):
+            return aggregate(self._spec, self.reports, fields)
+        if self._view is None:
+            if not self._gets_variances:  # A real server fills these in as reports come.
+                counts, means, variances = self.reports.tally
+                variances[...] = Tally.filled(counts, means, np.nan, self._spec.reward).variances
+            self._view = aggregate(self._spec, self.reports, FIELDS, self._now)
+        view = naming_leader(self._view, self._leader) if LEADING in fields else self._view
+        return replace(view, fields={name: view[name] for name in fields})
+
+    def comparer(self) -> Comparer:
+        return Comparer(self._spec, self.view(), self.reports, self._permitted)
+
+    def standing(self) -> Standing:
+        found = standing(self.comparer())
+        self._leader = found.leader
+        return found

@@ -1,0 +1,162 @@
+"""The verdict in plain words. It advises only what the user can do: a live experiment can be revised or finished, a
+lockstep one cannot, and a setting takes a new experiment."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import islice
+
+import numpy as np
+
+from ...arrays import NO_ARM, Array
+from ...errors import listed, shown
+from ...experiment.spec import DEFAULT_POLICY
+from ..evidence import ALL_PAIRS_SENT
+from .comparisons import Comparer
+from .intervals import LEAST_REWARDS, has_enough_rewards
+from .standing import Standing
+
+_SMALL_PART_OF_MEAN, _SMALL_PART_OF_NOISE = 0.05, 0.2
+"""Without `min_effect`, arms nearly tie when they cannot differ by more than either."""
+_NAMED_SITES = 12
+
+
+def marked(names: Sequence[str], mask: Array) -> str:
+    return listed([names[i] for i in np.flatnonzero(mask).tolist()])
+
+
+def some_sites(sites: Sequence[str], mask: Array, verb: tuple[str, str]) -> str:
+    """Such as "2 sites ('a', 'b') have"."""
+    count = int(mask.sum())
+    return f"{count:,} site{'s' * (count > 1)} ({marked(sites, mask)}) {verb[count > 1]}"
+
+
+class Wording:
+    def __init__(self, comparer: Comparer, standing: Standing, sites: Sequence[str]) -> None:
+        self._comparer, self._standing, self._sites = comparer, standing, sites
+        self._spec, self._view, self._first = comparer.spec, comparer.view, int(standing.leader)
+        self._live = self._spec.sync.mode == "live"
+
+    def message(self, site_leaders: dict[str, str] | None, first_decision_at: float | None) -> str:
+        spec, standing = self._spec, self._standing
+        ending = "" if spec.finished is None else f"The experiment is finished, and serves {spec.finished!r}. "
+        if self._first == NO_ARM:
+            return ending + self._before_any_reward(first_decision_at)
+        leader = spec.arms[self._first]
+        if spec.in_play.sum() == 1:
+            return ending + f"{leader!r} is the only arm in play, so there is nothing to compare it with."
+        if site_leaders is not None:
+            return ending + self._by_site(site_leaders)
+        if standing.won and self._comparer.evidence is None:
+            return ending + f"{leader!r} wins: its interval is clear of every other arm's."
+        if standing.won:
+            return ending + f"{leader!r} wins: it is surely better than each other arm, where both had a chance."
+        if standing.tied:
+            return ending + (
+                f"{leader!r} ties with {marked(spec.arms, standing.close)}: no arm beats it by min_effect "
+                f"({spec.verdict_rules.min_effect:g}), and these lie within that of it."
+                + " It is safe to stop, and to serve any of them."
+                * (spec.finished is None)
+            )
+        if spec.finished is not None:
+            return ending + f"{leader!r} leads, but the evidence names no winner."
+        return f"{leader!r} leads, but there is no winner yet. {self._obstacle()}"
+
+    def _before_any_reward(self, first_decision_at: float | None) -> str:
+        reward, decisions = self._spec.reward, float(self._comparer.reports.decisions.sum())
+        if self._view["counts"].any():
+            return "No arm in play has a reward yet."
+        if not decisions or not self._live:
+            return "No rewards have been reported yet."
+        made = f"{decisions:,.0f} decision{' has' if decisions == 1 else 's have'} been made, and none has counted yet."
+        seconds = reward.window + reward.grace
+        if reward.default is None:
+            return (
+                f"{made} The first will count when its reward comes, which must be within its window of {seconds:g} s."
+            )
+        when = f"The first will count when its window closes, {seconds:g} s after it was made"
+        if first_decision_at is not None and first_decision_at + seconds < 2**37:  # a date that can be written
+            when += f": by {datetime.fromtimestamp(math.ceil(first_decision_at + seconds), UTC):%Y-%m-%d %H:%M:%S} UTC"
+        return f"{made} {when}. It shows here after its agent's next sync."
+
+    def _by_site(self, site_leaders: dict[str, str]) -> str:
+        each = ", ".join(f"{shown(arm)} at {shown(site)}" for site, arm in islice(site_leaders.items(), _NAMED_SITES))
+        more = len(site_leaders) - _NAMED_SITES
+        return (
+            'Under the objective "personal" no one arm wins, as each site seeks its own. '
+            f"The best so far: {each}{f', and others at {more:,} more sites' if more > 0 else ''}."
+        )
+
+    def _obstacle(self) -> str:
+        """Why there is no winner, and what would change that."""
+        spec, counts, unbeaten = self._spec, self._view["counts"], self._standing.unbeaten
+        contenders = unbeaten | (np.arange(len(counts)) == self._first)
+        if (silent := unbeaten & (counts == 0)).any():
+            advice = " If none will come, retire the arm." * self._live
+            return f"No reward has been reported for {marked(spec.arms, silent)}.{advice}"
+        if (untried := contenders & ~self._comparer.tried_widely).any():
+            return self._untried(self._first if untried[self._first] else int(untried.argmax()))
+        if (young := contenders & ~has_enough_rewards(spec, counts)).any():
+            reason = f"An interval takes {LEAST_REWARDS} rewards, and there are fewer for {marked(spec.arms, young)}."
+            return f"{reason} {self._how_to_narrow()}"
+        if (open_ended := unbeaten & np.isnan(self._standing.differences.low)).any():
+            return self._not_compared(open_ended)
+        _, low, high = self._standing.differences
+        apart = np.maximum(high, -low)
+        if (near := unbeaten & (apart <= self._negligible())).any():
+            return (
+                f"It nearly ties with {marked(spec.arms, near)}: they differ by at most {apart[near].max():.2g}, so a "
+                "winner may never come."
+                + " If that is too little to matter, finish the experiment on one of them."
+                * self._live
+            )
+        return f"It cannot yet be told apart from {marked(spec.arms, unbeaten)}. {self._how_to_narrow()}"
+
+    def _negligible(self) -> float:
+        mean = float(self._view["estimates"][self._first])
+        if self._spec.verdict_rules.min_effect is not None:
+            return 0.0
+        if self._spec.reward.kind == "binary":
+            return _SMALL_PART_OF_MEAN * min(mean, 1 - mean)
+        return min(_SMALL_PART_OF_MEAN * abs(mean), _SMALL_PART_OF_NOISE * float(self._view["noise"][self._first]))
+
+    def _untried(self, arm: int) -> str:
+        comparer = self._comparer
+        sites = comparer.judging[:, 0] & (comparer.reports.tally.counts[:, arm] == 0)
+        reason = f"{some_sites(self._sites, sites, ('has', 'have'))} not tried {self._spec.arms[arm]!r}."
+        if (sites & ~np.broadcast_to(comparer.permitted, comparer.reports.tally.counts.shape)[:, arm]).any():
+            retire = "retire it, or " * self._live
+            return (
+                f"{reason} As long as `allowed` or `observes` keeps it from a site, it cannot win for all sites: "
+                f'{retire}start a new experiment with objective = "personal".'
+            )
+        if not self._live:
+            return f"{reason} {self._how_to_narrow()}"
+        return f"{reason} Wait for traffic there; or if none will come, remove the agent or retire the arm."
+
+    def _not_compared(self, arms: Array) -> str:
+        comparer, names = self._comparer, marked(self._spec.arms, arms)
+        sites = np.asarray(comparer.lacking(np.array(self._first))[:, arms].any(-1))
+        if not sites.any() and not np.isnan(self._standing.differences.value[arms]).any():
+            return f"Its rewards and those of {names} have all been the same, which gives no interval."
+        who = some_sites(self._sites, sites, ("has", "have")) + " not" if sites.any() else "No site has"
+        reason = f"{who} compared it with {names}, which takes decisions in which both have a chance."
+        if len(self._spec.arms) > ALL_PAIRS_SENT:
+            reason += " A site reports on a new leader at its second sync after the change."
+        return f"{reason} {self._how_to_narrow()}"
+
+    def _how_to_narrow(self) -> str:
+        spec, floor = self._spec, self._spec.policy.get("floor")
+        if spec.policy_name == "fixed" or (isinstance(floor, int | float) and floor > 0):
+            return "More rewards will narrow the intervals."
+        fair = 0.2 / spec.in_play.sum()
+        setting = f"floor = {round(fair, -math.floor(math.log10(fair))):g}"
+        if spec.policy_name == DEFAULT_POLICY:
+            return (
+                "Without a floor, arms that trail are chosen too rarely to expect a winner. "
+                f"If you need one, start a new experiment with [policy] {setting}."
+            )
+        return (
+            "A policy that seldom chooses the arms that trail may never give a winner. "
+            f"If you need one, start a new experiment with the policy {DEFAULT_POLICY} and {setting}."
+        )
