@@ -57,6 +57,7 @@ class Chooser:
         learner = self._learner
         queued = learner.dequeued + len(learner.queue)
         if t >= self._drawn_until or queued >= self._fresh_until_queued or learner.version != self._version:
+            learner.limit_queue()
             self._renew_stale_rows(t, pending)
             self._drawn, self._drawn_until = {}, min(self._fresh_until, t + 2048)
         return (self._drawn.get(among) or self._draw_ahead(t, pending, among))[self._drawn_until - 1 - t]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -35,8 +35,8 @@ class Learner:
         self.queue: list[Any] = []
         """Outcomes that wait to enter the statistics, as the arguments of `learn`, one after the other."""
         self._batch = QUEUE_ITEMS * max(1, _MOST_QUEUED_CELLS // int(np.prod(rows.shape)))
-        self.dequeued = 0
-        """How many items have left the queue."""
+        self.dequeued = self._tallied = 0
+        """How many items have left the queue; and how many of those in it are in the tally already."""
         self.version = 0
         """It rises when the policy's situation changes otherwise than by outcomes."""
         self.situation = Situation(
@@ -67,33 +67,36 @@ class Learner:
     def learn(self, arms: Any, rewards: Any, times: Any, probabilities: Array | bytes | None) -> None:
         """Take an outcome of each row whose reward is not NaN: arrays over the rows, or for a single row, numbers."""
         self.queue += arms, rewards, times, probabilities
+        self.limit_queue()
+
+    def limit_queue(self) -> None:
         if len(self.queue) >= self._batch:
             self._empty_queue()
 
     def _empty_queue(self) -> None:
-        for start in range(0, len(self.queue), self._batch):
-            outcomes = self._as_outcomes(self.queue[start : start + self._batch])
-            for statistic in self._all_statistics():
+        tally = self.tally
+        others = [each for each in self._all_statistics() if each is not tally]
+        for start in range(0, len(self.queue), self._batch) if others else ():
+            outcomes = self._as_outcomes(self.queue[start : start + self._batch], self.needs_probabilities)
+            for statistic in others:
                 statistic.add(outcomes)
-        self.dequeued += len(self.queue)
+        self.dequeued, self._tallied = self.dequeued + len(self.queue), 0
         self.queue.clear()
 
-    def _as_outcomes(self, queue: list[Any]) -> Outcomes:
-        arms, rewards, times = np.array(queue[::4], np.intp), np.array(queue[1::4], float), np.array(queue[2::4], float)
-        if arms.ndim == 1:
-            arms, rewards = arms[:, None, None], rewards[:, None, None]
-        probabilities = self._as_tables(queue[3::4]) if self.needs_probabilities else self._unknown
-        return Outcomes(arms, rewards, times[:, None, None] if times.ndim == 1 else times, *probabilities)
+    def _as_outcomes(self, queue: list[Any], with_probabilities: bool) -> Outcomes:
+        arms, rewards, times = _stacked(queue[::4], np.intp), _stacked(queue[1::4], float), _stacked(queue[2::4], float)
+        return Outcomes(arms, rewards, times, *(self._as_tables(queue[3::4]) if with_probabilities else self._unknown))
 
     def _as_tables(self, probabilities: list[Any]) -> tuple[Array, Array]:
         """The distinct ones, and each outcome's place among them."""
-        _, first, places = np.unique(np.array([*map(id, probabilities)]), return_index=True, return_inverse=True)
-        distinct = [probabilities[i] for i in first.tolist()]
-        if any(isinstance(each, np.ndarray) for each in distinct):
-            tables = np.array([self._unknown[0][0] if each is None else each for each in distinct])
+        identities = [*map(id, probabilities)]
+        distinct = dict(zip(identities, probabilities, strict=True))
+        places = dict(zip(distinct, range(len(distinct)), strict=True))
+        if any(isinstance(each, np.ndarray) for each in distinct.values()):
+            tables = np.array([self._unknown[0][0] if each is None else each for each in distinct.values()])
         else:
-            tables = np.broadcast_to(as_tables(distinct, len(self.spec.arms)), (len(distinct), *self.rows.shape))
-        return tables * self.rows.observes, places
+            tables = as_tables([*distinct.values()], len(self.spec.arms)) * np.ones(self.rows.shape)
+        return tables * self.rows.observes, np.fromiter(map(places.__getitem__, identities), np.intp)
 
     def _all_statistics(self) -> list[Statistic]:
         return [*self._statistics.values(), *(self._own_news or {}).values()]
@@ -134,7 +137,12 @@ class Learner:
 
     @property
     def tally(self) -> Tally:
-        return cast(Tally, self.statistics[Tally.name])
+        """A policy reads it far more often than a report needs the other statistics, so it goes ahead of them."""
+        tally: Tally = self._statistics[Tally.name]  # type: ignore[assignment]
+        if self._tallied < len(self.queue):
+            tally.add(self._as_outcomes(self.queue[self._tallied :], with_probabilities=False))
+            self._tallied = len(self.queue)
+        return tally
 
     def receive(self, view: View, sent: Tally) -> None:
         """Take the view that answered the report of `sent`."""
@@ -183,3 +191,11 @@ class Learner:
         arms = len(self.spec.arms)
         empty = self.empty_statistics()
         return {name: statistics[name].widened(arms) if name in statistics else empty[name] for name in empty}
+
+
+def _stacked(values: list[Any], kind: type) -> Array:
+    """Shaped (values, trials, agents), or (values, 1, 1) if they are numbers."""
+    if len(values) == 1:
+        return np.array(values[0], kind, copy=None, ndmin=3)
+    array: Array = np.array(values, kind)
+    return array if array.ndim > 1 else array[:, None, None]

@@ -15,6 +15,7 @@ from typing import Any
 from fedbandit_protocol.experiment.spec import RewardSpec
 
 from ..events import Status
+from .chooser import Choice
 
 _TAG = 8
 
@@ -34,11 +35,9 @@ class Ledger:
         self, reward: RewardSpec, observes: list[bool], max_open: int, queue: list[Any], journalled: bool
     ) -> None:
         self.first = self.closed = self.next = 0
-        self.arms: list[int] = []
+        self._choices: list[Choice] = []
+        """Decisions share one object for long stretches."""
         self._times = array("d")
-        self._probabilities: list[float] = []
-        self._distributions: list[bytes | None] = []
-        """Every arm's probability, where a statistic needs that. Decisions share one object for long stretches."""
         self._keys: list[str | None] = []
         self._values: list[float | None] = []
         self._latest: dict[str, int] = {}
@@ -63,19 +62,17 @@ class Ledger:
         """Where there is a journal, the decisions whose rewards are not in it yet."""
         self._journalled = 0
 
-    def add(self, arm: int, probability: float, key: str | None, now: float, distribution: bytes | None) -> str:
+    def add(self, choice: Choice, key: str | None, now: float) -> str:
         """Note a decision, and give its id."""
         number = self.next
         if number - self.closed >= self._max_open:
             self._close_oldest()
         self.next = number + 1
-        self.arms.append(arm)
+        self._choices.append(choice)
         self._times.append(now)
-        self._probabilities.append(probability)
-        self._distributions.append(distribution)
         self._keys.append(key)
         self._values.append(None)
-        if self.observes[arm]:
+        if self.observes[arm := choice[0]]:
             self.pending[arm] += 1
         if key is not None:
             if key in self._latest:
@@ -90,7 +87,7 @@ class Ledger:
         while number >= self.closed and now < self._times[i := number - self.first] + self._window:
             runs = (prefix for prefix, numbers in self._runs.items() if number in numbers)
             prefix = self.prefix if number >= self._run_start else next(runs)
-            yield f"{prefix}{number}", self.arms[i], self._probabilities[i]
+            yield f"{prefix}{number}", *self._choices[i][:2]
             number = self._earlier.get(number, -1)
 
     def by_id(self, decision_id: str) -> int | None:
@@ -128,7 +125,7 @@ class Ledger:
             status = "expired"
         elif self._values[i] is not None:
             status = "duplicate"
-        elif not self.observes[arm := self.arms[i]]:
+        elif not self.observes[arm := (choice := self._choices[i])[0]]:
             status = "ignored"
         elif (
             number < self.closed
@@ -143,7 +140,7 @@ class Ledger:
                 self._rewarded.append(number)
             if self._default is None:
                 self.pending[arm] -= 1
-                self._queue += arm, value, made, self._distributions[i]
+                self._queue += arm, value, made, choice[2]
             return "accepted"
         self.counts[status] += 1
         return status
@@ -170,12 +167,12 @@ class Ledger:
     def _close(self, upto: int) -> None:
         default, silent = self._default, 0
         for i in range(self.closed - self.first, upto - self.first):
-            arm, value = self.arms[i], self._values[i]
+            (arm, _, probabilities), value = self._choices[i], self._values[i]
             if (value is None or default is not None) and self.observes[arm]:
                 self.pending[arm] -= 1
                 silent += value is None
                 if default is not None:
-                    self._queue += arm, default if value is None else value, self._times[i], self._distributions[i]
+                    self._queue += arm, default if value is None else value, self._times[i], probabilities
         self.closed = upto
         self.counts["silent"] += silent
 
@@ -186,7 +183,7 @@ class Ledger:
                 self._earlier.pop(number, None)
                 if self._latest[key] == number:
                     del self._latest[key]
-        for column in (self.arms, self._times, self._probabilities, self._distributions, self._keys, self._values):
+        for column in (self._choices, self._times, self._keys, self._values):
             del column[:size]
         self.first = upto
 
@@ -194,7 +191,7 @@ class Ledger:
         """Take the arms that the site observes now, which may be more or others than before."""
         self.observes, self.pending = observes, [0] * len(observes)
         start = self.closed - self.first
-        for arm, value in zip(self.arms[start:], self._values[start:], strict=True):
+        for (arm, _, _), value in zip(self._choices[start:], self._values[start:], strict=True):
             self.pending[arm] += observes[arm] and (value is None or self._default is not None)
 
     def summary(self) -> list[Any]:
@@ -209,17 +206,16 @@ class Ledger:
         rewarded = self._rewarded or []
         if start == self.next and not rewarded:
             return None
-        columns = (self.arms, self._probabilities, self._keys, self._times)
-        rewards = [[number, self._values[number - self.first]] for number in rewarded if number >= self.first]
-        distributions = self._distributions[start - self.first :]
-        places = {each: place for place, each in enumerate(dict.fromkeys(distributions))}  # each is written once
-        shared = [[*places], [*map(places.__getitem__, distributions)]]
-        return [start, *(list(column[start - self.first :]) for column in columns), rewards, len(rewarded), shared]
+        numbers = [number for number in rewarded if number >= self.first]
+        values = [self._values[number - self.first] for number in numbers]
+        choices, keys, times = (column[start - self.first :] for column in (self._choices, self._keys, self._times))
+        places = {choice: place for place, choice in enumerate(dict.fromkeys(choices))}  # each is written once
+        return [start, [*places], [*map(places.__getitem__, choices)], keys, [*times], numbers, values, len(rewarded)]
 
     def journalled(self, entry: list[Any]) -> None:
         assert self._rewarded is not None
-        start, arms, *_, rewarded, _ = entry
-        self._journalled = start + len(arms)
+        start, _, places, *_, rewarded = entry
+        self._journalled = start + len(places)
         del self._rewarded[:rewarded]
 
     def restore(self, summary: list[Any], journal: Iterable[list[Any]]) -> bool:
@@ -227,14 +223,13 @@ class Ledger:
         tag, self.first, closed, end, runs = summary
         self.prefix, self._runs = tag + self.prefix[_TAG:], {prefix: range(*ends) for prefix, ends in runs.items()}
         self.next, self.closed = self.first, end  # so that nothing closes while the journal is read
-        once: dict[bytes | None, bytes | None] = {}
-        for start, arms, probabilities, keys, times, rewards, _, *shared in journal:
-            distinct, places = shared[0] if shared else ([None], [0] * len(arms))  # format 1 kept no distributions
-            distributions = [once.setdefault(distinct[place], distinct[place]) for place in places]
-            for number, decision in enumerate(zip(arms, probabilities, keys, times, distributions, strict=True), start):
+        once: dict[Any, Choice] = {}
+        for start, distinct, places, keys, times, numbers, values, _ in journal:
+            choices = [once.setdefault(choice, choice) for choice in map(tuple, distinct)]
+            for number, (place, key, time) in enumerate(zip(places, keys, times, strict=True), start):
                 if number == self.next:
-                    self.add(*decision)
-            for number, value in rewards:
+                    self.add(choices[place], key, time)
+            for number, value in zip(numbers, values, strict=True):
                 if self.first <= number < self.next:
                     self._values[number - self.first] = value
         self.closed, self._run_start, self._journalled, self.newest = closed, end, end, None

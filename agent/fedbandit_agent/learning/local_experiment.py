@@ -93,9 +93,9 @@ class LocalExperiment:
             given = "" if among is None else " among those given"
             raise InputError(f"no arm{given} is both in play and allowed for the agent {self._agent!r}")
         t = self.decisions[0] + 1.0
-        arm, probability, probabilities = self.chooser.choose_one(int(t), self.ledger.pending, among)
+        choice = self.chooser.choose_one(int(t), self.ledger.pending, among)
         self.decisions[0] = t
-        return Decision(self.ledger.add(arm, probability, key, now, probabilities), self._names[arm], probability)
+        return Decision(self.ledger.add(choice, key, now), self._names[choice[0]], choice[1])
 
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None, now: float) -> Status:
         """An id counts before a key. It raises `InputError` for a value that `[reward]` refuses."""

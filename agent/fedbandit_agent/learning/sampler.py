@@ -7,12 +7,19 @@ import numpy as np
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
 
+_NONE = np.zeros(0, np.intp)
+
 
 class Distribution:
     """Each row's chances of the arms, from weights or from a mask of equally likely arms. It never changes."""
 
     def __init__(self, weights: Array) -> None:
-        self.weights, self._totals = weights, _running_totals(weights)
+        self.weights = weights
+        self._marked = (
+            weights.ravel().nonzero()[0] if weights.dtype == bool and weights.size == weights.shape[-1] else _NONE
+        )
+        """A single row's equally likely arms, which need no running totals."""
+        self._totals = np.array([len(self._marked)]) if len(self._marked) else _running_totals(weights)
 
     @cached_property
     def probabilities(self) -> Array:
@@ -21,9 +28,12 @@ class Distribution:
 
     def draw(self, uniforms: Array) -> Array:
         """Each row's first arm whose running total exceeds its uniform number times the whole."""
+        if len(self._marked):
+            marked: Array = self._marked[(uniforms * len(self._marked)).astype(np.intp)]
+            return marked
         marks = (uniforms * self._totals[..., -1]).astype(self._totals.dtype)
         if self._totals.size == self._totals.shape[-1]:  # a single row, which may draw many times at once
-            return self._totals.ravel().searchsorted(marks, "right")
+            return np.asarray(self._totals.ravel().searchsorted(marks, "right"))
         arms: Array = (self._totals <= marks[..., None]).sum(-1, dtype=np.int16).astype(np.intp)
         return arms
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, every
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
@@ -96,8 +96,8 @@ class Policy(Model):
 
 def best(scores: Array, among: Array) -> Array:
     """A mask of the arms with the highest score among those marked, so that ties break at random."""
-    scores = scores if among.all() else np.where(among, scores, -np.inf)
-    top: Array = among & (scores == scores.max(-1, keepdims=True))
+    scores = scores if every(among) else np.where(among, scores, -np.inf)
+    top: Array = among & (scores == np.maximum.reduce(scores, -1, keepdims=True))
     return top
 
 

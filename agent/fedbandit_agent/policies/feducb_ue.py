@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, every, some
 from fedbandit_protocol.experiment.spec import Spec
 
 from .base import Policy, Situation, best, first_of
@@ -29,8 +29,8 @@ class _Fixed(NamedTuple):
 def _fixed(s: Situation) -> _Fixed:
     top, between = np.maximum(s.view["max_counts"], 1e-9), s.spec.sync.every
     depth = np.maximum(top - 2, 1)
-    may_lag = between is None or bool((s.sent.counts < top / between).any())
-    return _Fixed(top, depth, 1 / np.sqrt(depth), bool(s.sent.counts.all()), may_lag)
+    may_lag = between is None or some(s.sent.counts < top / between)
+    return _Fixed(top, depth, 1 / np.sqrt(depth), every(s.sent.counts), may_lag)
 
 
 class FedUcbUe(Policy):
@@ -62,7 +62,7 @@ class FedUcbUe(Policy):
         if not full:
             index = self._without_a_full_sync(s, index)
             depth = np.where(s.view["max_counts"] > 0, depth, np.maximum(counts - 2, 1))
-        if not full or s.pending.any():
+        if not full or some(s.pending):
             counts, narrowing = counts + s.pending, 1 / np.sqrt(depth + s.pending)
         index += self.scale * s.spec.reward.scale * math.sqrt(8 * math.log(s.t) / agents) * narrowing
         highest = best(index, s.allowed)
@@ -70,7 +70,7 @@ class FedUcbUe(Policy):
             return highest
         between = s.spec.sync.every or max(1, math.ceil(((s.spec.sync.growth or 1) - 1) * s.t))
         lagging = counts < top / between
-        return first_of(lagging & s.observes & s.allowed, highest) if lagging.any() else highest
+        return first_of(lagging & s.observes & s.allowed, highest) if some(lagging) else highest
 
     @staticmethod
     def _without_a_full_sync(s: Situation, estimate: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The facts of an earlier format of the state file, in today's. Journal entries of format 1 are read as they are."""
+"""The facts and the journal entries of an earlier format of the state file, in today's."""
 
 from typing import Any
 
@@ -28,6 +28,16 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     if "view" in old:
         facts["view"] = [old["view"][0], [*map(packed, _tally(old["view"][1]))]]
     return facts
+
+
+def current_entry(entry: list[Any]) -> list[Any]:
+    """Format 1 had seven items, with each decision's arm and that arm's probability but no other."""
+    if len(entry) != 7:
+        return entry
+    start, arms, probabilities, keys, times, rewards, count = entry
+    choices = [(arm, probability, None) for arm, probability in zip(arms, probabilities, strict=True)]
+    numbers, values = ([pair[i] for pair in rewards] for i in range(2))
+    return [start, choices, range(len(choices)), keys, times, numbers, values, count]
 
 
 def _tally(data: bytes) -> Tally:

@@ -18,7 +18,7 @@ from typing import Any
 import msgpack
 
 from ..errors import StateError
-from .migrations import from_format_1
+from .migrations import current_entry, from_format_1
 
 STATE_FORMAT = 2
 _APPLICATION = 0x66624167  # "fbAg"
@@ -72,7 +72,7 @@ class State:
                 if number != (expected or number):
                     raise ValueError("a journal entry is missing")
                 expected = number + 1
-                yield _unsealed(value)
+                yield current_entry(_unsealed(value))
             if expected not in (None, self._entries + 1):
                 raise ValueError("the journal's end is missing")
 

@@ -34,6 +34,7 @@ class Session:
 
     def __init__(self, link: Connection, experiment: str, agent: str, plain: bool, saved: Mapping[str, Any]) -> None:
         self._link, self._experiment, self._agent, self._plain = link, experiment, agent, plain
+        self._sync_path = route(experiment, "agents", agent, "sync")
         self.writer = secrets.token_hex(5)
         self.known = KnownReports(*saved.get("known", ()))
         self.last_sync: float | None = saved.get("last_sync")
@@ -148,9 +149,8 @@ class Session:
             body, media_type = json.dumps(report.document(), separators=(",", ":")).encode(), JSON
         else:
             body, media_type = compact.pack_report(report, base, self._held), compact.MEDIA_TYPE
-        path = route(self._experiment, "agents", self._agent, "sync")
         try:
-            reply = send(self._link, "POST", path, body, media_type, seconds)
+            reply = send(self._link, "POST", self._sync_path, body, media_type, seconds)
         except Problem as problem:
             if problem.kind != "unknown-base" or base is None:
                 raise

@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Array
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outcomes:
     """Some outcomes of each row, shaped (n, trials, agents), in the order in which they closed.
 

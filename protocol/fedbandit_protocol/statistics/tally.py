@@ -31,8 +31,7 @@ class Tally(Statistic):
     def add(self, outcomes: Outcomes) -> None:
         """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
         one_row = outcomes.arms.size == len(outcomes.arms)
-        arrays: list[Any] = [values.ravel().data if one_row else flat(values) for values in self]
-        counts, means, variances = arrays
+        counts, means, variances = self._numbers if one_row else [flat(values) for values in self]
         for cells, rewards in _by_arm(outcomes) if one_row else _by_step(outcomes, self.counts):
             count, mean, variance = counts[cells], means[cells], variances[cells]
             for reward in rewards:
@@ -40,6 +39,10 @@ class Tally(Statistic):
                 mean = mean + step / count
                 variance = variance + (step * (reward - mean) - variance) / count
             counts[cells], means[cells], variances[cells] = count, mean, variance
+
+    @property
+    def _numbers(self) -> tuple[Any, Any, Any]:
+        return self.counts.ravel().data, self.means.ravel().data, self.variances.ravel().data
 
     def merged(self, other: "Tally") -> "Tally":
         """With f = n'/(n + n') and d = x' - x, the mean is x + f·d and the variance (1 - f)(v + f·d²) + f·v'."""

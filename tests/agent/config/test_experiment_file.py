@@ -10,7 +10,7 @@ from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.sources import SOURCES
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_SPEC_BYTES
-from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec
+from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec, VerdictSpec
 from tests.support.needs import ROOT
 
 CLEAN = """name = "café"
@@ -148,7 +148,7 @@ def test_a_sites_file_needs_only_its_name_but_playing_needs_more(tmp_path):
 @pytest.mark.parametrize(
     ("page", "models"),
     [
-        ("experiment-file", [Spec, AgentSpec, SyncSpec, RewardSpec, SiteSettings]),
+        ("experiment-file", [Spec, AgentSpec, SyncSpec, RewardSpec, VerdictSpec, SiteSettings]),
         ("sources", SOURCES.values()),
         ("feeds", FEEDS.values()),
     ],

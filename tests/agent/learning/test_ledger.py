@@ -91,7 +91,7 @@ def test_at_the_cap_the_oldest_windows_close_early_and_are_counted(tmp_path):
             site.save()
             sizes.append(site.setup.state.path.stat().st_size)
     ledger = site.experiment.ledger
-    assert len(ledger.arms) <= 800 and sum(ledger.pending) <= 640 and sizes[-1] <= 1.2 * sizes[20]
+    assert ledger.next - ledger.first <= 800 and sum(ledger.pending) <= 640 and sizes[-1] <= 1.2 * sizes[20]
     assert ledger.counts["early"] == sum(site.counts) == 20_000 - sum(ledger.pending)
     assert [site.reward(first.id), site.reward(key="first")] == ["expired", "unknown"]
     site.close()
