@@ -18,7 +18,8 @@ from fedbandit_lab.results.result import Result, standard_error
 from fedbandit_lab.simulation.trials import Plan, simulate_each, spread_over
 from fedbandit_lab.studies.instances import AGENTS, FAST, HORIZON, MODELS, partial_observation, sites_differ
 from fedbandit_lab.studies.rates import read_rates
-from fedbandit_protocol.experiment.spec import AgentSpec, Spec
+from fedbandit_protocol.experiment.sections import AgentSpec
+from fedbandit_protocol.experiment.spec import Spec
 
 SEED = 1
 PERSONAL_MEANS = [

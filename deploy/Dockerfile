@@ -1,6 +1,6 @@
 # One image for the server and for agents. From the repository's root:
 #
-#     docker build --file deploy/Dockerfile --tag fedbandit:0.1.0 .
+#     docker build --file deploy/Dockerfile --tag fedbandit:0.2.0 .
 #
 # BASE is any image with Python 3.11 or newer and its venv module.
 ARG BASE=python:3.11-slim

@@ -7,6 +7,15 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "The server cannot use its database. Live agents go on deciding."}
+      - alert: FedbanditServerGone
+        expr: absent(fedbandit_database_up)
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "No replica of the server answers a scrape. Live agents go on deciding."}
+      - alert: FedbanditWinnerChanged
+        expr: max by (experiment) (fedbandit_changed) == 1 or max by (experiment) (delta(fedbandit_changes[30m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The winner of {{ $labels.experiment }} is no longer the best arm; see `fedbandit status`."}
       - alert: FedbanditAgentsAbsent
         expr: max by (experiment) (fedbandit_absent_agents) > 0
         for: 10m

@@ -6,7 +6,7 @@
 name: fedbandit
 
 x-container: &container
-  image: fedbandit:0.1.0
+  image: fedbandit:0.2.0
   pull_policy: never
   read_only: true
   tmpfs: [/tmp]

@@ -64,6 +64,8 @@ def build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
 def main() -> None:
     # The arrays are small, and a pool of BLAS threads in each of many agents only costs memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if os.environ.get("FEDBANDIT_PORT", "").startswith("tcp://"):  # Kubernetes sets it for a Service named fedbandit
+        del os.environ["FEDBANDIT_PORT"]
     if isinstance(sys.stdout, io.TextIOWrapper):  # it is None where the command was started with it closed
         sys.stdout.reconfigure(errors="backslashreplace")
     first = sys.argv[1] if len(sys.argv) > 1 else ""

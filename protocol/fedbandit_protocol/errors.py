@@ -26,6 +26,8 @@ PROBLEMS: dict[str, tuple[int, str]] = {
     "conflicting-report": (409, "This seq is stored with another tally"),
     "other-writer": (409, "Another process writes this agent's reports"),
     "other-experiment": (409, "The report belongs to another experiment of this name"),
+    "other-spec": (409, "The report follows a revision that this server does not have"),
+    "agent-too-old": (409, "The experiment needs an agent of a later release"),
     "unknown-base": (409, "The compact report's base is not the stored report"),
     "name-taken": (409, "This agent name is taken"),
     "experiment-full": (409, "The experiment cannot take another agent"),

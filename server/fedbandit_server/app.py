@@ -14,11 +14,13 @@ from .settings import Settings
 from .web import api, monitoring, problems
 from .web.access import Authenticator
 from .web.dependencies import Backend
+from .web.health import Health
 from .web.metering import UnsavedTraffic
+from .web.watching import Watchers
 
 ROUTERS = (api.router, monitoring.router, dashboard.router)
 _UPKEEP_EVERY = 0.5
-"""Seconds between looks for revoked tokens, and between saves of the traffic."""
+"""Seconds between saves of the traffic, and between looks for revoked tokens and for news to tell watchers."""
 
 
 def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
@@ -37,7 +39,8 @@ def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
     )
     app.root_path = settings.root_path  # Unlike uvicorn's own, this also suits a proxy that leaves the prefix on.
     worker = Worker(service, settings.wait)
-    app.state.backend = Backend(settings, worker, Authenticator(worker, settings.admin_token), UnsavedTraffic(worker))
+    tokens, traffic = Authenticator(worker, settings.admin_token), UnsavedTraffic(worker)
+    app.state.backend = Backend(settings, worker, tokens, traffic, Watchers(worker), Health(worker))
     app.add_middleware(api.sync_short_cut)
     for router in ROUTERS:
         app.include_router(router)
@@ -62,4 +65,4 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 async def _upkeep(backend: Backend) -> None:
     while True:
         await asyncio.sleep(_UPKEEP_EVERY)
-        await asyncio.gather(backend.authenticator.refresh(), backend.traffic.save())
+        await asyncio.gather(backend.authenticator.refresh(), backend.traffic.save(), backend.watchers.look())

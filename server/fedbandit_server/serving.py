@@ -1,6 +1,7 @@
 """Running the app under uvicorn."""
 
 import asyncio
+import logging
 import socket
 import ssl
 import sys
@@ -15,6 +16,7 @@ from fedbandit_protocol.errors import InputError
 
 from .web.metering import MeteredConnection, metered
 
+logger = logging.getLogger(__name__)
 _KEEP_ALIVE = 75
 """Seconds: longer than the 60 after which common load balancers drop an idle connection themselves."""
 
@@ -42,7 +44,9 @@ class HttpServer:
         except (ssl.SSLError, OSError) as error:
             raise InputError(f"cannot load the TLS certificate {tls_cert} with its key: {error}") from None
         self._uvicorn = uvicorn.Server(config)
-        self._worker = app.state.backend.worker
+        self._backend, self._tls = app.state.backend, config.ssl
+        self._tls_files = [path for path in (tls_cert, tls_key) if path]
+        self._tls_times = self._file_times()
 
     def run(self, listener: socket.socket, on_listening: Callable[[], None]) -> None:
         """Serve until `stop`, SIGTERM or Ctrl-C. uvicorn then passes a signal on to the handler that was set before."""
@@ -63,7 +67,28 @@ class HttpServer:
         on_listening()
         while not self._uvicorn.should_exit:
             await asyncio.sleep(0.1)
-        self._worker.release_waiters()
+            self._load_renewed_certificate()
+        self._backend.worker.release_waiters()
+        self._backend.watchers.release()
+
+    def _file_times(self) -> list[int] | None:
+        try:
+            return [path.stat().st_mtime_ns for path in self._tls_files]
+        except OSError:
+            return None
+
+    def _load_renewed_certificate(self) -> None:
+        """It is tried on a context of its own first: its two files may not have been replaced together."""
+        if self._tls is None or (times := self._file_times()) in (None, self._tls_times):
+            return
+        self._tls_times, cert, key = times, self._tls_files[0], self._tls_files[-1]
+        try:
+            for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self._tls):
+                context.load_cert_chain(cert, key, password="")
+        except OSError as error:
+            logger.warning("the TLS certificate %s has changed, but cannot be loaded with its key yet: %s", cert, error)
+        else:
+            logger.info("loaded the renewed TLS certificate %s", cert)
 
 
 def _allow_many_sockets() -> None:

@@ -13,7 +13,7 @@ from tests.support.needs import program
 from tests.support.servers import eventually, free_port, listening
 
 EXPERIMENT = 'name = "buttons"\narms = ["red", "{{ .Values }}", "a: \\"b\\""]\n'
-SERVER = {"image": {"name": "fedbandit:0.1.0"}, "server": {"adminTokenSecret": "admin"}}
+SERVER = {"image": {"name": "fedbandit:0.2.0"}, "server": {"adminTokenSecret": "admin"}}
 AGENTS = {"replicas": 2, "tokenSecret": "enrolment", "listenTokenSecret": "listen"}
 WHOLE = SERVER | {
     "experiment": EXPERIMENT,

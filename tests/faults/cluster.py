@@ -11,7 +11,7 @@ from fedbandit_protocol.experiment.parsing import parse_json
 from fedbandit_protocol.messages.compact import MEDIA_TYPE
 from fedbandit_protocol.messages.report import Report
 from fedbandit_server.operations import status, syncing, tokens
-from fedbandit_server.operations.service import Job
+from fedbandit_server.operations.transaction import Job
 from fedbandit_server.storage import schema
 from fedbandit_server.storage.database import open_database
 from fedbandit_server.web.access import Access, allows

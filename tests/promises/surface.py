@@ -13,7 +13,8 @@ from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.policies import BUILT_IN
 from fedbandit_agent.sources import SOURCES
 from fedbandit_lab.baselines import BASELINES
-from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec, VerdictSpec
+from fedbandit_protocol.experiment.sections import AgentSpec, RewardSpec, SyncSpec, VerdictSpec
+from fedbandit_protocol.experiment.spec import Spec
 from tests.support.commands import Sidecar, write_file
 from tests.support.servers import ServerProcess
 

@@ -5,7 +5,8 @@ from typing import Any
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.revisions import differences
-from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec, VerdictSpec
+from fedbandit_protocol.experiment.sections import AgentSpec, RewardSpec, SyncSpec, VerdictSpec
+from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 
 from .site_file import SiteFile, blaming

@@ -61,8 +61,8 @@ class Learner:
         self._unknown = np.broadcast_to(np.nan, (1, *rows.shape)), np.zeros(0, np.intp)
 
     def empty_statistics(self) -> Statistics:
-        shape, order = self.rows.shape, self.rows.order
-        return {name: kind.empty(shape, order) for name, kind in needed_statistics(self.spec).items()}
+        rows, order = self.rows.shape[:2], self.rows.order
+        return {name: kind.start(self.spec, rows, order) for name, kind in needed_statistics(self.spec).items()}
 
     def learn(self, arms: Any, rewards: Any, times: Any, probabilities: Array | bytes | None) -> None:
         """Take an outcome of each row whose reward is not NaN: arrays over the rows, or for a single row, numbers."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from fedbandit_protocol.experiment.spec import RewardSpec
+from fedbandit_protocol.experiment.sections import RewardSpec
 
 from ..events import Status
 from .chooser import Choice

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
-from fedbandit_protocol.experiment.spec import AgentSpec, Spec
+from fedbandit_protocol.experiment.sections import AgentSpec
+from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 
 

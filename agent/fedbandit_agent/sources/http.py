@@ -10,7 +10,8 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError, InputError, listed, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name
-from fedbandit_protocol.experiment.spec import RewardSpec, Spec
+from fedbandit_protocol.experiment.sections import RewardSpec
+from fedbandit_protocol.experiment.spec import Spec
 
 from ..addresses import check_url
 from ..json_path import ABSENT, value_at

@@ -13,7 +13,8 @@ from fedbandit_protocol.arrays import Array, cells_of, flat
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_HORIZON
 from fedbandit_protocol.experiment.parsing import Model, Value
-from fedbandit_protocol.experiment.spec import RewardSpec, Spec
+from fedbandit_protocol.experiment.sections import RewardSpec
+from fedbandit_protocol.experiment.spec import Spec
 
 from ..learning.randomness import Stream
 from ..learning.rows import Rows

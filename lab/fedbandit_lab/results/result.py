@@ -16,7 +16,7 @@ TRACE = np.dtype([("t", np.int64), ("agent", np.int32), ("arm", np.int32), ("rew
 FIRST_WINNER = np.dtype([("decisions", float), ("right", bool)])
 """After how many decisions a trial first named a winner (infinity if never), and whether that was the one best arm."""
 VERDICT_KEYS = (
-    *("outcome", "leader", "winner", "comparisons", "gain", "shares", "site_leaders"),
+    *("outcome", "leader", "winner", "comparisons", "gain", "changes", "shares", "site_leaders"),
     *("intervals", "message", "warnings", "statistics"),
 )
 """What a verdict takes from the server's status. It also has `estimates`."""

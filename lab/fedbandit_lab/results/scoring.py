@@ -9,9 +9,10 @@ from fedbandit_protocol.arrays import NO_ARM, Array, numbers
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 from fedbandit_protocol.statistics.verdict.judge import judge
-from fedbandit_protocol.statistics.verdict.shares import recent_shares
+from fedbandit_protocol.statistics.verdict.standing import standing
 
 from .result import TRACE, checkpoints
+from .shares import recent_shares
 from .truth import Truth
 
 
@@ -69,7 +70,7 @@ class Score:
         own = comparer.of_trial(trial)
         sites = sorted((agent.name for agent in own.spec.agents or []), key=natural_key)
         shares = recent_shares(pulls[trial].sum(0), (earlier[trial] for earlier in reversed(self._pulls)))
-        return judge(own, sites).document() | {
+        return judge(own, standing(own), sites).document() | {
             "estimates": numbers(own.view["estimates"]),
             "shares": numbers(shares),
             "statistics": own.reports.merged_statistics(),

@@ -62,6 +62,4 @@ class Cohort:
             whole = arrays[0][:, None] if len(arrays) == 1 else np.repeat(np.stack(arrays, axis=1), sizes, axis=1)
             return np.asarray(whole, order=self.learner.rows.order)
 
-        fields = {name: joined([view[name] for view in views]) for name in views[0].fields}
-        extras = {name: joined([view.extras[name] for view in views]) for name in views[0].extras}
-        return View(views[-1].agents, fields, extras, views[-1].revision)
+        return View.joined(views, joined)

@@ -9,7 +9,8 @@ from fedbandit_agent.config.site_file import Experiment
 from fedbandit_agent.sources import Source
 from fedbandit_agent.sources.synthetic import Bernoulli, Gaussian
 from fedbandit_protocol.experiment.parsing import parse, parse_reply
-from fedbandit_protocol.experiment.spec import AgentSpec, Spec
+from fedbandit_protocol.experiment.sections import AgentSpec
+from fedbandit_protocol.experiment.spec import Spec
 
 from .meter import sync_count
 from .simulator import Simulation

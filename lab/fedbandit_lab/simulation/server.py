@@ -9,10 +9,11 @@ import numpy as np
 from fedbandit_protocol.arrays import NO_ARM, Array
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import FIELDS, LEADING, PLAIN_FIELDS, View
-from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
+from fedbandit_protocol.messages.view import FIELDS, LEADING, View
+from fedbandit_protocol.statistics.aggregation.aggregate import aggregate, needs_only_plain_sums
 from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.tally import Tally
+from fedbandit_protocol.statistics.verdict.changes import ChangeDetector
 from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 from fedbandit_protocol.statistics.verdict.standing import Standing, naming_leader, standing
 
@@ -29,6 +30,7 @@ class SimulatedServer:
         """The agents are in the order of their names, as on a real server."""
         self._now, self._leader = 0.0, np.full(len(permitted), NO_ARM)
         self._view: View | None = None
+        self._sites, self._changes = [names[i] for i in in_name_order], ChangeDetector()
 
     def store(self, positions: Array, reports: ReportArrays, t: int) -> None:
         slots: Any = self._slots[positions]
@@ -42,21 +44,28 @@ class SimulatedServer:
         self.reports[:, slots], self._view = reports, None
 
     def view(self, fields: Sequence[str] = tuple(FIELDS)) -> View:
-        """Its arrays are (trials, arms). The leader that it names is the one of the last `standing`."""
-        if set(fields) <= set(PLAIN_FIELDS):
-            return aggregate(self._spec, self.reports, fields)
+        """Its arrays are (trials, arms). The leader that it names is the one of the last `review`."""
+        if needs_only_plain_sums(self._spec, fields):
+            return self._with_restarts(aggregate(self._spec, self.reports, fields))
         if self._view is None:
             if not self._gets_variances:  # A real server fills these in as reports come.
                 counts, means, variances = self.reports.tally
                 variances[...] = Tally.filled(counts, means, np.nan, self._spec.reward).variances
             self._view = aggregate(self._spec, self.reports, FIELDS, self._now)
         view = naming_leader(self._view, self._leader) if LEADING in fields else self._view
-        return replace(view, fields={name: view[name] for name in fields})
+        return self._with_restarts(replace(view, fields={name: view[name] for name in fields}))
+
+    def _with_restarts(self, view: View) -> View:
+        return replace(view, restarts=np.broadcast_to(self._changes.restarts.number, self._leader.shape)[:, None])
 
     def comparer(self) -> Comparer:
-        return Comparer(self._spec, self.view(), self.reports, self._permitted)
+        return Comparer(self._spec, self.view(), self.reports, self._permitted, self._changes.restarts)
 
-    def standing(self) -> Standing:
-        found = standing(self.comparer())
+    def review(self) -> Standing:
+        """Look at the verdict, and for a change."""
+        found = standing(comparer := self.comparer())
+        self._changes.look(comparer, found, self._sites)
+        if np.any(self._changes.restarts.number != comparer.restarts.number):
+            found = standing(self.comparer())
         self._leader = found.leader
         return found

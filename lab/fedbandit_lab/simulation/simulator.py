@@ -16,7 +16,7 @@ from fedbandit_agent.sources import Source
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.schedule import next_sync
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import LEADING, View
+from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.statistics.evidence import Evidence
 
 from ..results.result import FIRST_WINNER, Result
@@ -160,9 +160,9 @@ class Simulation:
     def _look_for_winners(self, t: int) -> None:
         first = self._first_winners
         waiting = np.isinf(first["decisions"]) & self._running
-        if LEADING in self._fields or (waiting.any() and t >= self._next_look):
-            self._next_look = t if Evidence.needed(self.spec) else min(int(_LOOK_GROWTH * t), self.horizon)
-            found = self.server.standing()
+        if Evidence.needed(self.spec) or (waiting.any() and t >= self._next_look):
+            self._next_look = min(int(_LOOK_GROWTH * t), self.horizon)
+            found = self.server.review()
             if (named := waiting & found.won).any():
                 first["decisions"][named] = self.server.reports.decisions.sum(-1)[named]
                 first["right"][named] = self.truth.is_the_one_best(t, found.leader)[named]

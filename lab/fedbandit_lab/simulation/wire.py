@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from fedbandit_agent.learning.disclosure import sends_variances
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.sync.client import JSON, route
+from fedbandit_protocol import RELEASE
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, Problem, shown
 from fedbandit_protocol.experiment.spec import Spec
@@ -23,6 +24,7 @@ from fedbandit_protocol.statistics.report_arrays import ReportArrays
 _HOST = "127.0.0.1:45678"
 _WRITER = "w" * 10
 _EXPERIMENT_ID = "i" * 16
+_TAG = "t" * 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,16 +37,21 @@ class Exchange:
 
     def of_row(self, spec: Spec, policy: Policy, trial: int, agent: int) -> tuple[Report, View]:
         report = self.reports[trial, agent].to_report(self.seq, sends_variances(spec, policy))
-        report = report.model_copy(update={"id": _EXPERIMENT_ID, "writer": _WRITER, "fields": list(self.view.fields)})
-        return report, self.view.map(lambda values: values[trial, min(agent, values.shape[1] - 1)])
+        envelope = {"id": _EXPERIMENT_ID, "tag": _TAG, "release": RELEASE, "writer": _WRITER}
+        view = self.view.map(lambda values: values[trial, min(agent, values.shape[1] - 1)])
+        view = replace(view, restarts=int(np.sum(view.restarts)))
+        return report.model_copy(update=envelope | {"fields": list(view.fields)}), view
 
 
 def join_bytes(spec: Spec, agent: str) -> Array:
     """An agent reads its briefing, and learns that it has no stored report."""
-    paths = f"{route(spec.name, 'spec')}?{urlencode({'agent': agent})}", route(spec.name, "agents", agent)
+    paths = (
+        f"{route(spec.name, 'spec')}?{urlencode({'agent': agent, 'release': RELEASE})}",
+        route(spec.name, "agents", agent),
+    )
     no_report = Problem("no-report", f"the agent {shown(agent)} has not reported yet")
     replies = (
-        ("200 OK", JSON, briefing_document(_EXPERIMENT_ID, spec, agent)),
+        ("200 OK", JSON, briefing_document(_EXPERIMENT_ID, spec, agent, _TAG)),
         ("404 Not Found", PROBLEM_MEDIA_TYPE, no_report.document()),
     )
     up = sum(_message(f"GET {path} HTTP/1.1", {"Host": _HOST}) for path in paths)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
-from fedbandit_protocol.experiment.spec import SyncSpec
+from fedbandit_protocol.experiment.sections import SyncSpec
 
 from ..results.result import Result, final_regrets, over_time
 from ..simulation.trials import Plan, simulate_each

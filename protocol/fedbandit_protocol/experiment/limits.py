@@ -11,6 +11,8 @@ MAX_STATISTICS = 16
 """In one report; and the arrays of each."""
 MAX_NUMBERS = 200_000
 """In one array of a statistic."""
+MAX_KEYS = 25_000
+"""In a file or a body, outside its lists. Each unknown key costs over a kilobyte to describe."""
 MAX_HORIZON = 10**12
 MAX_SEQ = 2**53
 """Beyond this, JSON readers round whole numbers."""

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, from_json
 
 from ..errors import InputError, Location, Problem, shown, suggestion
-from .limits import MAX_NAME, MAX_VALUE
+from .limits import MAX_KEYS, MAX_NAME, MAX_VALUE
 
 M = TypeVar("M", bound=BaseModel)
 REPLY = {"reply": True}
@@ -62,11 +62,34 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
 
 def parse(model: type[M], data: object, *where: str | int) -> M:
     """A file's section or a request's decoded body; `where` is the section's location."""
+    if isinstance(data, dict) and _count_keys(data) > MAX_KEYS:
+        raise InputError(f"{dotted(where) or 'it'} has more than {MAX_KEYS:,} keys")
     return _checked(model, lambda: model.model_validate(data), where)
+
+
+def _count_keys(table: dict[Any, Any]) -> int:
+    """Of a table and those within it. A list stops at its first bad item, so only that one's keys could add up."""
+    count, tables = 0, [table]
+    while tables and (count := count + len(tables[-1])) <= MAX_KEYS:
+        for value in tables.pop().values():
+            if type(value) is dict:
+                tables.append(value)
+            elif type(value) is list and value and type(value[0]) is dict:
+                tables.append(max((item for item in value if type(item) is dict), key=len))
+    return count
+
+
+def read_json(body: bytes | bytearray) -> Any:
+    try:
+        return from_json(body)
+    except ValueError as error:
+        raise Problem("malformed-body", f"the body is not JSON: {error}") from None
 
 
 def parse_json(model: type[M], body: bytes) -> M:
     """A request's body."""
+    if body.count(b":") > MAX_KEYS:
+        return parse(model, read_json(body))
     return _checked(model, lambda: model.model_validate_json(body), ())
 
 

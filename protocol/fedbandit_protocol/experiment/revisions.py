@@ -1,52 +1,141 @@
 """How a spec may change while its experiment runs, and how two specs differ."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, JsonValue, field_validator
 
-from ..errors import InputError, listed, shown
+from ..errors import InputError, listed, shown, suggestion
 from .limits import MAX_AGENTS, MAX_ARMS
 from .parsing import AgentName, Model, Name, parse
-from .spec import AgentSpec, Spec
+from .sections import AgentSpec, VerdictSpec
+from .spec import Spec
+
+_SETTABLE = ("reward.half_life", "reward.window", "sync.every", "sync.growth", "sync.interval", "sync.watch")
+_SCHEDULES = {"sync.every": "sync.growth", "sync.growth": "sync.every"}
+_EARLIER_VALUES = 50
+"""For each key: the first, and the latest."""
+_Arms = Annotated[list[Name], Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True)]
+_Agents = Annotated[list[AgentName], Field(default_factory=list, max_length=MAX_AGENTS, fail_fast=True)]
 
 
 class Change(Model):
     """One revision. Arms only append, and a retired arm keeps its place. Repeating a change alters nothing."""
 
-    add_arms: list[Name] = Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True)
-    retire_arms: list[Name] = Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True)
+    add_arms: _Arms
+    retire_arms: _Arms
+    pause_arms: _Arms
+    resume_arms: _Arms
     admit_agents: list[AgentSpec] = Field(default_factory=list, max_length=MAX_AGENTS, fail_fast=True)
-    remove_agents: list[AgentName] = Field(default_factory=list, max_length=MAX_AGENTS, fail_fast=True)
+    remove_agents: _Agents
+    fold_agents: _Agents
+    fold_absent: float | None = Field(None, ge=0, description="Fold the agents that have been silent for these seconds")
     finish: Name | None = None
+    reopen: bool = False
+    settings: dict[str, JsonValue] = Field(
+        default_factory=dict,
+        alias="set",
+        max_length=100,
+        description="By keys such as policy.floor; null leaves one out",
+    )
+
+    @field_validator("settings")
+    @classmethod
+    def _dotted(cls, settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        """`{"policy": {"floor": 0.1}}` is as good as `{"policy.floor": 0.1}`, and `window` as `reward.window`."""
+        flat: dict[str, JsonValue] = {}
+        for key, value in settings.items():
+            if "." not in key and isinstance(value, dict):
+                flat |= {f"{key}.{name}": each for name, each in value.items()}
+            else:
+                flat[next((known for known in _SETTABLE if known.endswith(f".{key}")), key)] = value
+        return flat
+
+    def document(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True, by_alias=True)
 
 
-def revise(spec: Spec, change: Change) -> Spec:
-    """The next revision, or `spec` itself if the change is already in it."""
+def revise(spec: Spec, change: Change, folded: int = 0) -> Spec:
+    """The next revision, or `spec` itself if the change is already in it. `folded` more agents have been folded."""
     if spec.sync.mode == "lockstep":
         raise InputError("a lockstep experiment is fixed, so that its seed reproduces it; only a live one can change")
-    if revived := sorted(set(change.add_arms) & set(spec.retired)):
-        raise InputError(f"the arm {listed(revived)} was retired; add it under a new name")
-    admitted = {agent.name: agent for agent in change.admit_agents}
-    keys: dict[str, Any] = spec.document() | {
-        "arms": _joined(spec.arms, change.add_arms),
-        "retired": _joined(spec.retired, change.retire_arms),
-        "removed": _joined([name for name in spec.removed if name not in admitted], change.remove_agents),
-        "finished": change.finish or spec.finished,
-    }
-    if keys["finished"] in keys["retired"]:
-        raise InputError(f"an experiment cannot be finished on a retired arm: {keys['finished']!r}")
-    if spec.agents is not None:
-        agents = {agent.name: agent for agent in spec.agents} | admitted
-        if unknown := [name for name in change.remove_agents if name not in agents]:
-            raise InputError(f"the experiment has no agent {listed(unknown)}")
-        keys["agents"] = [agent.document() for agent in agents.values()]
-    elif any(agent.document() != name for name, agent in admitted.items()):
-        raise InputError("anyone may join this experiment, so its agents have no `observes`, `allowed` or `gap`")
-    revised = parse(Spec, keys)
+    keys = spec.document() | _arms_after(spec, change) | _agents_after(spec, change) | {"folded": spec.folded + folded}
+    revised = parse(Spec, _with_settings(keys, change.settings))
     if revised.document() == spec.document():
         return spec
-    return revised.model_copy(update={"revision": spec.revision + 1})
+    earlier = dict(spec.earlier)
+    for key in {*change.settings, *(_SCHEDULES[key] for key in change.settings if key in _SCHEDULES)}:
+        if (value := setting(spec, key)) != setting(revised, key) and value not in (values := earlier.get(key, [])):
+            earlier[key] = [*values[:1], *values[1:][-_EARLIER_VALUES:], value]
+    return revised.model_copy(update={"revision": spec.revision + 1, "earlier": earlier})
+
+
+def _arms_after(spec: Spec, change: Change) -> dict[str, Any]:
+    arms, retired = _joined(spec.arms, change.add_arms), _joined(spec.retired, change.retire_arms)
+    if revived := sorted({*change.add_arms, *change.resume_arms}.intersection(spec.retired)):
+        raise InputError(f"the arm {listed(revived)} was retired; add it under a new name")
+    if both := sorted(set(change.pause_arms) & set(change.resume_arms)):
+        raise InputError(f"the arm {listed(both)} cannot be both paused and resumed")
+    spec.known_arms(change.resume_arms, "resume_arms")
+    if change.reopen and change.finish:
+        raise InputError("an experiment cannot be both reopened and finished")
+    finished = change.finish or (None if change.reopen else spec.finished)
+    if finished and change.finish is None and "finish" in change.model_fields_set:
+        raise InputError('to undo a finish, send {"reopen": true}, or use --reopen')
+    if spec.finished and finished == spec.finished and len(arms) > len(spec.arms):
+        raise InputError(
+            f"the experiment is finished on {finished!r}, so a new arm would never be chosen; reopen it too"
+        )
+    gone = {*retired, *change.resume_arms}
+    paused = [arm for arm in _joined(spec.paused, change.pause_arms) if arm not in gone]
+    if finished in retired or finished in paused:
+        raise InputError(
+            f"an experiment cannot be finished on a {'retired' if finished in retired else 'paused'} arm: {finished!r}"
+        )
+    return {"arms": arms, "retired": retired, "paused": paused, "finished": finished}
+
+
+def _agents_after(spec: Spec, change: Change) -> dict[str, Any]:
+    admitted = {agent.name: agent for agent in change.admit_agents}
+    keys: dict[str, Any] = {"removed": _joined([n for n in spec.removed if n not in admitted], change.remove_agents)}
+    if spec.agents is None:
+        if any(agent.document() != name for name, agent in admitted.items()):
+            raise InputError("anyone may join this experiment, so its agents have no `observes`, `allowed` or `gap`")
+        return keys
+    if change.fold_agents or change.fold_absent is not None:
+        raise InputError("this experiment lists its agents; only one that anyone may join has names to fold")
+    agents = {agent.name: agent for agent in spec.agents}
+    for name, agent in admitted.items():  # what the change does not state stays as it was
+        agents[name] = agents.get(name, agent).model_copy(update=agent.model_dump(exclude_unset=True))
+    if unknown := [name for name in change.remove_agents if name not in agents]:
+        raise InputError(f"the experiment has no agent {listed(unknown)}")
+    return keys | {"agents": [agent.document() for agent in agents.values()]}
+
+
+def can_be_set(key: str) -> bool:
+    return key in _SETTABLE or (key.partition(".")[0] in ("policy", "verdict") and "." in key and key != "policy.name")
+
+
+def setting(spec: Spec, key: str) -> Any:
+    """The value of a key such as `policy.floor`; None if it is left out."""
+    section, _, name = key.partition(".")
+    return dict(spec.verdict_rules if section == "verdict" else getattr(spec, section)).get(name)
+
+
+def _with_settings(keys: dict[str, Any], settings: dict[str, JsonValue]) -> dict[str, Any]:
+    replaced = {_SCHEDULES[key]: None for key, value in settings.items() if key in _SCHEDULES and value is not None}
+    for key, value in (replaced | settings).items():
+        if not can_be_set(key):
+            others = suggestion(
+                key, ["policy.floor", *(f"verdict.{name}" for name in VerdictSpec.model_fields), *_SETTABLE]
+            )
+            raise InputError(
+                f"{shown(key)} cannot be set: what has been learned depends on it, or there is no such key{others}"
+            )
+        section, _, name = key.partition(".")
+        table = {other: each for other, each in keys.get(section, {}).items() if other != name}
+        keys[section] = table | ({} if value is None else {name: value})
+    return keys
 
 
 def differences(ours: dict[str, Any], theirs: dict[str, Any], keys: Iterable[str] | None = None) -> list[str]:

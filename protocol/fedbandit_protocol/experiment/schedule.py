@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from .spec import SyncSpec
+from .sections import SyncSpec
 
 
 def next_sync(sync: SyncSpec, t: int) -> int:

@@ -1,7 +1,6 @@
 """The experiment spec: the part of an experiment file that the server and all agents share."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -12,11 +11,11 @@ from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_va
 
 from ..arrays import Array
 from ..errors import InputError, listed, shown, suggestion
-from .limits import MAX_AGENTS, MAX_ARMS, MAX_EXTRAS, MAX_HORIZON, MAX_VALUE
-from .parsing import REPLY, AgentName, ExperimentName, Model, Name, Value
+from .limits import MAX_AGENTS, MAX_ARMS, MAX_HORIZON
+from .parsing import REPLY, AgentName, ExperimentName, Model, Name
+from .sections import AgentSpec, RewardSpec, SyncSpec, VerdictSpec
 
 Objective = Literal["traffic", "sites", "pooled", "personal"]
-Combine = Literal["sum", "mean", "min", "max"]
 
 FORMAT = 1
 """The version of the experiment file's format, which is also the stored spec's."""
@@ -44,96 +43,8 @@ def _count_or_list(limit: int, what: str) -> Callable[[object], object]:
     return expand
 
 
-class AgentSpec(Model):
-    """One agent. A bare name stands for an agent with all the defaults."""
-
-    name: AgentName
-    observes: Annotated[list[Name], Field(max_length=MAX_ARMS, fail_fast=True)] | None = None
-    allowed: Annotated[list[Name], Field(min_length=1, max_length=MAX_ARMS, fail_fast=True)] | None = None
-    gap: int = Field(1, ge=1, le=MAX_HORIZON)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: object) -> object:
-        return value if isinstance(value, dict | AgentSpec) else {"name": value}
-
-    def document(self) -> str | dict[str, Any]:
-        keys = self.model_dump(exclude_defaults=True)
-        return keys if len(keys) > 1 else self.name
-
-
-class SyncSpec(Model):
-    mode: Literal["lockstep", "live"] = "live"
-    every: int | None = Field(None, ge=1, le=MAX_HORIZON)
-    growth: float | None = Field(None, gt=1, le=1000)
-    interval: float = Field(60.0, ge=0.01, le=1e7)
-    deadline: float | None = Field(None, gt=0, le=1e7)
-    extras: dict[Name, Combine] = Field(default_factory=dict, max_length=MAX_EXTRAS)
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if (self.every is None) == (self.growth is None):
-            raise InputError("give either `every` or `growth`")
-        if self.deadline is not None and self.mode == "live":
-            raise InputError('`deadline` closes meetings, so it needs mode = "lockstep"')
-        return self
-
-
-class RewardSpec(Model):
-    kind: Literal["real", "binary"] = "real"
-    sigma: float | None = Field(None, ge=1e-15, le=MAX_VALUE)
-    min: Value | None = None
-    max: Value | None = None
-    clip: bool = False
-    goal: Literal["max", "min"] = "max"
-    window: float = Field(600.0, gt=0, le=1e9)
-    grace: float = Field(0.0, ge=0, le=1e9)
-    default: Value | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.bounds[0] >= self.bounds[1]:
-            raise InputError("`min` must be below `max`")
-        if self.default is not None and self.admit(self.default) != self.default:
-            raise InputError("`default` must lie between `min` and `max`")
-        return self
-
-    @property
-    def scale(self) -> float:
-        """σ: as stated, or 1, or 1/2 for binary rewards."""
-        return self.sigma or (0.5 if self.kind == "binary" else 1.0)
-
-    @property
-    def sign(self) -> float:
-        """Multiply a reward by this, and larger is better."""
-        return 1.0 if self.goal == "max" else -1.0
-
-    @cached_property
-    def bounds(self) -> tuple[float, float]:
-        if self.kind == "binary":
-            return 0.0, 1.0
-        return -MAX_VALUE if self.min is None else self.min, MAX_VALUE if self.max is None else self.max
-
-    def admit(self, value: float) -> float:
-        """The reward as it enters a tally, or an error that says why it cannot."""
-        if self.kind == "binary":
-            if value == 0.0 or value == 1.0:
-                return float(value)
-            raise InputError(f"a binary reward is 0 or 1, not {shown(value)}")
-        low, high = self.bounds
-        if not low <= value <= high:
-            if not -math.inf < value < math.inf:
-                raise InputError(f"a reward must be a finite number, not {value}")
-            if not self.clip:
-                raise InputError(f"the reward {shown(value)} is outside {low:g} to {high:g}; see [reward] clip")
-            return low if value < low else high
-        return float(value)
-
-
-class VerdictSpec(Model):
-    control: Name | None = None
-    min_effect: float | None = Field(None, gt=0, le=MAX_VALUE)
-    confidence: float = Field(0.95, ge=0.5, lt=1)
+def _is_empty(value: object) -> bool:
+    return not value
 
 
 class Spec(Model):
@@ -167,6 +78,11 @@ class Spec(Model):
     retired: list[Name] = Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True)
     removed: list[AgentName] = Field(default_factory=list, max_length=MAX_AGENTS, fail_fast=True)
     finished: Name | None = None
+    paused: list[Name] = Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True, exclude_if=_is_empty)
+    folded: int = Field(0, ge=0, exclude_if=_is_empty)
+    """How many agents' reports have been merged into one."""
+    earlier: dict[str, list[JsonValue]] = Field(default_factory=dict, exclude_if=_is_empty)
+    """The values that settings had before they were revised, by keys such as `policy.floor`. None is for left out."""
 
     @model_validator(mode="before")
     @classmethod
@@ -202,14 +118,17 @@ class Spec(Model):
         _distinct(self.arms, "arms")
         _distinct([agent.name for agent in self.agents or []], "agents")
         self.known_arms(self.retired, "retired")
+        self.known_arms(self.paused, "paused")
         self.known_arms([] if self.finished is None else [self.finished], "finished")
         if (control := self.verdict_rules.control) is not None and control not in self.arm_index:
             nearest = suggestion(control, self.arms)
             raise InputError(f"verdict.control: unknown arm {shown(control)}{nearest}")
+        if self.reward.half_life is not None and self.policy_name != DEFAULT_POLICY:
+            raise InputError(f"reward.half_life needs policy.name = {DEFAULT_POLICY!r}, not {shown(self.policy_name)}")
         if self.sync.mode == "lockstep" and self.agents is None:
             raise InputError('lockstep needs `agents`, to know whom to wait for; or set [sync] mode = "live"')
         unobserved = set(self.arms) - set(self.retired)
-        if not unobserved:
+        if not unobserved.difference(self.paused):
             raise InputError("at least one arm must stay in play")
         for agent in self.agents or []:
             self.known_arms(agent.observes or [], f"`observes` of agent {agent.name!r}")
@@ -246,13 +165,18 @@ class Spec(Model):
     @cached_property
     def _playing(self) -> bytes:
         """Kept as bytes, as models compare and copy what they have cached."""
-        retired = set(self.retired)
-        return bytes(arm not in retired for arm in self.arms)
+        out = {*self.retired, *self.paused}
+        return bytes(arm not in out for arm in self.arms)
 
     @property
     def in_play(self) -> Array:
-        """A mask of the arms that are not retired."""
+        """A mask of the arms that are neither retired nor paused."""
         return np.frombuffer(self._playing, bool)
+
+    def keys_to_obey(self) -> list[str]:
+        """Those in use that an agent of release 0.1.0 would ignore, and must not."""
+        keys = {"half_life": self.reward.half_life}
+        return [key for key, value in keys.items() if value]
 
     def masks(self, agents: Sequence[AgentSpec]) -> tuple[Array, Array]:
         """The arms that each of the agents observes, and those in play that it is allowed: (agents, arms)."""

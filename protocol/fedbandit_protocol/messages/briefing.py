@@ -15,16 +15,21 @@ class Briefing(Model):
     """The agent's place in the experiment's list of agents, if there is a list."""
     agents: int | None = None
     """The length of that list."""
+    tag: str | None = None
+    """It stands for this very revision. After a backup has been restored, a number may stand for another."""
 
     def document(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
 
 
-def briefing_document(experiment_id: str, spec: Spec, agent: str) -> dict[str, Any]:
+def briefing_document(experiment_id: str, spec: Spec, agent: str, tag: str | None = None) -> dict[str, Any]:
     """The briefing of an agent that takes part in the experiment."""
-    keys = spec.model_dump(exclude={"agents", "removed"}, exclude_none=True)
+    document: dict[str, Any] = {
+        "id": experiment_id,
+        "spec": spec.model_dump(exclude={"agents", "removed"}, exclude_none=True),
+    }
     if spec.agents is None:
-        return {"id": experiment_id, "spec": keys}
+        return document | {"tag": tag}
     position = spec.agent_index[agent]
     own = {"agents": [spec.agents[position].document()]}
-    return {"id": experiment_id, "spec": keys | own, "position": position, "agents": len(spec.agents)}
+    return document | {"spec": document["spec"] | own, "position": position, "agents": len(spec.agents), "tag": tag}

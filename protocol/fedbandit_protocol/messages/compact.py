@@ -1,19 +1,21 @@
 """The compact sync: msgpack arrays that hold only the arms that changed, as absolute 64-bit values.
 
     report  [seq, base, writer, decisions, fields, held, arms, counts, means, variances, options?]
-    view    [agents, revision, arms, one array per field asked for..., extras?]
+    view    [agents, revision, arms, one array per field asked for..., extras?, [restarts, statistics]?]
 
 In both, `arms` lists the positions that the arrays cover, or is nil for all of them. `base` is the seq of the report
 that this one changes, or nil. `fields` has bit i set for the i-th of the view's fields. `held` is the fingerprint of
 the view that the agent holds, or nil; a server that remembers that view answers with the changes to it. `options` is
-a map with any of the plain report's `id`, `replaces`, `extras` and `statistics`. The last is whole, and is left out
-where it is the same as in the base. One of its arrays may be given as bytes: little-endian 32-bit floats.
+a map with any of the plain report's other keys; `id`, `tag`, `release` and `statistics` are left out where they are the
+same as in the base. An array of a statistic may be given as bytes, either way: little-endian 32-bit floats. A view has
+its last item, and then its extras too, only if that item is not [0, {}].
 """
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import msgpack
@@ -27,6 +29,8 @@ from .report import Report
 from .view import FIELDS, PLAIN_FIELDS, View
 
 MEDIA_TYPE = "application/msgpack"
+_LASTING = ("id", "tag", "release", "statistics")
+_MOST_LISTS = 400
 
 
 def pack_report(report: Report, base: Report | None, held: View | None) -> bytes:
@@ -38,14 +42,14 @@ def pack_report(report: Report, base: Report | None, held: View | None) -> bytes
         changed = sorted({i for new, old in pairs for i, value in enumerate(new) if value != old[i]})
         columns = [column and [column[i] for i in changed] for column in columns]
     counts, means, variances, *extras = [column and [*map(_short, column)] for column in columns]
-    repeated = changed is not None and base is not None and base.statistics == report.statistics
     options = {
-        "id": report.id if changed is None else None,  # a stored base has proved the id already
-        "replaces": report.replaces,
-        "extras": dict(zip(report.extras, extras, strict=True)) if report.extras else None,
-        "statistics": None if repeated or not report.statistics else _each_array(report.statistics, _as_singles),
+        key: getattr(report, key) for key in _LASTING if changed is None or getattr(report, key) != getattr(base, key)
     }
+    options |= {"replaces": report.replaces, "open": _short(report.open), "surprised": report.surprised}
+    options |= {"extras": dict(zip(report.extras, extras, strict=True))} if report.extras else {}
     options = {key: value for key, value in options.items() if value is not None}
+    if "statistics" in options:
+        options["statistics"] = _each_array(options["statistics"], _as_singles)
     fields = PLAIN_FIELDS if report.fields is None else report.fields
     mask = sum(1 << i for i, name in enumerate(FIELDS) if name in fields)
     head = [report.seq, None if base is None or changed is None else base.seq, report.writer, _short(report.decisions)]
@@ -85,15 +89,22 @@ class CompactReport:
             name: patched(getattr(stored, name), getattr(part, name)) for name in ("counts", "means", "variances")
         }
         extras = {name: patched((stored.extras or {}).get(name), new) for name, new in (part.extras or {}).items()}
-        return part.model_copy(
-            update=update | {"extras": extras or None, "statistics": part.statistics or stored.statistics}
-        )
+        lasting = {key: getattr(part, key) or getattr(stored, key) for key in _LASTING}
+        return part.model_copy(update=update | lasting | {"extras": extras or None})
 
 
 def unpack_report(body: bytes) -> CompactReport:
+    containers = count()
+
+    def counted(container: object) -> object:
+        """Each takes one byte in the body, and sixty in memory."""
+        if next(containers) > _MOST_LISTS:
+            raise ValueError
+        return container
+
     try:
         seq, base, writer, decisions, mask, held, arms, counts, means, variances, *rest = msgpack.unpackb(
-            body, max_array_len=MAX_NUMBERS, max_map_len=64
+            body, max_array_len=MAX_NUMBERS, max_map_len=64, list_hook=counted, object_hook=counted
         )
         keys = {**(rest[0] if rest else {}), "fields": [name for i, name in enumerate(FIELDS) if mask >> i & 1]}
         if "statistics" in keys:
@@ -140,9 +151,11 @@ class ViewPacker:
             if not differs.all():
                 changed, columns = np.flatnonzero(differs).tolist(), columns[:, differs]
         arrays: list[Any] = [numbers(column) for column in columns]
-        if view.extras:
+        if view.extras or view.restarts or view.statistics:
             split = len(arrays) - len(view.extras)
             arrays[split:] = [dict(zip(sorted(view.extras), arrays[split:], strict=True))]
+        if view.restarts or view.statistics:
+            arrays.append([view.restarts, _each_array(view.statistics, lambda values: _as_singles(values.tolist()))])
         return bytes(msgpack.packb([view.agents, view.revision, changed, *arrays]))
 
 
@@ -157,16 +170,18 @@ def unpack_view(body: bytes, fields: Sequence[str], held: View | None) -> View:
             for name, values in new.items():
                 new[name] = old[name].copy()
                 new[name][changed] = values
-    return View(agents, found, extras, revision)
+    restarts, statistics = arrays[-1] if len(arrays) > len(names) + 1 else (0, {})
+    statistics = _each_array(statistics, lambda values: np.array(_from_singles(values), dtype=float))
+    return View(agents, found, extras, revision, restarts, statistics)
 
 
-def _each_array(statistics: dict[str, Any], function: Callable[[Any], Any]) -> dict[str, Any]:
+def _each_array(statistics: Mapping[str, Any], function: Callable[[Any], Any]) -> dict[str, Any]:
     return {name: {key: function(values) for key, values in arrays.items()} for name, arrays in statistics.items()}
 
 
 def _as_singles(values: list[Any]) -> list[Any] | bytes:
     """Bytes where that loses nothing. Whole numbers are shorter as they are."""
-    if not all(type(value) is float and abs(value) < 1e38 for value in values):
+    if set(map(type, values)) != {float} or max(map(abs, values)) > 1e38:
         return values
     singles = np.array(values, "<f4")
     return singles.tobytes() if singles.tolist() == values else values

@@ -36,6 +36,10 @@ class Report(Model):
         None, description="The view's fields that are wanted"
     )
     id: Tag | None = Field(None, description="The experiment's id; a report for another is refused")
+    tag: Tag | None = Field(None, description="The briefing's tag; a report that follows an unknown one is refused")
+    release: Tag | None = Field(None, description="The agent's release")
+    open: Count | None = Field(None, description="How many of the decisions still wait for their windows to close")
+    surprised: bool | None = Field(None, description="Whether the agents that watch should hear of it at once")
     writer: Tag | None = Field(None, description="Names the sending process")
     replaces: Seq | None = Field(None, description="The stored seq that a new writer takes over from")
 

@@ -44,6 +44,10 @@ class View:
     fields: Mapping[str, Array]
     extras: Mapping[str, Array] = field(default_factory=dict)
     revision: int = 1
+    restarts: Any = 0
+    """How often the evidence has started anew. In a simulation it is an array, with an axis of one for the arms."""
+    statistics: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
+    """All sites' part of each statistic that agents learn from. Each array has one axis in place of the arms."""
 
     def __getitem__(self, name: str) -> Array:
         return self.fields[name]
@@ -65,17 +69,31 @@ class View:
 
     def widened(self, arms: int) -> "View":
         fields = {name: widened(values, arms, FIELDS[name].empty) for name, values in self.fields.items()}
-        return View(self.agents, fields, {k: widened(v, arms) for k, v in self.extras.items()}, self.revision)
+        return replace(self, fields=fields, extras={k: widened(v, arms) for k, v in self.extras.items()})
 
     def map(self, function: Callable[[Array], Array]) -> "View":
-        fields, extras = ({name: function(v) for name, v in arrays.items()} for arrays in (self.fields, self.extras))
-        return View(self.agents, fields, extras, self.revision)
+        return View.joined([self], lambda arrays: function(arrays[0]))
+
+    @staticmethod
+    def joined(views: Sequence["View"], join: Callable[[list[Array]], Array]) -> "View":
+        """The last of the views, with each of its arrays made from that array of all of them."""
+
+        def each(tables: list[Mapping[str, Array]]) -> dict[str, Array]:
+            return {name: join([table[name] for table in tables]) for name in tables[-1]}
+
+        last = views[-1]
+        restarts = join([view.restarts for view in views]) if isinstance(last.restarts, np.ndarray) else last.restarts
+        statistics = {name: each([view.statistics[name] for view in views]) for name in last.statistics}
+        fields, extras = each([view.fields for view in views]), each([view.extras for view in views])
+        return View(last.agents, fields, extras, last.revision, restarts, statistics)
 
     def document(self, fields: Sequence[str] | None = None) -> dict[str, Any]:
         """The plain form, with the named fields or else all that this view has."""
         arrays = {name: numbers(self.fields[name]) for name in (self.fields if fields is None else fields)}
         extras = {"extras": {name: numbers(values) for name, values in self.extras.items()}} if self.extras else {}
-        return {"agents": self.agents, **arrays, **extras, "revision": self.revision}
+        shared = {name: {key: numbers(v) for key, v in arrays.items()} for name, arrays in self.statistics.items()}
+        further = {key: value for key, value in (("restarts", self.restarts), ("statistics", shared)) if value}
+        return {"agents": self.agents, **arrays, **extras, "revision": self.revision, **further}
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> "View":
@@ -84,4 +102,9 @@ class View:
             {name: np.array(document[name], dtype=float) for name in FIELDS if name in document},
             {name: np.array(values, dtype=float) for name, values in document.get("extras", {}).items()},
             int(document.get("revision", 1)),
+            int(document.get("restarts", 0)),
+            {
+                name: {key: np.array(values, dtype=float) for key, values in arrays.items()}
+                for name, arrays in document.get("statistics", {}).items()
+            },
         )

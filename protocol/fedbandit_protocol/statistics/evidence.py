@@ -15,6 +15,8 @@ while those of j against k get the same, but D -= x. Whatever m is, D's expected
 No third arm's reward enters a pair's sums, so an outlier spoils only its own arm's.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -26,7 +28,7 @@ from ..experiment.spec import Spec
 from ..messages.view import LEADING, View
 from .outcomes import Outcomes
 from .pairs import REVERSED, PairSums, distinct_pairs, from_distinct_pairs, sums_against, sums_for
-from .statistic import Encoded, Statistic, from_single, in_single
+from .statistic import Encoded, Statistic, are_finite, gathered, in_single
 
 POLICIES = ("thompson", "fixed")
 """Those that gather evidence. The papers' policies give most arms no chance in most decisions."""
@@ -38,6 +40,7 @@ _FAIR_OVERLAP = 0.02
 """Decisions with at least this o count alike. The others count less, which keeps h/p within 50."""
 _LEAST_OVERLAP = 1e-6
 _LONGEST_PERIOD = 2048
+_LARGEST = 1e38
 
 
 class _Groups(NamedTuple):
@@ -64,6 +67,8 @@ class Evidence(Statistic):
     """These two are laid out as `pairs` says."""
     rewards: Array
     """How many it covers, (..., 1)."""
+    restarts: Array
+    """How often it has started anew, (..., 1)."""
     named: Array
     """The leader and the control, (..., 2). It stays at the site, as does `recent`."""
     recent: Array
@@ -82,12 +87,13 @@ class Evidence(Statistic):
         *rows, arms = shape
         anchors = _first_anchors(rows, arms, at_site=True)
         sums, recent = np.zeros((*anchors.shape, 4, arms)), np.zeros((*rows, 2, 2, arms))
-        return cls(anchors, sums, np.zeros((*rows, 1)), np.full((*rows, 2), NO_ARM), recent)
+        return cls(anchors, sums, np.zeros((*rows, 1)), np.zeros((*rows, 1)), np.full((*rows, 2), NO_ARM), recent)
 
     @classmethod
-    def _for_report(cls, anchors: Array, sums: Array, rewards: Array) -> Self:
-        nothing = np.zeros((*anchors.shape[:-1], 0))
-        return cls(anchors, sums, rewards, nothing, nothing)
+    def _for_report(cls, anchors: Array, sums: Array, rewards: Array, restarts: Array) -> Self:
+        """In single precision, as it travels: on a server it would otherwise be most of an experiment's memory."""
+        nothing, sums = np.zeros((*anchors.shape[:-1], 0)), sums.clip(-_LARGEST, _LARGEST).astype(np.float32)
+        return cls(anchors.copy(), sums, rewards.copy(), restarts.copy(), nothing, nothing)
 
     def against(self, arm: Array) -> PairSums:
         """Every arm's sums against each row's `arm`."""
@@ -96,6 +102,8 @@ class Evidence(Statistic):
     # Learning
 
     def follow(self, spec: Spec, view: View) -> None:
+        if view.agents and (anew := (self.restarts != view.restarts)[..., 0]).any():
+            self.sums[anew], self.rewards[anew], self.restarts[...] = 0.0, 0.0, view.restarts
         leader = self.named[..., 0].copy()
         if LEADING in view.fields:
             self.named[..., 0] = np.where(view[LEADING].any(-1), view[LEADING].argmax(-1), leader)
@@ -141,11 +149,14 @@ class Evidence(Statistic):
         """In this one's layout. A slot that is free here takes the other's anchor."""
         anchors, shared = self.anchors.copy(), min(self.anchors.shape[-1], other.anchors.shape[-1])
         np.copyto(anchors[..., :shared], other.anchors[..., :shared], where=anchors[..., :shared] == NO_ARM)
-        sums = sums_for(self.anchors, self.sums, anchors) + sums_for(other.anchors, other.sums, anchors)
+        restarts = np.maximum(self.restarts, other.restarts)
+        parts = [(each, each.restarts == restarts) for each in (self, other)]
+        sums = sum(sums_for(each.anchors, each.sums, anchors) * counts[..., None, None] for each, counts in parts)
+        rewards = sum(each.rewards * counts for each, counts in parts)
         named = self.named.copy()
         if self.sums.shape[-1] > ALL_PAIRS_SENT and named.size:
             np.copyto(named, other.anchors[..., :2], where=named == NO_ARM)
-        return type(self)(anchors, sums, self.rewards + other.rewards, named, self.recent.copy())
+        return type(self)(anchors, np.asarray(sums), np.asarray(rewards), restarts, named, self.recent.copy())
 
     def widened(self, arms: int) -> Self:
         """Where there are now too many arms to have every pair, the anchors with the most weight stay."""
@@ -159,18 +170,20 @@ class Evidence(Statistic):
             heaviest = np.argsort(-self.sums[..., 0, :].sum(-1), kind="stable")[..., :slots]
             anchors[..., : heaviest.shape[-1]] = np.take_along_axis(self.anchors, heaviest, -1)
             anchors = np.concatenate([self.named, anchors[..., :1]], axis=-1) if at_site else anchors
-        sums = sums_for(self.anchors, widened(self.sums, arms), anchors)
+        sums = sums_for(self.anchors, widened(self.sums, arms), anchors).astype(self.sums.dtype, copy=False)
         return replace(self, anchors=anchors, sums=sums, recent=widened(self.recent, arms) if at_site else self.recent)
 
     def reported(self) -> Self:
         if self.sums.shape[-1] <= ALL_PAIRS_SENT:
-            return self._for_report(self.anchors.copy(), self.sums.copy(), self.rewards.copy())
-        return self._for_report(self.named.copy(), sums_for(self.anchors, self.sums, self.named), self.rewards.copy())
+            return self._for_report(self.anchors, self.sums, self.rewards, self.restarts)
+        return self._for_report(self.named, sums_for(self.anchors, self.sums, self.named), self.rewards, self.restarts)
 
     def withheld(self, earlier: Self, released: Array) -> Self:
         """A pair goes out only with both of its arms."""
         both = np.take_along_axis(released, self.anchors, -1)[..., None] & released[..., None, :]
-        before = sums_for(earlier.anchors, earlier.sums, self.anchors)
+        before = (
+            sums_for(earlier.anchors, earlier.sums, self.anchors) * (earlier.restarts == self.restarts)[..., None, None]
+        )
         return replace(self, sums=np.where(both[..., None, :], self.sums, before))
 
     def encoded(self) -> Encoded:
@@ -180,34 +193,41 @@ class Evidence(Statistic):
         against = self.anchors.ravel()[slots]
         values = self.sums.reshape(-1, 4, arms)[slots].swapaxes(0, 1)[:, distinct_pairs(against, arms)]
         values[2:] = np.sqrt(values[2:])
-        return {"against": against.tolist(), "rewards": [int(self.rewards.item())], "sums": in_single(values)}
+        encoded = {"against": against.tolist(), "rewards": [int(self.rewards.item())], "sums": in_single(values)}
+        return encoded | ({"restarts": [int(self.restarts.item())]} if self.restarts.item() else {})
 
     @classmethod
-    def decoded(cls, encoded: Encoded, arms: int) -> Self:
-        anchors = _first_anchors((), arms, at_site=False)
-        against, size = encoded.get("against", [None]), len(encoded.get("against", ()))
-        values = from_single(encoded.get("sums", []))
+    def check(cls, spec: Spec, encoded: Encoded, arms: int) -> None:
+        slots, against = arms if arms <= ALL_PAIRS_SENT else 2, encoded.get("against", [None])
+        pairs = len(against) * arms - len(against) * (len(against) + 1) // 2
         if not (
-            encoded.keys() == {"against", "rewards", "sums"}
-            and len(set(against)) == size <= len(anchors)
+            encoded.keys() - {"restarts"} == {"against", "rewards", "sums"}
+            and len(set(against)) == len(against) <= slots
             and all(arm is not None and arm % 1 == 0 and 0 <= arm < arms for arm in against)
+            and are_finite(counts := encoded["rewards"] + encoded.get("restarts", [0]), 2)
             and len(encoded["rewards"]) == 1
-            and (encoded["rewards"][0] or 0) >= 0
-            and len(values) == 4 * (size * arms - size * (size + 1) // 2)
-            and np.isfinite(values).all()
-            and (values[: len(values) // 4] >= 0).all()
+            and are_finite(encoded["sums"], 4 * pairs)
+            and min(counts + encoded["sums"][:pairs]) >= 0
         ):
             raise InputError(
-                f"statistics.evidence takes `against`, at most {len(anchors)} different arms by position; "
-                "`rewards`, one count; and `sums`, four finite numbers for each pair with one of those arms, no weight "
-                "being negative"
+                f"statistics.evidence takes `against`, at most {slots} different arms by position; `rewards` and "
+                "perhaps `restarts`, one count each; and `sums`, four finite numbers for each pair with one of those "
+                "arms, no weight being negative"
             )
-        values = values.reshape(4, -1)
-        values[2:] **= 2
-        anchors[:size], anchors[size:] = against, NO_ARM
-        sums = np.zeros((len(anchors), 4, arms))
-        sums[:size] = from_distinct_pairs(anchors[:size], values, arms)
-        return cls._for_report(anchors, sums, np.array([encoded["rewards"][0] or 0.0]))
+
+    @classmethod
+    def decoded(cls, spec: Spec, encoded: Sequence[Encoded], arms: int) -> Self:
+        anchors = np.full_like(_first_anchors((len(encoded),), arms, at_site=False), NO_ARM)
+        sums, alike = np.zeros((*anchors.shape, 4, arms)), defaultdict(list)
+        for row, each in enumerate(encoded):
+            alike[tuple(each["against"])].append(row)
+        for against, rows in alike.items():
+            values = gathered([encoded[row] for row in rows], "sums").reshape(len(rows), 4, -1)
+            values[:, 2:] **= 2
+            anchors[rows, : len(against)] = against
+            sums[rows, : len(against)] = from_distinct_pairs(np.array(against, int), values, arms)
+        restarts = np.array([each.get("restarts", [0]) for each in encoded], float)
+        return cls._for_report(anchors, sums, gathered(encoded, "rewards"), restarts)
 
 
 def _first_anchors(rows: tuple[int, ...] | list[int], arms: int, at_site: bool) -> Array:

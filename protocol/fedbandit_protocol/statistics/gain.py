@@ -8,18 +8,19 @@ With p the control's probability, r the reward and m the mean of the site's earl
 Whatever m is, the expected y is the decision's expected reward less the control's.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
-from ..arrays import NO_ARM, Array, ratio
+from ..arrays import Array, ratio
 from ..errors import InputError
 from ..experiment.spec import Spec
 from ..messages.view import View
 from .evidence import Evidence
 from .outcomes import Outcomes
-from .statistic import Encoded, Statistic, from_single, in_single
+from .statistic import Encoded, Statistic, are_finite, gathered, in_single
 
 LEAST_CHANCE = 0.001
 """A decision that gave the control less says next to nothing about it, and is left out."""
@@ -34,20 +35,21 @@ class Gain(Statistic):
     sums: Array
     """W, D, V and M, (..., 4)."""
     control: Array
-    """Its position, (..., 1). It stays at the site, as does `earlier`."""
+    """Its position, (..., 1)."""
     earlier: Array
-    """The count and the sum of the rewards so far, (..., 2)."""
+    """The count and the sum of the rewards so far, (..., 2). They stay at the site."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
         return Evidence.needed(spec) and spec.control is not None
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...], order: object = None) -> Self:
-        rows = shape[:-1]
-        return cls(np.zeros((*rows, 4)), np.full((*rows, 1), NO_ARM), np.zeros((*rows, 2)))
+    def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:
+        return cls(np.zeros((*rows, 4)), np.full((*rows, 1), spec.control), np.zeros((*rows, 2)))
 
     def follow(self, spec: Spec, view: View) -> None:
+        """With another control it starts anew."""
+        self.sums[...] *= self.control == spec.control
         self.control[...] = spec.control
 
     def add(self, outcomes: Outcomes) -> None:
@@ -69,20 +71,30 @@ class Gain(Statistic):
         return self
 
     def reported(self) -> Self:
-        return replace(self.empty(self.sums.shape), sums=self.sums.copy())
+        return type(self)(self.sums.copy(), self.control.copy(), np.zeros_like(self.earlier))
 
     def withheld(self, earlier: Self, released: Array) -> Self:
         """It mixes all arms' rewards, so it goes out only with all of them."""
-        return replace(self, sums=np.where(released.all(-1, keepdims=True), self.sums, earlier.sums))
+        return replace(
+            self,
+            sums=np.where(released.all(-1, keepdims=True), self.sums, earlier.sums * (earlier.control == self.control)),
+        )
 
     def encoded(self) -> Encoded:
         """The two variances go as their roots."""
         sums = self.sums.ravel()
-        return {"sums": in_single(np.array([*sums[:2], *np.sqrt(sums[2:])]))}
+        return {"control": [self.control.item()], "sums": in_single(np.array([*sums[:2], *np.sqrt(sums[2:])]))}
 
     @classmethod
-    def decoded(cls, encoded: Encoded, arms: int) -> Self:
-        sums = from_single(encoded.get("sums", []))
-        if len(encoded) != 1 or len(sums) != 4 or not np.isfinite(sums).all() or sums[0] < 0:
-            raise InputError("statistics.gain takes `sums`: four finite numbers, of which the first is not negative")
-        return replace(cls.empty((arms,)), sums=sums ** np.array([1, 1, 2, 2]))
+    def is_current(cls, spec: Spec, encoded: Encoded) -> bool:
+        return encoded.get("control", [spec.control]) == [spec.control]
+
+    @classmethod
+    def check(cls, spec: Spec, encoded: Encoded, arms: int) -> None:
+        if not (len(encoded) == 2 and are_finite(encoded.get("control"), 1) and are_finite(encoded.get("sums"), 4)):
+            raise InputError("statistics.gain takes `control`, one position; and `sums`, four finite numbers")
+
+    @classmethod
+    def decoded(cls, spec: Spec, encoded: Sequence[Encoded], arms: int) -> Self:
+        sums = gathered(encoded, "sums")
+        return replace(cls.start(spec, (len(encoded),)), sums=sums ** np.array([1, 1, 2, 2]) * (sums[:, :1] > 0))

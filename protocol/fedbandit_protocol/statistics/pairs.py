@@ -49,8 +49,8 @@ def distinct_pairs(anchors: Array, arms: int) -> Array:
 
 
 def from_distinct_pairs(anchors: Array, values: Array, arms: int) -> Array:
-    """One row's sums from the (4, pairs) that `distinct_pairs` marks."""
-    sums = np.zeros((len(anchors), 4, arms))
-    sums.swapaxes(0, 1)[:, distinct_pairs(anchors, arms)] = values
-    sums[:, :, anchors] += REVERSED * sums[:, :, anchors].T
+    """The sums of some rows that share their anchors, from the (rows, 4, pairs) that `distinct_pairs` marks."""
+    sums = np.zeros((len(values), len(anchors), 4, arms))
+    sums.swapaxes(1, 2)[..., distinct_pairs(anchors, arms)] = values
+    sums[..., anchors] += REVERSED * sums[..., anchors].swapaxes(1, 3)
     return sums

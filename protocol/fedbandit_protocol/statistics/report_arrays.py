@@ -1,5 +1,6 @@
 """Reports as arrays, a row for each: what a learner gives out, what the server stacks, and what aggregation reads."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
@@ -12,6 +13,8 @@ from ..messages.report import Report
 from .registry import Statistics, needed_statistics
 from .statistic import Encoded, Statistic
 from .tally import Tally
+
+_PART_CELLS = 50_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,7 @@ class ReportArrays:
     @classmethod
     def empty(cls, spec: Spec, rows: tuple[int, ...]) -> Self:
         shape = *rows, len(spec.arms)
-        statistics = {name: kind.empty(shape).reported() for name, kind in needed_statistics(spec).items()}
+        statistics = {name: kind.start(spec, rows).reported() for name, kind in needed_statistics(spec).items()}
         return cls.of(statistics, {name: np.zeros(shape) for name in spec.sync.extras}, np.zeros(rows))
 
     @classmethod
@@ -53,7 +56,7 @@ class ReportArrays:
         statistics: Statistics = {Tally.name: Tally.filled(counts, means, variances, spec.reward)}
         for name, kind in needed_statistics(spec).items():
             if name not in statistics:
-                statistics[name] = _stacked(kind, reports, arms)
+                statistics[name] = _stacked(kind, spec, reports)
         extras = {name: table([(report.extras or {})[name] for report in reports]) for name in spec.sync.extras}
         return cls.of(statistics, extras, np.array([report.decided for report in reports], float))
 
@@ -79,6 +82,12 @@ class ReportArrays:
         statistics = {name: each.widened(arms) for name, each in self.statistics.items()}
         return replace(self, statistics=statistics, extras={k: widened(v, arms) for k, v in self.extras.items()})
 
+    def parts(self) -> list[slice]:
+        """A server's rows in parts that are small enough to work on at once. A simulation's are one part."""
+        agents, arms = self.tally.counts.shape[-2:]
+        step = max(1, _PART_CELLS // arms) if self.decisions.ndim == 1 else agents
+        return [slice(None)] if step >= agents else [slice(start, start + step) for start in range(0, agents, step)]
+
     def map(self, function: Callable[[Array], Array]) -> Self:
         statistics = {name: each.map(function) for name, each in self.statistics.items()}
         extras = {name: function(values) for name, values in self.extras.items()}
@@ -97,12 +106,18 @@ class ReportArrays:
         yield from (*(self.extras[name] for name in sorted(self.extras)), self.decisions, self.at, self.rates)
 
 
-def _stacked(kind: type[Statistic], reports: Sequence[Report], arms: int) -> Statistic:
-    stack = kind.empty((len(reports), arms)).reported()
+def _stacked(kind: type[Statistic], spec: Spec, reports: Sequence[Report]) -> Statistic:
+    encoded, by_size = [(report.statistics or {}).get(kind.name, {}) for report in reports], defaultdict(list)
     for row, report in enumerate(reports):
-        if encoded := (report.statistics or {}).get(kind.name):
-            for kept, values in zip(stack, kind.decoded(encoded, len(report.counts)).widened(arms), strict=True):
-                kept[row] = values
+        if encoded[row] and kind.is_current(spec, encoded[row]):
+            by_size[len(report.counts)].append(row)
+    if len(by_size.get(len(spec.arms), ())) == len(reports):
+        return kind.decoded(spec, encoded, len(spec.arms))
+    stack = kind.start(spec, (len(reports),)).reported()
+    for arms, rows in by_size.items():
+        decoded = kind.decoded(spec, [encoded[row] for row in rows], arms).widened(len(spec.arms))
+        for kept, values in zip(stack, decoded, strict=True):
+            kept[rows] = values
     return stack
 
 

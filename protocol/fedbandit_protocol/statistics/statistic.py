@@ -1,7 +1,7 @@
 """What a statistic is: a summary of outcomes that merges with other sites'."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -52,6 +52,11 @@ class Statistic(ABC):
         return cls(*(np.full(shape, cls.blank, order=order) for _ in cls.__match_args__))
 
     @classmethod
+    def start(cls, spec: Spec, rows: tuple[int, ...], order: Literal["C", "F"] = "C") -> Self:
+        """`empty` for an experiment. Override this one where the arrays' shapes depend on the spec."""
+        return cls.empty((*rows, len(spec.arms)), order)
+
+    @classmethod
     def view_fields(cls, spec: Spec) -> tuple[str, ...]:
         """The fields of the view that `follow` reads."""
         return ()
@@ -76,12 +81,21 @@ class Statistic(ABC):
         return {name: numbers(values.ravel()) for name, values in vars(self).items()}
 
     @classmethod
-    def decoded(cls, encoded: Encoded, arms: int) -> Self:
-        """A single row from a report of so many arms; an `InputError` if it is not this statistic's."""
+    def is_current(cls, spec: Spec, encoded: Encoded) -> bool:
+        """False for one that was made under a setting which has been revised since. It is left out, unchecked."""
+        return True
+
+    @classmethod
+    def check(cls, spec: Spec, encoded: Encoded, arms: int) -> None:
+        """Raise `InputError` unless it could be this statistic's, in a report of so many arms."""
         if encoded.keys() != set(cls.__match_args__) or any(len(values) != arms for values in encoded.values()):
             raise InputError(f"statistics.{cls.name} takes {', '.join(cls.__match_args__)}, each with {arms} entries")
-        arrays = {name: np.array(values, dtype=float) for name, values in encoded.items()}
-        return cls(**{name: np.where(np.isnan(values), cls.blank, values) for name, values in arrays.items()})
+
+    @classmethod
+    def decoded(cls, spec: Spec, encoded: Sequence[Encoded], arms: int) -> Self:
+        """A row for each of some checked reports, which all have so many arms."""
+        arrays = (gathered(encoded, name) for name in cls.__match_args__)
+        return cls(*(np.where(np.isnan(values), cls.blank, values) for values in arrays))
 
     def total(self) -> Self:
         """The merge of all rows along the first axis, of which there is at least one. It merges them in pairs."""
@@ -107,5 +121,11 @@ def in_single(values: Array) -> list[Any]:
     return rounded
 
 
-def from_single(values: list[Any]) -> Array:
-    return np.array(values, dtype=float)
+def gathered(encoded: Sequence[Encoded], name: str) -> Array:
+    """One array of several reports, a row for each."""
+    return np.array([each[name] for each in encoded], dtype=float)
+
+
+def are_finite(values: list[Any] | None, size: int) -> bool:
+    """Whether a report's array has so many numbers, all of which fit in single precision."""
+    return values is not None and len(values) == size and None not in values and max(map(abs, values), default=0) < 1e38

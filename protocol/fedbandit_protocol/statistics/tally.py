@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..arrays import Array, cells_of, flat, ratio
-from ..experiment.spec import RewardSpec, Spec
+from ..experiment.sections import RewardSpec
+from ..experiment.spec import Spec
 from .outcomes import Outcomes
 from .statistic import Statistic
 

@@ -6,12 +6,15 @@ from ..errors import InputError, shown, suggestion
 from ..experiment.spec import Spec
 from ..messages.report import Report
 from ..messages.view import FIELDS
-from .registry import needed_statistics
+from .registry import STATISTICS
 from .tally import Tally
 
 
-def check_report(report: Report, spec: Spec, sizes: Collection[int]) -> None:
-    """Refuse a report that does not fit the experiment. `sizes` holds each revision's number of arms."""
+def check_report(report: Report, spec: Spec, sizes: Collection[int]) -> Report:
+    """The report without what only an earlier revision needed, or an error if it does not fit the experiment.
+
+    `sizes` holds each revision's number of arms.
+    """
     size = len(report.counts)
     if size not in sizes:
         raise InputError(f"counts has {size} entries, but the experiment has {len(spec.arms)} arms")
@@ -21,10 +24,13 @@ def check_report(report: Report, spec: Spec, sizes: Collection[int]) -> None:
             raise InputError(f"{shown(name)} has {len(values)} entries, but counts has {size}")
     if extras.keys() != spec.sync.extras.keys():
         raise InputError(f"extras has {shown(list(extras))}, but [sync] extras declares {list(spec.sync.extras)}")
+    current = {}
     for name, encoded in (report.statistics or {}).items():
-        if name == Tally.name or name not in (needed := needed_statistics(spec)):
-            raise InputError(f"statistics: this server keeps no {shown(name)} for the experiment; is it out of date?")
-        needed[name].decoded(encoded, size)
+        if name == Tally.name or name not in STATISTICS:
+            raise InputError(f"statistics: this server knows no {shown(name)}; is it out of date?")
+        if (kind := STATISTICS[name]).needed(spec) and kind.is_current(spec, encoded):
+            kind.check(spec, encoded, size)
+            current[name] = encoded
     for name in report.fields or ():
         if name not in FIELDS:
             raise InputError(f"fields: unknown field {shown(name)}{suggestion(name, FIELDS)}")
@@ -37,3 +43,8 @@ def check_report(report: Report, spec: Spec, sizes: Collection[int]) -> None:
             raise InputError(
                 f"means: {mean} for the arm {arm!r} is outside the reward's range, {low:.6g} to {high:.6g}"
             )
+    return (
+        report
+        if len(current) == len(report.statistics or ())
+        else report.model_copy(update={"statistics": current or None})
+    )

@@ -1,7 +1,7 @@
 """One experiment as a process holds it in memory."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_CELLS
@@ -10,8 +10,15 @@ from fedbandit_protocol.messages.compact import ViewPacker
 from fedbandit_protocol.messages.report import Report
 
 from .meetings import Meetings
-from .member import STRANGERS, Member
+from .member import FOLDED, STRANGERS, Member
 from .report_table import ReportTable
+from .timers import Timer
+
+_RECENT_REWARDS = 1000
+"""The recent decisions are at least this many, and ten for each arm."""
+_MISSED_INTERVALS = 3
+_WATCHERS_SILENCE = 75.0
+"""An idle agent that watches is heard from only when it renews its watch."""
 
 
 @dataclass(slots=True)
@@ -21,47 +28,83 @@ class Traffic:
     bytes_down: int = 0
 
 
+class Revisions(NamedTuple):
+    """The current spec, and what a report may tell of any revision so far."""
+
+    spec: Spec
+    tags: dict[str, int]
+    """Each one's tag, with its number of arms. The current one is the last."""
+
+
 class ExperimentState:
-    def __init__(self, key: int, experiment_id: str, spec: Spec, sizes: set[int]) -> None:
+    def __init__(self, key: int, experiment_id: str, revisions: Revisions) -> None:
         self.key = key
         self.id = experiment_id
-        self.spec = spec
-        self.sizes = sizes
-        """Each revision's number of arms."""
-        self.removed = set(spec.removed)
+        self._take_up(revisions)
         self.members: dict[str, Member] = {}
-        self.reporting = 0
-        """How many members have a report."""
         self.traffic = Traffic()
-        self.reports = ReportTable(spec)
-        self.meetings = Meetings(spec) if spec.sync.mode == "lockstep" else None
+        self.reports = ReportTable(self.spec)
+        self.meetings = Meetings(self.spec) if self.spec.sync.mode == "lockstep" else None
         self.view_packer = ViewPacker()
+        self.surprised = False
+        """Whether a report has asked for the agents that watch to be told, and they have not been."""
+        self.catching_up, self.history, self.reviews, self.notices = Timer(), Timer(), Timer(), Timer()
 
         self.version = -1
         """The experiment's version in the database, of which this is a copy."""
+        self.outdated = False
+        """Whether the next transaction must read it all again."""
+        self.cursor: Any = None
+        """Tells the database which of the agents' rows this copy has seen."""
+        self.loaded: set[str] = set()
+        """The agents whose rows this transaction has read and locked."""
         self.unsaved: dict[str, Member] = {}
         self.saved_meeting = -1
-        self.history_due = self.history_decisions = 0.0
-        """When the next point is due, and the decisions at the last."""
+
+    def _take_up(self, revisions: Revisions) -> None:
+        self.spec, self.tags = revisions
+        self.sizes, self.removed = set(self.tags.values()), set(self.spec.removed)
+
+    @property
+    def cells(self) -> int:
+        """The measure of what it costs to go over all reports."""
+        return self.reports.size * len(self.spec.arms)
+
+    @property
+    def silence_allowed(self) -> float:
+        """The seconds after which a live agent that has not been heard from is absent."""
+        sync = self.spec.sync
+        return max(_MISSED_INTERVALS * sync.interval, _WATCHERS_SILENCE if sync.watch else 0.0)
 
     def identity(self) -> dict[str, Any]:
         return {"id": self.id, "spec": self.spec.document()}
 
     def admits(self, agent: str) -> bool:
-        return agent not in self.removed and (self.spec.agents is None or agent in self.spec.agent_index)
+        if agent in self.removed or agent == FOLDED or (agent in self.members and self.members[agent].folded):
+            return False
+        return self.spec.agents is None or agent in self.spec.agent_index
 
     def check_agent(self, agent: str) -> None:
         if not self.admits(agent):
-            why = "was removed from" if agent in self.removed else "is not listed in"
-            raise Problem("unknown-agent", f"the agent {shown(agent)} {why} the experiment {self.spec.name!r}")
+            why = (
+                "was removed from"
+                if agent in self.removed
+                else "is not listed in"
+                if self.spec.agents
+                else "was folded in"
+            )
+            cure = "; `fedbandit revise --admit-agent` brings it back" * (self.spec.agents is None)
+            raise Problem("unknown-agent", f"the agent {shown(agent)} {why} the experiment {self.spec.name!r}{cure}")
 
     def check_room(self, agents: int, arms: int) -> None:
         if agents > MAX_AGENTS or agents * arms > MAX_CELLS:
             limits = f"{MAX_AGENTS:,} agents, and {MAX_CELLS:,} agents times arms"
-            raise Problem("experiment-full", f"an experiment takes at most {limits}")
+            cure = "`fedbandit revise --fold-absent` makes room, and keeps the rewards"
+            raise Problem("experiment-full", f"an experiment takes at most {limits}; {cure}")
 
     def member_to_change(self, agent: str) -> Member:
-        """The agent's member, which will be saved with this transaction."""
+        """The member of an agent that has been loaded. It will be saved with this transaction."""
+        assert agent in self.loaded
         member = self.members.get(agent)
         if member is None:
             member = self.members[agent] = Member(agent)
@@ -70,21 +113,25 @@ class ExperimentState:
 
     def take_report(self, member: Member, report: Report, now: float) -> None:
         """Replace an agent's report with its next one."""
-        first = member.report is None
-        member.earlier_at, member.earlier_decisions = now if first else member.at, member.decisions
+        member.earlier_at, member.earlier_decisions = member.at if member.has_reported else now, member.decisions
         member.at = now
         member.keep(report)
+        member.mark_counts(report.counts, max(_RECENT_REWARDS, 10 * len(report.counts)) / max(self.reports.size, 1))
         member.syncs += 1
         self.traffic.syncs += 1
-        self.reporting += first
+        self.surprised |= bool(report.surprised and self.spec.sync.watch)
         self._include_in_views(member, report)
         self.close_meetings(now)
 
+    def counted_as(self, agent: str) -> str:
+        """The name that an agent's traffic goes under."""
+        known = agent in self.members and not self.members[agent].folded
+        return (
+            agent if known or (self.admits(agent) and len(self.members) - len(self.removed) < MAX_AGENTS) else STRANGERS
+        )
+
     def add_traffic(self, agent: str, up: int, down: int) -> None:
-        if agent not in self.members and not (self.admits(agent) and len(self.members) < MAX_AGENTS):
-            agent = STRANGERS
-        member = self.member_to_change(agent)
-        for counter in (member, self.traffic):
+        for counter in (self.member_to_change(agent), self.traffic):
             counter.bytes_up += up
             counter.bytes_down += down
 
@@ -93,26 +140,29 @@ class ExperimentState:
         while self.meetings and (seq := self.meetings.due(now)) is not None:
             self.meetings.close(seq, self.reports.meeting_view(), self.members)
 
-    def restore(self, member: Member) -> None:
-        """Take a member as the database has it."""
+    def restore(self, member: Member, report: Report | None) -> None:
+        """Take a member as the database has it, with its report."""
         old = self.members.get(member.name) or Member(member.name)
         self.members[member.name] = member
         member.burst_refilled_at = old.burst_refilled_at
+        if member.folded:  # It is here only for this transaction to refuse.
+            return
         self.traffic.syncs += member.syncs - old.syncs
         self.traffic.bytes_up += member.bytes_up - old.bytes_up
         self.traffic.bytes_down += member.bytes_down - old.bytes_down
-        if (report := member.stored()) is not None:
+        if report is not None:
             member.note(report)
-            self.reporting += old.report is None
             self._include_in_views(member, report)
 
-    def revise(self, spec: Spec, sizes: set[int]) -> None:
-        returning = self.removed.difference(spec.removed)
-        self.spec, self.sizes, self.removed = spec, sizes, set(spec.removed)
-        self.reports.revise(spec, self.removed)
-        for name in sorted(returning & self.members.keys()):
-            if (report := self.members[name].stored()) is not None:
-                self._include_in_views(self.members[name], report)
+    def can_follow(self, spec: Spec) -> bool:
+        """Whether `revise` will do. Otherwise the reports must be read again."""
+        old = self.spec
+        same = (spec.folded, spec.reward.half_life, spec.control) == (old.folded, old.reward.half_life, old.control)
+        return same and self.removed.issubset(spec.removed)
+
+    def revise(self, revisions: Revisions) -> None:
+        self._take_up(revisions)
+        self.reports.revise(self.spec, self.removed)
 
     def _include_in_views(self, member: Member, report: Report) -> None:
         if member.name not in self.removed:

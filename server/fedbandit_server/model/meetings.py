@@ -32,6 +32,7 @@ class Meetings:
         """The meeting that should close now, if any."""
         if self.opened is None:
             return None
+        self.opened = min(self.opened, now)  # the clock may have been set back
         overdue = self._deadline is not None and now >= self.opened + self._deadline
         return min(self._present.values()) if overdue or len(self._present) == self.size else None
 

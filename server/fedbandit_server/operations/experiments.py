@@ -7,7 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from fedbandit_protocol.errors import Problem
+from fedbandit_protocol import FIRST_RELEASE
+from fedbandit_protocol.errors import InputError, Problem, listed
 from fedbandit_protocol.experiment import revisions
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
@@ -15,7 +16,8 @@ from fedbandit_protocol.experiment.spec import Spec
 from ..model.experiment import ExperimentState
 from ..model.replies import encode
 from ..storage import schema, store
-from .service import Transaction
+from . import folding
+from .transaction import Transaction
 
 logger = logging.getLogger(__name__)
 
@@ -26,28 +28,54 @@ def names(transaction: Transaction) -> list[str]:
 
 def create(transaction: Transaction, spec: Spec) -> tuple[bool, dict[str, Any]]:
     """Whether the experiment is new, and what it is. An existing one must match the spec, or have done so once."""
-    key = None if transaction.found else store.create(transaction.connection, spec, transaction.service.new_id())
+    key = None if transaction.found else store.create(transaction.connection, spec, transaction.new_id())
     if key is not None:
         _add_revision(transaction, key, spec, None)
         logger.info("created the experiment %r", spec.name)
-    # Another replica may just have created it.
-    transaction.found = transaction.found or store.lock(transaction.connection, transaction.name, None)
+    if not transaction.found:  # Another replica may just have created it.
+        transaction.open(None)
     if key is None:
         _check_same(transaction.connection, transaction.experiment, spec)
     return key is not None, transaction.experiment.identity()
 
 
-def revise(transaction: Transaction, change: revisions.Change) -> dict[str, Any]:
+def revise(transaction: Transaction, change: revisions.Change, notes: dict[str, Any] | None = None) -> dict[str, Any]:
+    """`notes` are recorded with the change, such as why the server has made it by itself."""
     experiment = transaction.experiment
-    spec = revisions.revise(experiment.spec, change)
-    if spec is not experiment.spec:
-        experiment.check_room(experiment.reporting, len(spec.arms))
-        experiment.revise(spec, experiment.sizes | {len(spec.arms)})
-        store.save_spec(transaction.connection, experiment.key, spec)
-        _add_revision(transaction, experiment.key, spec, encode(change.model_dump(exclude_defaults=True)))
-        store.bump_version(transaction.connection, experiment)
-        logger.info("the experiment %r is at revision %d", spec.name, spec.revision)
-    return experiment.identity()
+    leaving, returning = folding.to_fold_and_unfold(transaction, change)
+    spec = revisions.revise(experiment.spec, change, len(leaving) + len(returning))
+    if spec is experiment.spec:
+        return experiment.identity() | {"warnings": []}
+    readmitted = len(experiment.removed.difference(spec.removed)) + len(returning)
+    experiment.check_room(experiment.reports.size + readmitted - len(leaving), len(spec.arms))
+    warnings = _older_agents(transaction, spec, change)
+    if leaving or returning:
+        folding.fold(transaction, leaving, returning)
+    store.save(transaction.connection, experiment)
+    store.save_spec(transaction.connection, experiment.key, spec)
+    _add_revision(transaction, experiment.key, spec, encode(change.document() | (notes or {})))
+    store.announce_revision(transaction.connection, experiment, spec.revision)
+    transaction.open(experiment)
+    logger.info("the experiment %r is at revision %d", spec.name, spec.revision)
+    return transaction.experiment.identity() | {"warnings": warnings}
+
+
+def _older_agents(transaction: Transaction, spec: Spec, change: revisions.Change) -> list[str]:
+    """Refuse a revision that running agents of the first release could not obey; warn of one that may trouble them."""
+    experiment = transaction.experiment
+    since, gone = transaction.now - experiment.silence_allowed, set(spec.removed)
+    members = experiment.members.values()
+    older = [m.name for m in members if m.release == FIRST_RELEASE and m.last_heard >= since and m.name not in gone]
+    if older and (keys := sorted(set(spec.keys_to_obey()) - set(experiment.spec.keys_to_obey()))):
+        raise InputError(
+            f"`{keys[0]}` would shut out the agents {listed(older)}, of release {FIRST_RELEASE}; upgrade them first"
+        )
+    if older and change.settings:
+        return [
+            f"the agents {listed(older)} are of release {FIRST_RELEASE}: one whose own file states "
+            f"{listed(list(change.settings))} stops syncing until that file has the new value"
+        ]
+    return []
 
 
 def list_revisions(transaction: Transaction) -> dict[str, Any]:
@@ -70,10 +98,10 @@ def delete(transaction: Transaction) -> None:
 
 
 def _check_same(connection: Connection, experiment: ExperimentState, spec: Spec) -> None:
-    wanted = spec.document() | {"revision": experiment.spec.revision}
-    different = revisions.differences(wanted, experiment.identity()["spec"])
+    theirs = {key: value for key, value in experiment.spec.document().items() if key not in ("earlier", "folded")}
+    different = revisions.differences(spec.document() | {"revision": experiment.spec.revision}, theirs)
     kept = schema.revisions.c
-    earlier = select(kept.revision).where(kept.experiment == experiment.key, kept.digest == _digest(spec))
+    earlier = select(kept.revision).where(kept.experiment == experiment.key, kept.digest == spec_digest(spec))
     if different and connection.execute(earlier).first() is None:
         raise Problem(
             "spec-conflict",
@@ -83,11 +111,11 @@ def _check_same(connection: Connection, experiment: ExperimentState, spec: Spec)
 
 
 def _add_revision(transaction: Transaction, key: int, spec: Spec, change: bytes | None) -> None:
-    row = {"revision": spec.revision, "time": transaction.now, "arms": len(spec.arms), "digest": _digest(spec)}
+    row = {"revision": spec.revision, "time": transaction.now, "arms": len(spec.arms), "digest": spec_digest(spec)}
     transaction.connection.execute(schema.revisions.insert(), row | {"experiment": key, "change": change})
 
 
-def _digest(spec: Spec) -> str:
+def spec_digest(spec: Spec) -> str:
     """Stands for an earlier revision's spec. Defaults are left out, so that a key added in future changes nothing."""
-    keys = spec.model_dump(exclude={"revision"}, exclude_defaults=True)
+    keys = spec.model_dump(exclude={"revision", "earlier", "folded"}, exclude_defaults=True)
     return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()

@@ -12,55 +12,24 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from fedbandit_protocol.errors import FedbanditError, Problem, shown
+from fedbandit_protocol.errors import FedbanditError, Problem
 
 from ..model.experiment import ExperimentState
-from ..storage import history, store
+from ..storage import store
 from ..storage.database import cause_of
+from . import upkeep
+from .transaction import NO_EXPERIMENT, Deferred, Job, Transaction
 
 logger = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-@dataclass(slots=True)
-class Transaction:
-    """What a job works with: the open transaction and, if it names an experiment, that one locked and up to date."""
-
-    service: "Service"
-    connection: Connection
-    now: float
-    name: str
-    found: ExperimentState | None
-
-    @property
-    def experiment(self) -> ExperimentState:
-        if self.found is None:
-            raise Problem("unknown-experiment", f"the server has no experiment {shown(self.name)}")
-        return self.found
-
-
-class Job(NamedTuple):
-    """`act` may refuse with a `FedbanditError`, but only before it has changed anything."""
-
-    experiment: str
-    """Its name, or `NO_EXPERIMENT`."""
-    act: Callable[[Transaction], Any]
-
-
-class Deferred(NamedTuple):
-    """What a job returns to have its result made after the others' changes, so that they can share one view."""
-
-    finish: Callable[[], Any]
-
-
-NO_EXPERIMENT = ""
+_PROBE_BYTES = 2**18
+"""After a failure, a probe writes as much as a group of syncs may, since a full disk can still take a few bytes."""
 
 
 class Service:
@@ -76,7 +45,8 @@ class Service:
         self.clock = clock
         self.new_id = new_id
         self.cache: dict[str, ExperimentState] = {}
-        self._failing = False
+        self.failing = self._wrote = False
+        """Whether a transaction has failed, and none has written since; and whether this one has written."""
 
     def call(
         self, experiment: str, act: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
@@ -91,6 +61,7 @@ class Service:
         """Run jobs in one transaction, and give each one's result or its refusal. All are committed, or none."""
         results: list[Any] = [None] * len(jobs)
         groups: dict[str, list[int]] = {}
+        self._wrote = False
         for i, job in enumerate(jobs):
             groups.setdefault(job.experiment, []).append(i)
         try:
@@ -101,34 +72,49 @@ class Service:
                         results[i] = result
         except SQLAlchemyError as error:
             self.cache.clear()
-            if not self._failing:
+            if self._engine.name == "postgresql":  # The session may be on a server that has become read-only.
+                self._engine.dispose()
+            if not self.failing:
                 logger.error("the database fails: %s", cause_of(error))
-            self._failing = True
-            return [Problem("unavailable", "the server cannot use its database") for _ in jobs]
+            self.failing = True
+            return [unavailable() for _ in jobs]
         except BaseException:
             self.cache.clear()
             raise
-        if self._failing:
+        if self.failing and self._wrote:
             logger.info("the database works again")
-            self._failing = False
+            self.failing = False
         return results
 
+    def probe(self, transaction: Transaction) -> None:
+        """The job that finds out whether the database takes writes."""
+        store.write_probe(transaction.connection, _PROBE_BYTES if self.failing else 1)
+        self._wrote = True
+
     def _run_on_experiment(self, connection: Connection, name: str, jobs: Sequence[Job]) -> list[Any]:
-        experiment = store.lock(connection, name, self.cache.pop(name, None)) if name != NO_EXPERIMENT else None
-        transaction = Transaction(self, connection, self.clock(), name, experiment)
-        if experiment:
-            experiment.close_meetings(transaction.now)
-        before = experiment.traffic.syncs if experiment else 0
-        results = []
-        for job in jobs:
-            try:
-                results.append(job.act(transaction))
-            except FedbanditError as refusal:
-                results.append(refusal)
-        results = [result.finish() if isinstance(result, Deferred) else result for result in results]
+        transaction = Transaction(connection, self.clock(), name, self.new_id)
+        if name != NO_EXPERIMENT:
+            transaction.open(self.cache.pop(name, None), must_lock=any(job.agents is None for job in jobs))
         if transaction.found:
-            if transaction.found.traffic.syncs > before:
-                history.record(connection, transaction.found, transaction.now)
-            store.save(connection, transaction.found)
+            transaction.load(agent for job in jobs for agent in job.agents or ())
+            transaction.found.close_meetings(transaction.now)
+        before = transaction.found.traffic.syncs if transaction.found else 0
+        results = [_result(job.act, transaction) for job in jobs]
+        if transaction.found and transaction.found.traffic.syncs > before:
+            upkeep.after_syncs(transaction)
+        results = [_result(result.finish) if isinstance(result, Deferred) else result for result in results]
+        if transaction.found:
+            self._wrote |= store.save(connection, transaction.found)
             self.cache[name] = transaction.found
         return results
+
+
+def _result(act: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return act(*arguments)
+    except FedbanditError as refusal:
+        return refusal
+
+
+def unavailable() -> Problem:
+    return Problem("unavailable", "the server cannot use its database")

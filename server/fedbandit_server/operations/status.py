@@ -2,41 +2,56 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from fedbandit_protocol import FIRST_RELEASE, RELEASE
 from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.view import FIELDS, LEADING
 from fedbandit_protocol.statistics.verdict.judge import Verdict, judge
-from fedbandit_protocol.statistics.verdict.shares import recent_shares
+from fedbandit_protocol.statistics.verdict.lately import recent_estimates
 
 from ..model.experiment import ExperimentState
-from ..model.member import Member
+from ..model.member import FOLDED, Member
+from ..model.running_totals import lifetime
+from ..model.shares import recent_shares
+from ..model.timers import Timer
 from ..storage import history
-from .service import Transaction
+from . import periods, upkeep
+from .transaction import Transaction
 
-_MISSED_INTERVALS = 3
-"""A live agent is absent once it has been silent for this many times `[sync] interval`."""
+MAX_ARMS_IN_METRICS = 20
 _MEETING_GRACE = 2.0
 """Seconds for which a meeting may await an agent before that one counts as absent."""
+_SUMMARISED_AFRESH = 50_000
+"""With more agents times arms, the verdict in a summary is kept for its `lifetime`."""
+_kept_verdicts: WeakKeyDictionary[ExperimentState, tuple[Timer, int, dict[str, Any]]] = WeakKeyDictionary()
 
 
-def briefing(transaction: Transaction, agent: str | None) -> dict[str, Any]:
+def briefing(transaction: Transaction, agent: str | None, release: str | None = RELEASE) -> dict[str, Any]:
+    """An agent that states no release is of the first."""
     experiment = transaction.experiment
     if agent is None:
         return experiment.identity()
+    transaction.member(agent)
     experiment.check_agent(agent)
-    return briefing_document(experiment.id, experiment.spec, agent)
+    spec = experiment.spec
+    if release in (None, FIRST_RELEASE):
+        if keys := spec.keys_to_obey():
+            raise Problem("agent-too-old", f"this experiment has `{keys[0]}`; upgrade the agent to {RELEASE} or later")
+        spec = spec.model_copy(update={"retired": spec.retired + spec.paused})
+    return briefing_document(experiment.id, spec, agent, next(reversed(experiment.tags)))
 
 
 def stored_report(transaction: Transaction, agent: str) -> dict[str, Any]:
-    member = transaction.experiment.members.get(agent)
-    if member is None or member.report is None:
+    member = transaction.member(agent)
+    if member.report is None:
         transaction.experiment.check_agent(agent)
         raise Problem("no-report", f"the agent {shown(agent)} has not reported yet")
     return dict(json.loads(member.report), writer=member.writer)
@@ -44,11 +59,11 @@ def stored_report(transaction: Transaction, agent: str) -> dict[str, Any]:
 
 def summary(transaction: Transaction) -> dict[str, Any] | None:
     """An experiment's line in the list; None if it has just been deleted."""
-    if (experiment := transaction.found) is None:
+    if transaction.found is None:
         return None
-    spec, verdict = experiment.spec, _verdict(transaction)
-    members, is_absent = _members(experiment), _absence_test(experiment, transaction.now)
-    return {
+    verdict, experiment = _short_verdict(transaction), transaction.found
+    spec, members, is_absent = experiment.spec, _members(experiment), _absence_test(experiment, transaction.now)
+    return verdict | {
         "name": spec.name,
         "id": experiment.id,
         "policy": spec.policy_name,
@@ -56,42 +71,66 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
         "revision": spec.revision,
         "finished": spec.finished,
         "arms": len(spec.arms),
-        "agents": len(experiment.reports),
+        "paused": len(spec.paused),
+        "agents": experiment.reports.size,
         "absent": sum(map(is_absent, members)),
         "decisions": _number(experiment.reports.decisions()),
         "last_sync": max((member.last_sync for member in members), default=0) or None,
-        "outcome": verdict.outcome,
-        "leader": verdict.leader,
-        "winner": verdict.winner,
-        "gain": verdict.gain,
-        "message": verdict.message,
         "traffic": asdict(experiment.traffic) | {"measured": True},
         "meeting": _meeting(experiment, 0),
     }
 
 
-def status(transaction: Transaction, agents: int | None = None) -> dict[str, Any]:
-    """All about an experiment, with at most `agents` of its agents, absentees first."""
-    experiment = transaction.experiment
-    view = experiment.reports.exact_view()
-    verdict, is_absent = _verdict(transaction), _absence_test(experiment, transaction.now)
-    members = _members(experiment)
+def _short_verdict(transaction: Transaction) -> dict[str, Any]:
+    timer, revision, kept = _kept_verdicts.get(transaction.experiment, (Timer(), 0, {}))
+    if not timer.has_run_out(transaction.now) and revision == transaction.experiment.spec.revision:
+        return kept
+    verdict, experiment = _verdict(transaction), transaction.experiment
+    shares, recent = recent_shares(experiment), recent_estimates(experiment.reports.comparer())
+    estimates = experiment.reports.exact_view()["estimates"] if recent is None else recent.estimates
+    top = np.argsort(-shares, stable=True)[:MAX_ARMS_IN_METRICS]
+    columns = zip(top.tolist(), numbers(shares[top]), numbers(estimates[top]), strict=True)
+    kept = {key: getattr(verdict, key) for key in ("outcome", "leader", "winner", "gain", "changes", "message")}
+    kept["top_arms"] = [
+        {"arm": experiment.spec.arms[i], "share": share, "estimate": value} for i, share, value in columns
+    ]
+    if experiment.cells > _SUMMARISED_AFRESH:
+        _kept_verdicts[experiment] = Timer(transaction.now, lifetime(experiment.cells)), experiment.spec.revision, kept
+    return kept
+
+
+def status(
+    transaction: Transaction,
+    agents: int | None = None,
+    since: float | None = None,
+    until: float | None = None,
+    find: str = "",
+) -> dict[str, Any]:
+    """All about an experiment, with at most `agents` of its agents, absentees first, whose names hold `find`."""
+    verdict, experiment = _verdict(transaction), transaction.experiment
+    comparer, is_absent = experiment.reports.comparer(), _absence_test(experiment, transaction.now)
+    members, view, leaders = _members(experiment), comparer.view, verdict.site_leaders
     absent = {member.name for member in members if is_absent(member)}
-    first = sorted(members, key=lambda member: member.name not in absent)[:agents]
-    leaders, earlier = verdict.site_leaders, history.earlier_counts(transaction.connection, experiment)
+    wanted = [member for member in members if find.casefold() in member.name.casefold()] if find else members
+    first = sorted(wanted, key=lambda member: member.name not in absent)[:agents]
+    recent, whole_life = recent_estimates(comparer), since is None and until is None
     return experiment.identity() | {
-        "view": view.document([name for name in FIELDS if name != LEADING]),
+        "view": replace(view, statistics={}).document([name for name in FIELDS if name != LEADING]),
         **verdict.document(),
         "site_leaders": leaders and {member.name: leaders[member.name] for member in first if member.name in leaders},
-        "shares": numbers(recent_shares(view["counts"], earlier)),
-        "statistics": experiment.reports.comparer().reports.merged_statistics() if view.agents else {},
+        "shares": numbers(recent_shares(experiment)),
+        "recent": recent and {name: numbers(values) for name, values in recent._asdict().items()},
+        "period": None if whole_life else periods.figures(transaction, since, until),
+        "statistics": comparer.reports.merged_statistics() if view.agents else {},
         "decisions": _number(experiment.reports.decisions()),
         "agents": [
             {
                 "name": member.name,
-                "seq": None if member.report is None else member.seq,
+                "seq": member.seq if member.has_reported else None,
                 "decisions": _number(member.decisions),
                 "last_sync": member.last_sync or None,
+                "version": member.release,
+                "revision": member.revision,
                 "absent": member.name in absent,
                 "removed": member.name in experiment.removed,
                 "traffic": {"syncs": member.syncs, "bytes_up": member.bytes_up, "bytes_down": member.bytes_down},
@@ -101,20 +140,40 @@ def status(transaction: Transaction, agents: int | None = None) -> dict[str, Any
         "agent_count": len(members),
         "absent_count": len(absent),
         "traffic": asdict(experiment.traffic) | {"measured": True},
+        "other_traffic": _other_traffic(experiment, members),
         "meeting": _meeting(experiment, agents),
         "time": transaction.now,
     }
 
 
-def get_history(transaction: Transaction, arms: int) -> dict[str, Any]:
+def _other_traffic(experiment: ExperimentState, members: list[Member]) -> dict[str, int]:
+    """The bytes of the names that are no row of the status: they were refused, or have never reported."""
+    up, down = sum(member.bytes_up for member in members), sum(member.bytes_down for member in members)
+    return {
+        "syncs": 0,
+        "bytes_up": experiment.traffic.bytes_up - up,
+        "bytes_down": experiment.traffic.bytes_down - down,
+    }
+
+
+def get_history(
+    transaction: Transaction, arms: int, since: float | None = None, until: float | None = None
+) -> dict[str, Any]:
     """The history of the best `arms` arms."""
     experiment = transaction.experiment
     chosen = _best_arms(experiment, arms).tolist()
-    points = history.points(transaction.connection, experiment)
+    points = periods.within(history.points(transaction.connection, experiment, transaction.now), since, until)
     for point in points:
         point["rewards"] = sum(point["counts"])
-        for name, before_added in (("estimates", None), ("counts", 0)):
-            point[name] = [point[name][arm] if arm < len(point[name]) else before_added for arm in chosen]
+        for name, before_added in (
+            ("estimates", None),
+            ("counts", 0),
+            ("means", None),
+            ("shares", 0),
+            ("recent", None),
+        ):
+            if name in point:
+                point[name] = [point[name][arm] if arm < len(point[name]) else before_added for arm in chosen]
     return {"arms": [experiment.spec.arms[arm] for arm in chosen], "points": points}
 
 
@@ -126,50 +185,55 @@ def sites(transaction: Transaction, agents: int, offset: int, arms: int) -> dict
     return {
         "arms": [experiment.spec.arms[arm] for arm in chosen],
         "agents": names,
-        "agent_count": len(experiment.reports),
+        "agent_count": experiment.reports.size,
         "counts": [numbers(row) for row in counts],
         "means": [numbers(row) for row in np.where(counts > 0, means, np.nan)],
     }
 
 
 def _verdict(transaction: Transaction) -> Verdict:
+    upkeep.review(transaction)
     experiment, first_decision_at = transaction.experiment, None
     comparer = experiment.reports.comparer()
     if experiment.reports.decisions() and not comparer.view["counts"].any():
-        points = history.points(transaction.connection, experiment)
+        points = history.points(transaction.connection, experiment, transaction.now)
         first_decision_at = next((point["time"] for point in points if point["decisions"]), None)
-    return judge(comparer, experiment.reports.names() or [""], first_decision_at)
+    return judge(comparer, experiment.reports.standing(), experiment.reports.compared_names(), first_decision_at)
 
 
 def _best_arms(experiment: ExperimentState, most: int) -> Array:
-    """Their positions, in the spec's order."""
-    scores = experiment.spec.reward.sign * experiment.reports.exact_view()["estimates"]
-    return np.sort(np.argsort(-scores, stable=True)[:most])
+    """Their positions, in the spec's order. The leader is taken first, and then the other arms in play."""
+    spec, reports = experiment.spec, experiment.reports
+    scores, others = (
+        spec.reward.sign * reports.exact_view()["estimates"],
+        np.arange(len(spec.arms)) != reports.standing().leader,
+    )
+    return np.sort(np.lexsort((-scores, ~spec.in_play, others))[:most])
 
 
 def _members(experiment: ExperimentState) -> list[Member]:
     """The listed agents, or where anyone may join, those that have reported."""
     spec, members = experiment.spec, experiment.members
     if spec.agents is None:
-        removed = [name for name in spec.removed if name in members and members[name].report]
+        removed = [name for name in spec.removed if name in members and members[name].has_reported]
         return [members[name] for name in experiment.reports.names() + removed]
     return [members.get(name) or Member(name) for name in spec.agent_index]
 
 
 def _absence_test(experiment: ExperimentState, now: float) -> Callable[[Member], bool]:
-    spec, meetings = experiment.spec, experiment.meetings
+    spec, meetings, silence = experiment.spec, experiment.meetings, experiment.silence_allowed
 
     def is_absent(member: Member) -> bool:
-        if member.name in experiment.removed:
+        if member.name in experiment.removed or member.name == FOLDED:
             return False
-        if member.report is None:
+        if not member.has_reported:
             return True
         if meetings:
             awaited = meetings.opened is not None and now - meetings.opened > _MEETING_GRACE
             return member.seq < meetings.closed + awaited
         gap = spec.agents[spec.agent_index[member.name]].gap if spec.agents else 1
         done = spec.horizon is not None and member.decisions >= spec.horizon // gap
-        return not done and now - member.last_sync > _MISSED_INTERVALS * spec.sync.interval
+        return not done and now - member.last_heard > silence
 
     return is_absent
 

@@ -15,7 +15,7 @@ from fedbandit_protocol.statistics.validation import check_report
 from ..model.experiment import ExperimentState
 from ..model.member import Member
 from ..model.replies import Reply, encode
-from .service import Deferred, Transaction
+from .transaction import Deferred, Transaction
 
 _NAMED = 20
 """Awaited agents that a 202 names."""
@@ -87,14 +87,16 @@ def sync(
     if part.id is not None and part.id != experiment.id:
         name = transaction.name
         raise Problem("other-experiment", f"the report is for an earlier or another experiment named {name!r}")
+    if part.tag is not None and part.tag not in experiment.tags:
+        raise Problem("other-spec", "the report follows a revision that this server lacks; was a backup restored?")
+    stored = transaction.member(agent)
     experiment.check_agent(agent)
-    stored = experiment.members.get(agent) or Member(agent)
     if stored.report is None:
-        experiment.check_room(experiment.reporting + 1, len(experiment.spec.arms))
+        experiment.check_room(experiment.reports.size + 1, len(experiment.spec.arms))
     if limit and not experiment.meetings:
         _check_rate(stored, limit, transaction.now)
     report = part if isinstance(sent, Report) or sent.arms is None else sent.whole(stored.stored())
-    check_report(report, experiment.spec, experiment.sizes)
+    report = check_report(report, experiment.spec, experiment.sizes)
     _check_order(stored, report)
 
     member = experiment.member_to_change(agent)
@@ -107,6 +109,7 @@ def sync(
     request = ViewRequest(fields, False, None) if isinstance(sent, Report) else ViewRequest(fields, True, sent.held)
 
     def finish() -> Reply | Waiting:
+        experiment = transaction.experiment  # a revision in the same transaction may have replaced it
         waiting = Waiting(experiment.id, report.seq, request)
         if experiment.meetings:
             reply = waiting.reply(experiment)
@@ -114,6 +117,7 @@ def sync(
             reply = request.answer(experiment, experiment.reports.running_view(fields, transaction.now))
         if received:
             reply = reply and reply._replace(counted=request.size_on_wire(reply.body))
+            transaction.member(agent)
             experiment.add_traffic(agent, received, reply.counted if reply else 0)
         return reply or waiting
 

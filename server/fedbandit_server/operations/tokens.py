@@ -13,7 +13,7 @@ from fedbandit_protocol.experiment.parsing import AgentName, Model
 
 from ..storage import store
 from ..storage.schema import experiments, revocations, tokens
-from .service import NO_EXPERIMENT, Transaction
+from .transaction import NO_EXPERIMENT, Transaction
 
 logger = logging.getLogger(__name__)
 
@@ -67,13 +67,13 @@ def issue(transaction: Transaction, wanted: TokenRequest, enrolling: bool = Fals
             raise InputError("this token is in use for something else; make a new one")
         return {"token": token, **known._asdict()}
     if experiment and wanted.agent is not None:
+        member = transaction.member(wanted.agent)
         experiment.check_agent(wanted.agent)
         if enrolling:
-            member = experiment.members.get(wanted.agent)
             held = select(tokens.c.id).where(tokens.c.experiment == experiment.key, tokens.c.agent == wanted.agent)
-            if (member and member.report) or connection.execute(held).first():
+            if member.has_reported or connection.execute(held).first():
                 raise Problem("name-taken", f"the agent {wanted.agent!r} has a token or a report already")
-            experiment.check_room(len(experiment.members) + (member is None), 1)
+            experiment.check_room(len(experiment.members) - len(experiment.removed) + (member.version < 0), 1)
             experiment.member_to_change(wanted.agent)  # Its row counts towards the limit, and so bounds the tokens.
     row = {"id": secrets.token_hex(6), "role": wanted.role, "agent": wanted.agent, "created": transaction.now}
     connection.execute(tokens.insert(), row | {"digest": digest, "experiment": experiment and experiment.key})

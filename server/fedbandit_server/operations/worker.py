@@ -12,11 +12,14 @@ from typing import Any, Concatenate, NamedTuple
 
 from fedbandit_protocol.errors import Problem
 
+from ..model.experiment import ExperimentState
 from ..storage import store
-from .service import NO_EXPERIMENT, Job, P, Service, T, Transaction
+from .service import P, Service, T, unavailable
 from .syncing import Waiting, still_waiting
+from .transaction import NO_EXPERIMENT, Job, Transaction
 
 _LARGEST_GROUP = 1000
+_LONG_FAILURE = 3.0
 _REPORT_DELAY = 0.01
 """Seconds for which reports that would have to wait for their meeting anyway are delayed, to share a commit.
 
@@ -83,6 +86,17 @@ class Worker:
         """The result of a job, once it is committed."""
         return self._submit(Job(experiment, lambda transaction: act(transaction, *args, **kwargs)), delayed=False)
 
+    def submit(self, job: Job) -> asyncio.Future[Any]:
+        return self._submit(job, delayed=False)
+
+    @property
+    def failing(self) -> bool:
+        return self._service.failing
+
+    def probe(self) -> asyncio.Future[None]:
+        """It fails unless the database takes writes."""
+        return self.call(NO_EXPERIMENT, self._service.probe)
+
     async def sync(self, job: Job) -> Any:
         """`call` for a sync. While too few are here to close a meeting, it is delayed."""
         name = job.experiment
@@ -129,7 +143,12 @@ class Worker:
         return entries
 
     def _run(self, entries: list[_Entry]) -> None:
-        for (job, future), result in zip(entries, self._results([job for job, _ in entries]), strict=True):
+        began, results = time.monotonic(), self._results([job for job, _ in entries])
+        if time.monotonic() > began + _LONG_FAILURE and all(getattr(r, "kind", None) == "unavailable" for r in results):
+            # The database hangs. What has queued up meanwhile would only wait as long again, and pile up.
+            while not self._queue.empty():
+                self._answers += [(future, unavailable()) for _, future in self._queue.get()]
+        for (job, future), result in zip(entries, results, strict=True):
             if not isinstance(result, Waiting):
                 self._answers.append((future, result))
                 continue
@@ -157,7 +176,9 @@ class Worker:
         if now >= group.next_poll or name not in self._service.cache:
             group.pause = min(group.pause * 1.5, _SLOWEST_POLL)
             group.next_poll = now + group.pause
-            [stale] = self._results([Job(NO_EXPERIMENT, partial(_needs_refresh, name=name))])
+            [stale] = self._results(
+                [Job(NO_EXPERIMENT, partial(_needs_refresh, experiment=self._service.cache.get(name)))]
+            )
             if stale is True:
                 [stale] = self._results([Job(name, lambda transaction: None)])
             if isinstance(stale, Exception):
@@ -185,9 +206,8 @@ class Worker:
             self.waiting -= len(waiters)
 
 
-def _needs_refresh(transaction: Transaction, name: str) -> bool:
+def _needs_refresh(transaction: Transaction, experiment: ExperimentState | None) -> bool:
     """Whether a deadline has passed or another replica has written. Asking takes no lock on the experiment."""
-    experiment = transaction.service.cache.get(name)
     if experiment is None or (experiment.meetings and experiment.meetings.due(transaction.now) is not None):
         return True
     return not store.is_current(transaction.connection, experiment)

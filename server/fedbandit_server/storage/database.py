@@ -1,4 +1,4 @@
-"""Opening the database, and all that differs between SQLite and PostgreSQL."""
+"""Opening the database, SQLite or PostgreSQL, and the statements that differ between them."""
 
 import sqlite3
 import time
@@ -12,37 +12,35 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Insert, StaticPool, Table, create_engine, event, func, make_url, select
+from sqlalchemy import Connection, Engine, Insert, StaticPool, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from fedbandit_protocol.errors import InputError
 
-_LOCK_WAIT = 10
-"""Seconds that a transaction waits for another's lock."""
+from .limits import LOCK_SECONDS, URL_FORMS
+
 _MIGRATION_LOCK = int.from_bytes(b"fedbandt")
 
 
 @contextmanager
 def open_database(url: str, *, create: bool = True) -> Iterator[Engine]:
     """The database, migrated to this release's schema. `sqlite://` is one in memory; `create` is about its file."""
-    try:
-        address = make_url(url)
-    except (ArgumentError, ValueError):
-        address = URL.create("")  # The text is not echoed: it may hold a password.
-    if address.drivername == "sqlite":
-        if not (create or Path(address.database or "").is_file()):
-            raise InputError(f"there is no database file {address.database}")
-        engine = _sqlite(address)
-    elif address.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
-        engine = _postgresql(address)
+    scheme, _, rest = url.partition("://")
+    if scheme == "sqlite":
+        engine, where = _sqlite(url, create), url
+    elif scheme in ("postgresql", "postgres", "postgresql+psycopg"):
+        if find_spec("psycopg") is None:
+            raise InputError('PostgreSQL needs the extra "postgres": pip install ".[postgres]"')
+        from .postgres import postgres_engine
+
+        engine, where = postgres_engine(f"postgresql://{rest}")
     else:
-        raise InputError("a database's URL is sqlite:///path or postgresql://user:password@host/name")
+        raise InputError(URL_FORMS)
     try:
         migrate(engine)
         yield engine
     except SQLAlchemyError as error:
-        where = address.set(query={}).render_as_string()
         raise InputError(f"cannot use the database {where}: {cause_of(error)}") from None
     finally:
         engine.dispose()
@@ -67,10 +65,18 @@ def migrate(engine: Engine) -> None:
             raise InputError(f"the database was written by a newer fedbandit, or another program ({error})") from None
 
 
+@contextmanager
+def snapshot(engine: Engine) -> Iterator[Connection]:
+    """A transaction that reads the database as it is at one moment, and holds nobody up however long it takes."""
+    isolation = {"isolation_level": "REPEATABLE READ"} if engine.name == "postgresql" else {}
+    with engine.connect() as connection, connection.execution_options(snapshot=True, **isolation).begin():
+        yield connection
+
+
 def insert_new(connection: Connection, table: Table, **row: Any) -> bool:
     """Insert the row unless it collides with another, and say whether it went in."""
     statement = _insert(connection.dialect.name, table).values(row).on_conflict_do_nothing()
-    return connection.execute(statement.returning(*table.primary_key)).first() is not None
+    return connection.execute(statement.execution_options(preserve_rowcount=True)).rowcount == 1
 
 
 @cache
@@ -85,17 +91,19 @@ def _insert(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
     return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
-def _sqlite(address: URL) -> Engine:
-    settings = {"check_same_thread": False, "timeout": _LOCK_WAIT, "isolation_level": None}
+def _sqlite(url: str, create: bool) -> Engine:
+    settings = {"check_same_thread": False, "timeout": LOCK_SECONDS, "isolation_level": None}
     try:
-        engine = create_engine(address, poolclass=StaticPool, connect_args=settings, hide_parameters=True)
-    except ArgumentError:
+        engine = create_engine(url, poolclass=StaticPool, connect_args=settings, hide_parameters=True)
+    except (ArgumentError, ValueError):
         raise InputError("write a SQLite URL as sqlite:///relative/path or sqlite:////absolute/path") from None
+    if not (create or Path(engine.url.database or "").is_file()):
+        raise InputError(f"there is no database file {engine.url.database}")
 
     @event.listens_for(engine, "connect")
     def _configure(connection: sqlite3.Connection, _: object) -> None:
         # Changing to WAL ignores the timeout, so of servers that start together on a new file, some must try again.
-        until = time.monotonic() + _LOCK_WAIT
+        until = time.monotonic() + LOCK_SECONDS
         while True:
             try:
                 connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
@@ -108,23 +116,6 @@ def _sqlite(address: URL) -> Engine:
     @event.listens_for(engine, "begin")
     def _begin(connection: Connection) -> None:
         # SQLite has no row locks: a transaction takes the whole database's at once.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-
-    return engine
-
-
-def _postgresql(address: URL) -> Engine:
-    if find_spec("psycopg") is None:
-        raise InputError('PostgreSQL needs the extra "postgres": pip install ".[postgres]"')
-    # A database that vanishes without a word must become an error in seconds, not in TCP's own quarter of an hour.
-    patience = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "5", "keepalives_interval": "5"}
-    address = address.set(drivername="postgresql+psycopg", query={**patience, **address.query})
-    engine = create_engine(address, isolation_level="READ COMMITTED", hide_parameters=True)
-
-    @event.listens_for(engine, "connect")
-    def _configure(connection: Any, _: object) -> None:
-        # The second setting frees the locks of a replica that froze in the middle of a transaction.
-        connection.execute(f"SET lock_timeout = '{_LOCK_WAIT}s'; SET idle_in_transaction_session_timeout = '60s'")
-        connection.commit()
+        connection.exec_driver_sql("BEGIN" if connection.get_execution_options().get("snapshot") else "BEGIN IMMEDIATE")
 
     return engine

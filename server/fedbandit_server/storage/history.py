@@ -1,74 +1,90 @@
-"""An experiment's figures over time, for charts: a bounded number of points, spread about evenly."""
+"""An experiment's figures over time: a bounded number of points, close together for the last hours and ever further
+apart before that."""
 
 import json
-from collections.abc import Iterator
+from bisect import bisect_right
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection, select
 
-from fedbandit_protocol.arrays import Array, numbers
+from fedbandit_protocol.arrays import numbers
+from fedbandit_protocol.statistics.verdict.lately import recent_estimates
 
 from ..model.experiment import ExperimentState
 from ..model.replies import encode
+from ..model.shares import recent_shares
 from .schema import history
 
-MAX_POINTS = 240
+Point = dict[str, Any]
+MAX_POINTS = 400
 _MAX_CELLS = 240_000
 """Points times arms."""
-_SHORTEST_STEP = 0.2
+_SHORTEST_STEP, _LONGEST_STEP = 0.2, 60.0
 _CELLS_A_SECOND = 20_000
 """A point goes over all reports, so a large experiment takes fewer of them."""
-_GROWTH = 1.2
-"""However soon, a point is also due once the decisions have grown so much: recent shares are taken between points."""
+_FINE_SECONDS = 3600.0
+"""Points lie apart in proportion to their age plus this."""
+_CLOCKS_DIFFER = 60.0
+"""A point further ahead than this was made by a wrong clock."""
 
 
 def record(connection: Connection, experiment: ExperimentState, now: float) -> None:
-    """Add a point if one is due. The step grows with the experiment's age, and the most crowded point makes room."""
-    if experiment.meetings and experiment.meetings.closed == experiment.saved_meeting:
-        return  # in lockstep a point waits for a meeting to close
-    decisions = experiment.reports.decisions()
-    grown = decisions > _GROWTH * experiment.history_decisions
-    if now < experiment.history_due and not grown:
-        return
+    """Add a point if one is due. The most crowded point for its age makes room; the first always stays."""
     own = history.c.experiment == experiment.key
     most = min(MAX_POINTS, _MAX_CELLS // len(experiment.spec.arms))
     times = list(connection.scalars(select(history.c.time).where(own).order_by(history.c.time)))
-    cells = experiment.reporting * len(experiment.spec.arms)
-    step = max(_SHORTEST_STEP, cells / _CELLS_A_SECOND, (times[-1] - times[0]) / most if times else 0)
-    if not times or now >= times[-1] + step or (grown and now > times[-1]):
-        connection.execute(history.insert(), {"experiment": experiment.key, "time": now, "point": _point(experiment)})
-        times.append(now)
+    past = times[: bisect_right(times, now + _CLOCKS_DIFFER)]
+    even = min(_LONGEST_STEP, (past[-1] - past[0]) / most) if past else 0
+    step = max(_SHORTEST_STEP, experiment.cells / _CELLS_A_SECOND, even)
+    if past and now < past[-1] + step:
+        experiment.history.start(now, past[-1] + step - now)
+        return
+    connection.execute(history.insert(), {"experiment": experiment.key, "time": now, "point": _point(experiment)})
+    experiment.history.start(now, step)
+    times.insert(len(past), now)
     while len(times) > most:
-        crowded = min(range(1, len(times) - 1), key=lambda i: times[i + 1] - times[i - 1])
+        gaps = {
+            i: (times[i + 1] - times[i - 1]) / (abs(now - times[i]) + _FINE_SECONDS) for i in range(1, len(times) - 1)
+        }
+        crowded = min((i for i in gaps if times[i] != now), key=gaps.__getitem__)
         connection.execute(history.delete().where(own, history.c.time == times.pop(crowded)))
-    experiment.history_due, experiment.history_decisions = times[-1] + step, decisions
 
 
-def earlier_counts(connection: Connection, experiment: ExperimentState) -> Iterator[Array]:
-    """Each arm's count at the recorded points, the latest first."""
-    rows = select(history.c.point).where(history.c.experiment == experiment.key).order_by(history.c.time.desc())
-    return (np.array(json.loads(point)["counts"], float) for point in connection.scalars(rows).all())
-
-
-def points(connection: Connection, experiment: ExperimentState) -> list[dict[str, Any]]:
+def points(connection: Connection, experiment: ExperimentState, now: float) -> list[Point]:
     """The recorded points, and then the present one, if there has been a sync since."""
-    own = history.c.experiment == experiment.key
-    rows = select(history.c.time, history.c.point).where(own).order_by(history.c.time)
-    found = [{"time": time} | json.loads(point) for time, point in connection.execute(rows)]
-    if found and found[-1]["syncs"] != experiment.traffic.syncs:
-        latest = max(found[-1]["time"], *(member.at for member in experiment.members.values()))
-        found.append({"time": latest} | json.loads(_point(experiment)))
-    elif found:
+    own = history.c.experiment == experiment.key, history.c.time <= now + _CLOCKS_DIFFER
+    rows = select(history.c.time, history.c.point).where(*own).order_by(history.c.time)
+    found = _in_true_order([{"time": time} | json.loads(point) for time, point in connection.execute(rows)])
+    if found and found[-1]["syncs"] == experiment.traffic.syncs:
         found[-1] |= asdict(experiment.traffic)  # Some bytes are saved a moment after their report.
+    elif experiment.traffic.syncs:
+        latest = min(now, max(member.at for member in experiment.members.values()))
+        found.append({"time": max(found[-1]["time"], latest) if found else latest} | json.loads(_point(experiment)))
     return found
 
 
+def _in_true_order(by_time: list[Point]) -> list[Point]:
+    """The most points along which the count of syncs never falls. The others were made by a wrong clock."""
+    ends: list[int] = []  # for each length, the point that ends such a run with the fewest syncs
+    before: list[int | None] = []
+    for i, point in enumerate(by_time):
+        length = bisect_right(ends, point["syncs"], key=lambda end: by_time[end]["syncs"])
+        before.append(ends[length - 1] if length else None)
+        ends[length : length + 1] = [i]
+    kept, last = [], ends[-1] if ends else None
+    while last is not None:
+        kept.append(by_time[last])
+        last = before[last]
+    return kept[::-1]
+
+
 def _point(experiment: ExperimentState) -> bytes:
-    view = experiment.reports.exact_view()
+    view, recent = experiment.reports.exact_view(), recent_estimates(experiment.reports.comparer())
+    rows = {"estimates": view["estimates"], "counts": view["counts"], "means": view["pooled_means"]}
+    rows |= {"shares": recent_shares(experiment).round(4)} | ({} if recent is None else {"recent": recent.estimates})
     return encode(
         {"decisions": experiment.reports.decisions(), "agents": view.agents}
         | asdict(experiment.traffic)
-        | {name: numbers(view[name]) for name in ("estimates", "counts")}
+        | {name: numbers(values) for name, values in rows.items()}
     )

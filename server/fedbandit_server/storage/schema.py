@@ -1,6 +1,19 @@
 """The database's tables. A change here needs a migration; a test checks that the two agree."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    false,
+)
 
 metadata = MetaData()
 
@@ -10,8 +23,9 @@ def _experiment(*, primary_key: bool = True) -> Column[int]:
     return Column("experiment", BigInteger, owner, primary_key=primary_key, autoincrement=False)
 
 
-# Every transaction on an experiment locks its row here. `version` rises with each one that writes, which tells a
-# replica that its cache is behind. `key` is new for each row, even where an import keeps the `id`.
+# All transactions on an experiment but live syncs lock its row here. `version` rises with each that writes under the
+# lock, which tells a replica that its cache is behind. `key` is new for each row, even where an import keeps the `id`.
+# `notices` rises when agents that watch should sync.
 experiments = Table(
     "experiments",
     metadata,
@@ -20,6 +34,7 @@ experiments = Table(
     Column("id", Text, nullable=False),
     Column("version", BigInteger, nullable=False),
     Column("revision", Integer, nullable=False),
+    Column("notices", BigInteger, nullable=False, server_default="0"),
 )
 
 # The current spec. It may be large, so it stays out of the row that is rewritten all the time.
@@ -36,7 +51,7 @@ revisions = Table(
     Column("change", LargeBinary),
 )
 
-# The columns after `version` are those of `member.Member`.
+# The columns after `name` are those of `member.Member`.
 agents = Table(
     "agents",
     metadata,
@@ -51,8 +66,14 @@ agents = Table(
     Column("syncs", BigInteger, nullable=False),
     Column("bytes_up", BigInteger, nullable=False),
     Column("bytes_down", BigInteger, nullable=False),
+    Column("earlier_counts", LargeBinary),
+    Column("last_seen", Double, nullable=False, server_default="0"),
+    Column("folded", Boolean, nullable=False, server_default=false()),
     Index("agents_by_version", "experiment", "version"),
 )
+
+# What `ChangeDetector` has noted.
+changes = Table("changes", metadata, _experiment(), Column("state", LargeBinary, nullable=False))
 
 meetings = Table(
     "meetings",
@@ -84,3 +105,6 @@ tokens = Table(
 
 # One row, whose count tells every replica when to forget the tokens that it has checked.
 revocations = Table("revocations", metadata, Column("count", BigInteger, primary_key=True, autoincrement=False))
+
+# Empty between transactions. A write to it shows whether the database takes writes.
+probes = Table("probes", metadata, Column("id", Text, primary_key=True), Column("filler", LargeBinary, nullable=False))

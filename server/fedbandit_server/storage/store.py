@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
@@ -9,19 +10,28 @@ from sqlalchemy import Connection, bindparam, select
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.statistics.verdict.changes import ChangeDetector
 
-from ..model.experiment import ExperimentState
-from ..model.member import STORED, Member
+from ..model.experiment import ExperimentState, Revisions
+from ..model.member import Member
 from ..model.replies import encode
+from . import agent_rows
 from .database import insert_new, upsert
-from .schema import agents, experiments, meetings, revisions, revocations, specs
+from .schema import changes, experiments, meetings, probes, revisions, revocations, specs
 
-# Built anew for each sync, these would add about a third to the server's CPU in `benchmarks.lockstep`.
-_LOCK = select(experiments).where(experiments.c.name == bindparam("name")).with_for_update()
+# Built anew for each sync, these would add about a fifth to the server's CPU in `benchmarks.lockstep`.
+_READ = select(experiments).where(experiments.c.name == bindparam("name"))
+_LOCK = _READ.with_for_update(key_share=True)
+_TRY_LOCK = _READ.with_for_update(key_share=True, skip_locked=True)
 _VERSION = select(experiments.c.version).where(experiments.c.key == bindparam("owner"))
 _BUMP = experiments.update().where(experiments.c.key == bindparam("owner"))
 _ADD_MEETINGS = meetings.insert()
 _DROP_MEETINGS = meetings.delete().where(meetings.c.experiment == bindparam("owner"), meetings.c.seq < bindparam("low"))
+
+_SMALL_CELLS = 2000
+"""An experiment of up to this many agents times arms keeps its reports' JSON, and its views never lag."""
+_CELLS_A_SECOND = 100_000
+"""A larger one reads what other replicas have stored after its agents times arms, over this, in seconds."""
 
 
 def names(connection: Connection) -> list[str]:
@@ -48,61 +58,125 @@ def is_current(connection: Connection, experiment: ExperimentState) -> bool:
     return bool(connection.scalar(_VERSION, {"owner": experiment.key}) == experiment.version)
 
 
-def lock_row(connection: Connection, name: str) -> Any:
-    """Lock an experiment until the transaction ends, and give its row, or None."""
-    return connection.execute(_LOCK, {"name": name}).first()
+def read_row(connection: Connection, name: str, must_lock: bool) -> tuple[Any, bool]:
+    """An experiment's row or None, and whether it is locked. Unless it must be, it is only if that takes no wait."""
+    row = connection.execute(_LOCK if must_lock else _TRY_LOCK, {"name": name}).first()
+    return (row, True) if row or must_lock else (connection.execute(_READ, {"name": name}).first(), False)
 
 
-def lock(connection: Connection, name: str, experiment: ExperimentState | None) -> ExperimentState | None:
-    """Lock an experiment, and give its state: the cached one, if it can catch up."""
-    row = lock_row(connection, name)
-    if row is None:
-        return None
+def refreshed(connection: Connection, row: Any, experiment: ExperimentState | None) -> ExperimentState:
+    """The cached experiment, if it can follow that row, or else a new one. It has yet to `catch_up`."""
     # The cache is ahead of the database after a backup was restored.
-    if experiment is None or experiment.key != row.key or experiment.version > row.version:
-        experiment = ExperimentState(row.key, row.id, *_spec(connection, row.key))
-    elif experiment.spec.revision != row.revision:
-        experiment.revise(*_spec(connection, row.key))
+    if experiment is not None and (
+        experiment.key != row.key or experiment.version > row.version or experiment.outdated
+    ):
+        experiment = None
+    if experiment is None or experiment.spec.revision != row.revision:
+        found = _revisions(connection, row.key)
+        if experiment is None or not experiment.can_follow(found.spec):
+            experiment = ExperimentState(row.key, row.id, found)
+        else:
+            experiment.revise(found)
     if experiment.version != row.version:
-        newer = agents.c.experiment == row.key, agents.c.version > experiment.version
-        for stored in connection.execute(select(*agents.c["name", *STORED]).where(*newer)):
-            experiment.restore(Member(*stored))
-        if experiment.meetings:
-            newer = meetings.c.experiment == row.key, meetings.c.seq > experiment.saved_meeting
-            for seq, view in connection.execute(select(*meetings.c["seq", "view"]).where(*newer).order_by("seq")):
-                experiment.meetings.close(seq, View.from_document(json.loads(view)), experiment.members)
-            experiment.saved_meeting = experiment.meetings.closed
+        if state := connection.scalar(select(changes.c.state).where(changes.c.experiment == row.key)):
+            experiment.reports.changes = ChangeDetector.from_document(json.loads(state))
         experiment.version = row.version
     return experiment
 
 
-def save(connection: Connection, experiment: ExperimentState) -> None:
-    """Write what has changed in the experiment."""
-    views = experiment.meetings.views if experiment.meetings else {}
-    closed = [seq for seq in views if seq > experiment.saved_meeting]
-    if not (experiment.unsaved or closed):
+def catch_up(connection: Connection, experiment: ExperimentState, now: float) -> None:
+    """Read the reports and meetings that other replicas have stored."""
+    behind = experiment.cursor != experiment.version
+    for member in agent_rows.written_by_others(connection, experiment, experiment.version):
+        _restore(connection, experiment, member)
+        if experiment.cells > _SMALL_CELLS and member.name not in experiment.loaded:
+            member.report = None
+    if experiment.meetings and behind:
+        newer = meetings.c.experiment == experiment.key, meetings.c.seq > experiment.saved_meeting
+        for seq, view in connection.execute(select(*meetings.c["seq", "view"]).where(*newer).order_by("seq")):
+            experiment.meetings.close(seq, View.from_document(json.loads(view)), experiment.members)
+        experiment.saved_meeting = experiment.meetings.closed
+    lags = experiment.cells > _SMALL_CELLS and connection.dialect.name == "postgresql"
+    experiment.catching_up.start(now, experiment.cells / _CELLS_A_SECOND if lags else 0.0)
+
+
+def load_members(connection: Connection, experiment: ExperimentState, names: Iterable[str]) -> None:
+    """Have these agents' members up to date, with their reports, and keep others from changing them."""
+    wanted = set(names) - experiment.loaded
+    experiment.loaded |= wanted
+    if connection.dialect.name == "sqlite" or experiment.meetings:  # then nobody else writes meanwhile
+        wanted = {name for name in wanted if name not in experiment.members or not experiment.members[name].report}
+    for member in agent_rows.named(connection, experiment.key, wanted) if wanted else ():
+        _restore(connection, experiment, member)
+
+
+def _restore(connection: Connection, experiment: ExperimentState, member: Member) -> None:
+    cached = experiment.members.get(member.name)
+    if cached is not None and cached.version == member.version:
+        cached.report = cached.report or (member.report if member.name in experiment.loaded else None)
         return
-    bump_version(connection, experiment)
-    if experiment.unsaved:
-        rows = [
-            {"experiment": experiment.key, "name": name, "version": experiment.version}
-            | {k: getattr(member, k) for k in STORED}
-            for name, member in experiment.unsaved.items()
-        ]
-        connection.execute(upsert(connection.dialect.name, agents), rows)
-        experiment.unsaved = {}
+    report = member.stored()
+    if report is not None and len(report.counts) > len(experiment.spec.arms):  # revised since its row was read
+        experiment.revise(_revisions(connection, experiment.key))
+        experiment.outdated = True
+    experiment.restore(member, report)
+
+
+def save(connection: Connection, experiment: ExperimentState) -> bool:
+    """Write what has changed in the experiment, and say whether anything had."""
+    views, reports = experiment.meetings.views if experiment.meetings else {}, experiment.reports
+    closed, members = [seq for seq in views if seq > experiment.saved_meeting], [*experiment.unsaved.values()]
+    changed = bool(members or closed or reports.changes_unsaved)
+    if reports.changes_unsaved or (changed and (connection.dialect.name == "sqlite" or experiment.meetings)):
+        bump_version(connection, experiment)
+    if members:
+        agent_rows.save(connection, experiment, members)
     if closed:
         rows = [{"experiment": experiment.key, "seq": seq, "view": encode(views[seq].document())} for seq in closed]
         connection.execute(_ADD_MEETINGS, rows)
         connection.execute(_DROP_MEETINGS, {"owner": experiment.key, "low": min(views)})
         experiment.saved_meeting = max(closed)
+    if reports.changes_unsaved:
+        row = {"experiment": experiment.key, "state": encode(reports.changes.document())}
+        connection.execute(upsert(connection.dialect.name, changes), row)
+    _unload(experiment, experiment.loaded)
+    experiment.unsaved, experiment.loaded, reports.changes_unsaved = {}, set(), False
+    return changed
+
+
+def _unload(experiment: ExperimentState, names: Collection[str]) -> None:
+    for member in filter(None, map(experiment.members.get, names)):
+        if member.folded:
+            del experiment.members[member.name]
+        elif experiment.cells > _SMALL_CELLS:
+            member.report = None
 
 
 def bump_version(connection: Connection, experiment: ExperimentState) -> None:
-    """Tell other replicas that the experiment has changed."""
+    """Under the experiment's lock: tell other replicas that it has changed."""
     experiment.version += 1
-    row = {"owner": experiment.key, "version": experiment.version, "revision": experiment.spec.revision}
-    connection.execute(_BUMP, row)
+    connection.execute(_BUMP, {"owner": experiment.key, "version": experiment.version})
+
+
+def announce_revision(connection: Connection, experiment: ExperimentState, revision: int) -> None:
+    """Every replica follows it from the experiment's row, this one too."""
+    connection.execute(_BUMP, {"owner": experiment.key, "version": experiment.version + 1, "revision": revision})
+
+
+def add_notice(connection: Connection, experiment: ExperimentState) -> None:
+    connection.execute(_BUMP.values(notices=experiments.c.notices + 1), {"owner": experiment.key})
+
+
+def watched_states(connection: Connection, names: Collection[str]) -> dict[str, str]:
+    """For each of the experiments that exists, a text that changes whenever agents that watch it should sync."""
+    rows = connection.execute(select(experiments).where(experiments.c.name.in_(names)))
+    return {row.name: f"{row.revision}.{row.notices}" for row in rows}
+
+
+def write_probe(connection: Connection, size: int) -> None:
+    name = secrets.token_hex(8)
+    connection.execute(probes.insert(), {"id": name, "filler": secrets.token_bytes(size)})
+    connection.execute(probes.delete().where(probes.c.id == name))
 
 
 def save_spec(connection: Connection, key: int, spec: Spec) -> None:
@@ -113,6 +187,8 @@ def spec_document(connection: Connection, key: int) -> Any:
     return json.loads(connection.execute(select(specs.c.spec).where(specs.c.experiment == key)).scalar_one())
 
 
-def _spec(connection: Connection, key: int) -> tuple[Spec, set[int]]:
-    sizes = connection.scalars(select(revisions.c.arms).where(revisions.c.experiment == key).distinct())
-    return parse_reply(Spec, spec_document(connection, key)), set(sizes)
+def _revisions(connection: Connection, key: int) -> Revisions:
+    spec, kept = parse_reply(Spec, spec_document(connection, key)), revisions.c
+    rows = select(kept.revision, kept.digest, kept.arms).where(kept.experiment == key, kept.revision <= spec.revision)
+    found = connection.execute(rows.order_by(kept.revision))
+    return Revisions(spec, {f"{revision}.{digest[:8]}": arms for revision, digest, arms in found})

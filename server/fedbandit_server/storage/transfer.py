@@ -2,14 +2,14 @@
 
     {"format": "fedbandit-export", "version": 2}
     {"kind": "token", ...}                              tokens for all experiments
-    {"kind": "experiment", "id": ..., "spec": ...}      then its revisions, agents, meetings, history and tokens
+    {"kind": "experiment", "id": ..., "spec": ...}      then its revisions, agents, history and so on
     {"kind": "end", "records": 12}                      so that a file that was cut short is refused
 
 A record's other keys are its table's columns. One that the database holds as JSON is written as such.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue
@@ -26,11 +26,11 @@ from fedbandit_protocol.statistics.validation import check_report
 from ..model.member import STRANGERS
 from ..model.replies import encode
 from . import schema, store
-from .database import insert_new
+from .database import insert_new, snapshot
 
 FORMAT = "fedbandit-export"
 VERSION = 2
-"""Version 1 has the same records, but no spec or report in it has the keys that release 0.2.0 added."""
+"""Version 1 lacks the records and keys that release 0.2.0 added."""
 _BATCH_BYTES = 2**20
 
 _Row = list[float | None]
@@ -62,11 +62,30 @@ class _Agent(_Traffic):
     earlier_at: float
     earlier_decisions: Annotated[float, Field(ge=0)]
     last_sync: float
+    earlier_counts: Annotated[list[list[Count]], Field(min_length=2, max_length=2)] | None = None
+    last_seen: float = 0.0
+    folded: bool = False
+
+
+class _Mark(Model):
+    rewards: float
+    sums: list[list[list[float]]]
+
+
+class _Detector(Model):
+    restarts: Annotated[list[int], Field(min_length=3, max_length=3)]
+    winner: int
+    sites: list[str]
+    marks: list[_Mark]
+
+
+class _Changes(Model):
+    state: _Detector
 
 
 class _Meeting(Model):
     seq: Seq
-    view: dict[str, int | _Row | dict[str, _Row]]
+    view: dict[str, int | _Row | dict[str, _Row | dict[str, _Row]]]
 
 
 class _Point(_Traffic):
@@ -74,6 +93,9 @@ class _Point(_Traffic):
     agents: Count
     estimates: _Row
     counts: _Row
+    means: _Row | None = None
+    shares: _Row | None = None
+    recent: _Row | None = None
 
 
 class _History(Model):
@@ -92,6 +114,7 @@ class _Token(Model):
 _PARTS: dict[str, tuple[Table, type[Model]]] = {
     "revision": (schema.revisions, _Revision),
     "agent": (schema.agents, _Agent),
+    "changes": (schema.changes, _Changes),
     "meeting": (schema.meetings, _Meeting),
     "history": (schema.history, _History),
     "token": (schema.tokens, _Token),
@@ -100,20 +123,18 @@ _PARTS: dict[str, tuple[Table, type[Model]]] = {
 
 def export(engine: Engine, names: Sequence[str] = ()) -> Iterator[bytes]:
     """The lines for the named experiments; or else for all, with the tokens for all. A server may be running."""
-    with engine.begin() as connection:
-        known = sorted(store.names(connection))
-        shared = [] if names else _lines(connection, "token", None)
-    for name in names:
-        if name not in known:
-            raise InputError(f"the database has no experiment {shown(name)}{suggestion(name, known)}")
-    yield _line({"format": FORMAT, "version": VERSION})
-    yield from shared
-    records = len(shared)
-    for name in dict.fromkeys(names or known):
-        with engine.begin() as connection:  # It ends before a slow reader can hold the experiment up.
-            lines = _experiment_lines(connection, name)
-        records += len(lines)
-        yield from lines
+    with snapshot(engine) as connection:
+        keys = {row.name: row for row in connection.execute(select(schema.experiments))}
+        for name in names:
+            if name not in keys:
+                raise InputError(f"the database has no experiment {shown(name)}{suggestion(name, sorted(keys))}")
+        yield _line({"format": FORMAT, "version": VERSION})
+        shared = () if names else _lines(connection, "token", None)
+        own = (_experiment_lines(connection, keys[name]) for name in dict.fromkeys(names or sorted(keys)))
+        records = 0
+        for line in chain(shared, chain.from_iterable(own)):
+            records += 1
+            yield line
     yield _line({"kind": "end", "records": records})
 
 
@@ -135,22 +156,17 @@ def restore(engine: Engine, lines: Iterable[bytes], *, replace: bool = False) ->
     return reader.names
 
 
-def _experiment_lines(connection: Connection, name: str) -> list[bytes]:
-    head = store.lock_row(connection, name)
-    if head is None:
-        return []
-    spec = store.spec_document(connection, head.key)
-    parts = [line for kind in _PARTS for line in _lines(connection, kind, head.key)]
-    return [_line({"kind": "experiment", "id": head.id, "spec": spec}), *parts]
+def _experiment_lines(connection: Connection, head: Any) -> Iterator[bytes]:
+    yield _line({"kind": "experiment", "id": head.id, "spec": store.spec_document(connection, head.key)})
+    for kind in _PARTS:
+        yield from _lines(connection, kind, head.key)
 
 
-def _lines(connection: Connection, kind: str, key: int | None) -> list[bytes]:
+def _lines(connection: Connection, kind: str, key: int | None) -> Iterator[bytes]:
     table, model = _PARTS[kind]
     rows = select(*(table.c[name] for name in model.model_fields)).where(table.c.experiment == key)
-    return [
-        _line({"kind": kind} | {name: json.loads(v) if isinstance(v, bytes) else v for name, v in row.items()})
-        for row in connection.execute(rows.order_by(*table.primary_key)).mappings()
-    ]
+    for row in connection.execute(rows.order_by(*table.primary_key), execution_options={"yield_per": 100}).mappings():
+        yield _line({"kind": kind} | {name: from_json(v) if isinstance(v, bytes) else v for name, v in row.items()})
 
 
 def _line(record: dict[str, Any]) -> bytes:
@@ -226,7 +242,8 @@ class _Reader:
         if isinstance(part, _Revision):
             self._sizes.add(part.arms)
         if isinstance(part, _Agent):
-            row["version"] = 0
+            row |= {"version": 0, "earlier_counts": row.get("earlier_counts"), "last_seen": part.last_seen}
+            row["folded"] = part.folded
             if part.report is not None:
                 check_report(part.report, self._spec, {arms for arms in self._sizes if arms <= len(self._spec.arms)})
                 if part.name == STRANGERS or (self._spec.agents and part.name not in self._spec.agent_index):

@@ -6,10 +6,11 @@ import hmac
 from starlette.datastructures import Headers
 
 from fedbandit_protocol.errors import Problem
+from fedbandit_protocol.messages.http import is_from_another_site
 
 from ..operations import tokens
-from ..operations.service import NO_EXPERIMENT
 from ..operations.tokens import Grant
+from ..operations.transaction import NO_EXPERIMENT
 from ..operations.worker import Worker
 
 ADMIN = Grant("admin")
@@ -53,8 +54,7 @@ class Authenticator:
 
     async def identify(self, headers: Headers) -> Grant:
         if self._admin is None:
-            # With no token to lack, any web page could have its visitor's browser post to a server on loopback.
-            if headers.get("sec-fetch-site") in ("cross-site", "same-site") and "origin" in headers:
+            if is_from_another_site(headers):
                 raise Problem("forbidden", "another site's pages may not use this server")
             return ADMIN
         scheme, _, token = headers.get("authorization", "").encode("latin-1").partition(b" ")

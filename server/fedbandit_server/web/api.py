@@ -5,28 +5,30 @@ if its Content-Type says JSON, which that of `curl -d` does not.
 """
 
 import asyncio
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
-from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem, shown
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_BODY_BYTES, MAX_SPEC_BYTES
-from fedbandit_protocol.experiment.parsing import parse, parse_json, whole_number_as_text
+from fedbandit_protocol.experiment.parsing import parse, parse_json, read_json, whole_number_as_text
 from fedbandit_protocol.experiment.revisions import Change
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.experiment.times import point_in_time
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.compact import MEDIA_TYPE
 from fedbandit_protocol.messages.report import Report
 
 from ..model.replies import encode
 from ..operations import experiments, status, syncing, tokens
-from ..operations.service import NO_EXPERIMENT, Job
 from ..operations.tokens import Grant, TokenRequest
+from ..operations.transaction import NO_EXPERIMENT, Job
 from . import documents as doc
 from . import problems
 from .access import Access
@@ -34,6 +36,9 @@ from .dependencies import ADMIN, AGENT, AGENT_OR_READER, ANY_READER, ENROLLER, R
 
 router = APIRouter()
 _ONE = "/v1/experiments/{name}"
+_LONGEST_WATCH = 50.0
+"""Seconds: less than the 60 after which common load balancers give up on a request."""
+_Time = Annotated[str | None, Query(description="Seconds since 1970, an RFC 3339 time, or how long ago, such as 24h")]
 _NO_STORE = {"cache-control": "no-store"}
 
 
@@ -75,7 +80,7 @@ async def sync(request: Request, backend: BackendDep, name: str, agent: str) -> 
     limit = syncing.RateLimit(settings.sync_rate, settings.sync_burst) if settings.sync_rate else None
     meter = request.scope["state"].get("meter")
     received = meter.up if meter else 0
-    job = Job(name, lambda transaction: syncing.sync(transaction, agent, sent, limit, received))
+    job = Job(name, lambda transaction: syncing.sync(transaction, agent, sent, limit, received), [agent])
     reply = await backend.worker.sync(job)
     if meter:  # What the job has committed must not be counted again.
         meter.up -= received
@@ -110,13 +115,30 @@ def sync_short_cut(app: ASGIApp) -> ASGIApp:
 @router.get(_ONE + "/agents/{agent:path}", dependencies=[AGENT_OR_READER], response_model=Report)
 async def get_report(backend: BackendDep, name: str, agent: str) -> Response:
     """An agent's stored report."""
-    return _json(await backend.worker.call(name, status.stored_report, agent))
+    return _json(await backend.worker.submit(Job(name, partial(status.stored_report, agent=agent), [agent])))
 
 
 @router.get(_ONE + "/spec", dependencies=[AGENT_OR_READER], response_model=Briefing)
-async def get_spec(backend: BackendDep, name: str, agent: str | None = None) -> Response:
-    """The experiment's id and spec; or with `agent`, that agent's briefing."""
-    return _json(await backend.worker.call(name, status.briefing, agent))
+async def get_spec(backend: BackendDep, name: str, agent: str | None = None, release: str | None = None) -> Response:
+    """The experiment's id and spec; or with `agent` and its `release`, that agent's briefing."""
+    job = Job(name, partial(status.briefing, agent=agent, release=release), [agent] if agent else [])
+    return _json(await backend.worker.submit(job))
+
+
+@router.get(_ONE + "/watch", response_class=PlainTextResponse, responses={204: {}})
+async def watch(
+    backend: BackendDep,
+    grant: Annotated[Grant, AGENT_OR_READER],
+    name: str,
+    agent: str | None = None,
+    seen: Annotated[str, Query(max_length=64, description="The last answer")] = "",
+    wait: Annotated[float, Query(ge=0, le=_LONGEST_WATCH)] = _LONGEST_WATCH,
+) -> Response:
+    """A short text as soon as there is a reason to sync that `seen` does not cover; or after `wait` seconds, 204."""
+    if agent is not None and grant.role != "read":
+        backend.traffic.note_presence(name, agent)
+    state = await backend.watchers.wait(name, seen, wait)
+    return Response(status_code=204) if state == seen else PlainTextResponse(state)
 
 
 @router.get("/v1/experiments", response_model=doc.Summaries)
@@ -140,10 +162,7 @@ async def create_experiment(request: Request, backend: BackendDep, name: str) ->
 
 
 def _parse_spec(body: bytes, name: str) -> Spec:
-    try:
-        keys = from_json(body)
-    except ValueError as error:
-        raise Problem("malformed-body", f"Invalid JSON: {error}") from None
+    keys = read_json(body)
     if not isinstance(keys, dict):
         raise InputError("the body must be a JSON object with the experiment file's keys")
     if own := [key for key in ("source", "feeds") if key in keys]:
@@ -155,11 +174,25 @@ def _parse_spec(body: bytes, name: str) -> Spec:
 
 @router.get(_ONE, dependencies=[READER], response_model=doc.Status)
 async def get_experiment(
-    backend: BackendDep, name: str, agents: Annotated[int | None, Query(ge=0, le=MAX_AGENTS)] = None
+    backend: BackendDep,
+    name: str,
+    agents: Annotated[int | None, Query(ge=0, le=MAX_AGENTS)] = None,
+    since: _Time = None,
+    until: _Time = None,
+    find: Annotated[str, Query(max_length=200, description="List only the agents whose names hold this")] = "",
 ) -> Response:
-    """The spec, the view, the verdict, the traffic, and at most `agents` of the agents."""
+    """The spec, the view, the verdict, the traffic, at most `agents` of the agents, and a period's figures."""
     await backend.traffic.save(name)
-    return _json(await backend.worker.call(name, status.status, agents))
+    return _json(
+        await backend.worker.call(name, lambda t: status.status(t, agents, *_period(t.now, since, until), find))
+    )
+
+
+def _period(now: float, since: str | None, until: str | None) -> tuple[float | None, float | None]:
+    start, end = (None if text is None else point_in_time(text, now) for text in (since, until))
+    if start is not None and end is not None and start > end:
+        raise InputError("`since` is later than `until`")
+    return start, end
 
 
 @router.delete(_ONE, dependencies=[ADMIN], status_code=204, response_class=Response)
@@ -170,11 +203,13 @@ async def delete_experiment(backend: BackendDep, name: str) -> None:
     backend.authenticator.forget()
 
 
-@router.post(_ONE + "/revisions", dependencies=[ADMIN], response_model=doc.Identity, openapi_extra=_body(Change))
+@router.post(_ONE + "/revisions", dependencies=[ADMIN], response_model=doc.Revised, openapi_extra=_body(Change))
 async def revise_experiment(request: Request, backend: BackendDep, name: str) -> Response:
-    """Add or retire arms, admit or remove agents, or finish on an arm."""
+    """Add, pause or retire arms; admit, remove or fold agents; change settings; finish on an arm, or reopen."""
     change = await asyncio.to_thread(parse_json, Change, await _read_body(request, MAX_SPEC_BYTES))
-    return _json(await backend.worker.call(name, experiments.revise, change))
+    revised = await backend.worker.call(name, experiments.revise, change)
+    await backend.watchers.look()
+    return _json(revised)
 
 
 @router.get(_ONE + "/revisions", dependencies=[READER], response_model=doc.Revisions)
@@ -185,11 +220,15 @@ async def list_revisions(backend: BackendDep, name: str) -> Response:
 
 @router.get(_ONE + "/history", dependencies=[READER], response_model=doc.History)
 async def get_history(
-    backend: BackendDep, name: str, arms: Annotated[int, Query(ge=1, le=MAX_ARMS)] = MAX_ARMS
+    backend: BackendDep,
+    name: str,
+    arms: Annotated[int, Query(ge=1, le=MAX_ARMS)] = MAX_ARMS,
+    since: _Time = None,
+    until: _Time = None,
 ) -> Response:
     """Decisions, estimates, counts and traffic over time, for the best `arms` arms."""
     await backend.traffic.save(name)
-    return _json(await backend.worker.call(name, status.get_history, arms))
+    return _json(await backend.worker.call(name, lambda t: status.get_history(t, arms, *_period(t.now, since, until))))
 
 
 @router.get(_ONE + "/sites", dependencies=[READER], response_model=doc.Sites)

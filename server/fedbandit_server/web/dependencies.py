@@ -12,12 +12,14 @@ from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_experiment_name
 
 from ..operations import experiments, status
-from ..operations.service import NO_EXPERIMENT
 from ..operations.tokens import Grant
+from ..operations.transaction import NO_EXPERIMENT
 from ..operations.worker import Worker
 from ..settings import Settings
 from .access import Access, Authenticator, allows
+from .health import Health
 from .metering import UnsavedTraffic
+from .watching import Watchers
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Backend:
     worker: Worker
     authenticator: Authenticator
     traffic: UnsavedTraffic
+    watchers: Watchers
+    health: Health
     refusals: Counter[str] = field(default_factory=Counter)
 
     async def summaries(self, only: str | None = None) -> list[dict[str, Any]]:

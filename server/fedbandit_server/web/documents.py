@@ -27,7 +27,14 @@ class Probe(Model):
 
 _ARRAYS: dict[str, Any] = {name: (Row | None, Field(None, description=f.meaning)) for name, f in FIELDS.items()}
 ViewDocument: type[BaseModel] = create_model(
-    "View", __base__=Model, agents=int, **_ARRAYS, extras=(dict[str, Row] | None, None), revision=int
+    "View",
+    __base__=Model,
+    agents=int,
+    **_ARRAYS,
+    extras=(dict[str, Row] | None, None),
+    revision=int,
+    restarts=(int | None, None),
+    statistics=(dict[str, dict[str, Row]] | None, None),
 )
 
 
@@ -40,6 +47,10 @@ class StillWaiting(Model):
 class Identity(Model):
     id: str
     spec: Spec
+
+
+class Revised(Identity):
+    warnings: list[str]
 
 
 class AgentTraffic(Model):
@@ -62,6 +73,8 @@ class AgentStatus(Model):
     seq: int | None
     decisions: float
     last_sync: float | None
+    version: str | None = Field(description="Its release, if it is an agent of ours")
+    revision: int | None = Field(description="The one that its last report followed, if it says")
     absent: bool
     removed: bool
     traffic: AgentTraffic
@@ -91,13 +104,41 @@ class _Overview(Model):
     leader: str | None
     winner: str | None
     gain: Gain | None
+    changes: int = Field(description="How often a winner has been overturned")
     message: str
     decisions: float
     traffic: Traffic
     meeting: Meeting | None
 
 
+class Recent(Model):
+    """Each arm's value as an experiment that forgets now sees it, and the rewards that this rests on."""
+
+    estimates: Row
+    counts: Row
+
+
+class Period(AgentTraffic):
+    """Between the two points of the history that are nearest before the times asked for."""
+
+    since: float | None
+    until: float | None
+    decisions: float
+    counts: Row
+    means: Row
+    shares: Row
+
+
+class TopArm(Model):
+    arm: str
+    share: float
+    estimate: float | None
+
+
 class Status(_Overview):
+    recent: Recent | None
+    period: Period | None
+    other_traffic: AgentTraffic = Field(description="Of names that were refused, or have never reported")
     spec: Spec
     view: ViewDocument
     comparisons: list[Comparison]
@@ -119,6 +160,8 @@ class Summary(_Overview):
     revision: int
     finished: str | None
     arms: int
+    paused: int
+    top_arms: list[TopArm] = Field(description="The arms with the largest recent shares")
     agents: int
     absent: int
     last_sync: float | None
@@ -145,6 +188,9 @@ class Point(AgentTraffic):
     agents: int
     estimates: Row
     counts: Row
+    means: Row | None = Field(None, description="Of all rewards so far")
+    shares: Row | None = None
+    recent: Row | None = Field(None, description="The recent estimates, if the experiment forgets")
 
 
 class History(Model):

@@ -15,8 +15,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from fedbandit_protocol.errors import Problem
+from fedbandit_protocol.messages.http import without_upgrade
 
-from ..operations.service import Transaction
+from ..operations.transaction import Job, Transaction
 from ..operations.worker import Worker
 
 MAX_HEAD_BYTES = 64 * 2**10
@@ -29,11 +30,16 @@ class UnsavedTraffic:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
+        self._seen: dict[str, set[str]] = {}
         self._unsaved: dict[str, dict[str, tuple[int, int]]] = {}
 
     def count(self, request: Request, experiment: str, agent: str) -> None:
         """Once the request has been answered, count its bytes as the agent's."""
         request.state.count_traffic = partial(self._add, experiment, agent)
+
+    def note_presence(self, experiment: str, agent: str) -> None:
+        self._seen.setdefault(experiment, set()).add(agent)
+        self._add(experiment, agent, 0, 0)
 
     def _add(self, experiment: str, agent: str, up: int, down: int) -> None:
         agents = self._unsaved.setdefault(experiment, {})
@@ -46,17 +52,21 @@ class UnsavedTraffic:
 
     async def _save(self, experiment: str) -> None:
         if traffic := self._unsaved.pop(experiment, None):
+            seen = self._seen.pop(experiment, set())
             try:
-                await self._worker.call(experiment, _add_traffic, traffic)
+                await self._worker.submit(Job(experiment, partial(_add_traffic, traffic=traffic, seen=seen), traffic))
             except Problem:
                 for agent, (up, down) in traffic.items():
                     self._add(experiment, agent, up, down)
 
 
-def _add_traffic(transaction: Transaction, traffic: dict[str, tuple[int, int]]) -> None:
-    if transaction.found:
+def _add_traffic(transaction: Transaction, traffic: dict[str, tuple[int, int]], seen: set[str]) -> None:
+    if experiment := transaction.found:
         for agent, (up, down) in traffic.items():
-            transaction.found.add_traffic(agent, up, down)
+            name = transaction.member(experiment.counted_as(agent)).name
+            experiment.add_traffic(name, up, down)
+            if name in seen:
+                experiment.member_to_change(name).last_seen = transaction.now
 
 
 def metered(app: ASGIApp) -> ASGIApp:
@@ -103,7 +113,7 @@ class MeteredConnection(asyncio.Protocol):
         self._http.connection_made(self._meter)  # type: ignore[arg-type]
 
     def data_received(self, data: bytes) -> None:
-        self._meter.up += len(data)
+        self._meter.up += len(data := without_upgrade(data))
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):  # uvicorn answers these.

@@ -1,26 +1,27 @@
-"""The routes for probes and Prometheus. A label is an experiment's name or a fixed word, never an agent or an arm."""
+"""The routes for probes and Prometheus. No label holds an agent's name, and only so many hold an arm's."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from fedbandit_protocol.errors import PROBLEMS, Problem
 
-from ..operations import tokens
-from ..operations.service import NO_EXPERIMENT
-from .dependencies import READER, Backend, BackendDep
+from .access import Access
+from .dependencies import Backend, BackendDep, authorize
 from .documents import Probe
 
 router = APIRouter()
 Summary = dict[str, Any]
 
-_PROBE_WAIT = 3.0
+_OF_ARMS = {
+    "share": "The arm's part of the recent decisions",
+    "estimate": "The arm's value: its recent one, if the experiment forgets",
+}
 _COUNTERS = {"syncs": "Reports taken", "bytes_up": "Bytes from agents", "bytes_down": "Bytes to agents"}
 _GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
     "decisions": ("Decisions in the agents' newest reports", lambda s: s["decisions"]),
@@ -30,6 +31,9 @@ _GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
     "revision": ("The spec's revision", lambda s: s["revision"]),
     "winner": ("1 once a winner is named", lambda s: s["winner"] is not None),
     "tie": ("1 once the best arms are known to tie", lambda s: s["outcome"] == "tie"),
+    "changed": ("1 from when a winner is overturned until there is a new one", lambda s: s["outcome"] == "changed"),
+    "changes": ("How often a winner has been overturned", lambda s: s["changes"]),
+    "paused_arms": ("Arms that are paused", lambda s: s["paused"]),
     "gain": ("The reward per decision over always serving the control", lambda s: s["gain"] and s["gain"]["value"]),
     "finished": ("1 once the experiment is finished on an arm", lambda s: s["finished"] is not None),
     "last_sync_timestamp_seconds": ("When any agent last synced", lambda s: s["last_sync"]),
@@ -38,29 +42,32 @@ _GAUGES: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
 
 
 @router.get("/livez")
+@router.head("/livez", include_in_schema=False)
 async def livez() -> Probe:
     """Whether the process answers."""
     return Probe(status="ok")
 
 
 @router.get("/readyz")
+@router.head("/readyz", include_in_schema=False)
 async def readyz(backend: BackendDep) -> Probe:
-    """Whether the server can use its database, and is not shutting down."""
+    """Whether the server can write to its database, and is not shutting down."""
     if backend.worker.releasing:
         raise Problem("unavailable", "the server is shutting down")
-    try:
-        await asyncio.wait_for(backend.worker.call(NO_EXPERIMENT, tokens.count_revocations), _PROBE_WAIT)
-    except TimeoutError:
-        raise Problem("unavailable", "the database does not answer") from None
+    await backend.health.check()
     return Probe(status="ok")
 
 
-@router.get("/metrics", dependencies=[READER], response_class=PlainTextResponse)
-async def get_metrics(backend: BackendDep) -> Response:
-    """Metrics for Prometheus. Without a database, only those of this process."""
+@router.get("/metrics", response_class=PlainTextResponse, openapi_extra={"security": [{"token": ["reader"]}]})
+async def get_metrics(request: Request, backend: BackendDep) -> Response:
+    """Metrics for Prometheus. Without a database, only those of this process, and no token can be checked."""
     try:
+        await backend.health.check()
+        await authorize(request, Access.READER)
         summaries = await backend.summaries()
-    except Problem:
+    except Problem as problem:
+        if problem.kind != "unavailable":
+            raise
         summaries = None
     return Response(generate_latest(_Snapshot(summaries, backend)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -83,10 +90,19 @@ class _Snapshot:
                 if (value := read(summary)) is not None:
                     gauge.add_metric([summary["name"]], value)
             yield gauge
+        for key, meaning in _OF_ARMS.items():
+            gauge = GaugeMetricFamily(f"fedbandit_arm_{key}", meaning, labels=["experiment", "arm"])
+            for summary in self.summaries or []:
+                for arm in (arm for arm in summary["top_arms"] if arm[key] is not None):
+                    gauge.add_metric([summary["name"], arm["arm"]], arm[key])
+            yield gauge
         refusals = CounterMetricFamily("fedbandit_refusals", "Requests that this process refused", labels=["problem"])
         for kind in PROBLEMS:
             refusals.add_metric([kind], self.backend.refusals[kind])
         yield refusals
         waiting = self.backend.worker.waiting
         yield GaugeMetricFamily("fedbandit_waiting_agents", "Syncs that wait for a meeting in this process", waiting)
-        yield GaugeMetricFamily("fedbandit_database_up", "1 if the database answers", self.summaries is not None)
+        yield GaugeMetricFamily(
+            "fedbandit_watching_agents", "Agents that watch in this process", len(self.backend.watchers)
+        )
+        yield GaugeMetricFamily("fedbandit_database_up", "1 if the database takes writes", self.summaries is not None)

@@ -10,7 +10,8 @@ from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.sources import SOURCES
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_SPEC_BYTES
-from fedbandit_protocol.experiment.spec import AgentSpec, RewardSpec, Spec, SyncSpec, VerdictSpec
+from fedbandit_protocol.experiment.sections import AgentSpec, RewardSpec, SyncSpec, VerdictSpec
+from fedbandit_protocol.experiment.spec import Spec
 from tests.support.needs import ROOT
 
 CLEAN = """name = "café"

@@ -13,7 +13,7 @@ from fedbandit_lab.baselines import BASELINES
 from fedbandit_lab.simulation.simulator import Simulation
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.experiment.spec import SyncSpec
+from fedbandit_protocol.experiment.sections import SyncSpec
 from tests.support.plans import BINARY, REAL, UNEVEN, plan_of
 
 networked = pytest.mark.parametrize("policy", policy_names())

@@ -4,7 +4,8 @@ import pytest
 
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.schedule import meetings
-from fedbandit_protocol.experiment.spec import Spec, SyncSpec
+from fedbandit_protocol.experiment.sections import SyncSpec
+from fedbandit_protocol.experiment.spec import Spec
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_the_sums_follow_the_equations_however_outcomes_are_batched(seed, cuts):
 
 def test_it_travels_whole_in_single_precision():
     sent = learned(outcomes(0)).reported()[0, 0]
-    assert Evidence.decoded(sent.encoded(), ARMS).sums == pytest.approx(sent.sums, rel=1e-6)
+    assert Evidence.decoded(None, [sent.encoded()], ARMS).sums[0] == pytest.approx(sent.sums, rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_it_travels_whole_in_single_precision():
 )
 def test_what_is_not_evidence_is_refused(fault):
     with pytest.raises(InputError, match="evidence takes"):
-        Evidence.decoded(learned(outcomes(0)).reported()[0, 0].encoded() | fault, ARMS)
+        Evidence.check(None, learned(outcomes(0)).reported()[0, 0].encoded() | fault, ARMS)
 
 
 def test_a_pair_is_withheld_until_both_its_arms_are_released():

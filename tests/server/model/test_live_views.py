@@ -7,9 +7,9 @@ import pytest
 
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS
-from fedbandit_server.model import report_table
+from fedbandit_server.model import running_totals
 from fedbandit_server.operations import syncing
-from fedbandit_server.operations.service import Job
+from fedbandit_server.operations.transaction import Job
 from tests.support.services import report
 
 ARMS = 5
@@ -59,10 +59,10 @@ def test_the_work_of_a_sync_does_not_grow_with_the_fleet(replica, monkeypatch):
         rows.append(len(reports.decisions))
         return add_up(spec, reports, *rest)
 
-    random, rows, add_up = np.random.default_rng(0), [], report_table.add_up
+    random, rows, add_up = np.random.default_rng(0), [], running_totals.add_up
     replica.create(arms=ARMS)
     join(replica, random, 2000)
-    monkeypatch.setattr(report_table, "add_up", counted)
+    monkeypatch.setattr(running_totals, "add_up", counted)
     for agent in range(100):
         replica.sync(str(agent), report(1, [50 + agent] * ARMS, [0.1] * ARMS, fields=["estimates"]))
     assert 100 <= sum(rows) <= 2000 + 4 * 100

@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.messages.report import Report
 from fedbandit_server.operations import syncing
-from fedbandit_server.operations.service import Job
+from fedbandit_server.operations.transaction import Job
 from fedbandit_server.storage import schema
 from fedbandit_server.storage.database import open_database
 from tests.support.services import Replica, report

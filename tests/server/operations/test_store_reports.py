@@ -11,7 +11,7 @@ from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import PLAIN_FIELDS
 from fedbandit_server.model import experiment
 from fedbandit_server.operations import experiments, status, syncing
-from fedbandit_server.operations.service import Job
+from fedbandit_server.operations.transaction import Job
 from fedbandit_server.storage import history
 from tests.support.services import report
 
@@ -120,6 +120,7 @@ def test_the_same_spec_again_is_fine_even_after_a_revision_and_another_is_refuse
         replica.create(arms=["A", "b"])
     replica.revise(add_arms=["c"])
     revised = replica.revise(add_arms=["d"])
+    del revised["warnings"]
     for arms in ("ab", "abc", "abcd"):
         assert new_replica().create(arms=list(arms)) == (False, revised)
     with refused("spec-conflict"):

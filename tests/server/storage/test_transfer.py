@@ -6,7 +6,7 @@ import pytest
 
 from fedbandit_protocol.errors import InputError
 from fedbandit_server.operations import experiments, status, tokens
-from fedbandit_server.operations.service import NO_EXPERIMENT
+from fedbandit_server.operations.transaction import NO_EXPERIMENT
 from fedbandit_server.storage import transfer
 from fedbandit_server.storage.database import open_database
 from tests.support.commands import fedbandit

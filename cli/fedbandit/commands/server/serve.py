@@ -12,8 +12,9 @@ import typer
 
 from fedbandit_agent.secrets import secret
 from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_server.app import create_app
-from fedbandit_server.operations import experiments
+from fedbandit_server.operations import spec_files
 from fedbandit_server.operations.service import Service
 from fedbandit_server.serving import HttpServer
 from fedbandit_server.settings import Settings
@@ -29,7 +30,7 @@ _ADMIN_TOKEN = "FEDBANDIT_ADMIN_TOKEN"
 
 def serve(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Experiments to create, unless they exist.")
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Experiments to create, or to revise as edited.")
     ] = None,
     host: Annotated[str, typer.Option(envvar="FEDBANDIT_HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="FEDBANDIT_PORT", help="The port; 0 takes any free one.")] = 8000,
@@ -65,12 +66,15 @@ def serve(
     logs.configure(log_json, quiet)
     token = secret(_ADMIN_TOKEN)
     settings = Settings(token, sync_rate, sync_burst, wait, f"/{root_path.strip('/')}".rstrip("/"))
-    specs = []
+    specs: dict[Path, Spec] = {}
     for path in files or []:
         from fedbandit_agent.config.site_file import load_experiment  # a server without files is spared it
 
         experiment = load_experiment(path)
-        specs.append(experiment.spec)
+        for other, spec in specs.items():
+            if spec.name == experiment.spec.name and spec != experiment.spec:
+                raise InputError(f"{path}: the experiment {spec.name!r} exists with another spec in {other}")
+        specs[path] = experiment.spec
         for note in experiment.notes:
             logger.warning("%s: %s", path, note)
         del experiment  # It may hold a large table.
@@ -80,8 +84,9 @@ def serve(
         with open_database(database_url(db)) as engine:
             service = Service(engine)
             server = HttpServer(create_app(service, settings), tls_cert, tls_key)
-            for spec in specs:
-                service.call(spec.name, experiments.create, spec)
+            for path, spec in specs.items():
+                for reason in service.call(spec.name, spec_files.apply, spec):
+                    logger.warning("%s: the experiment goes on as the server has it: %s", path, reason)
 
             def stop_with_stdin() -> None:
                 while os.read(0, 4096):

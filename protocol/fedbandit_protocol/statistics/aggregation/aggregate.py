@@ -6,7 +6,8 @@ own; and `make_view` turns totals into a view.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,9 @@ from ...arrays import Array, ratio
 from ...experiment.spec import Spec
 from ...messages.view import FIELDS, LEADING, PLAIN_FIELDS, View
 from ..report_arrays import ReportArrays
+from ..shared import Moment
 from .estimate import estimate
+from .sharing import SharedTotals, shared_statistics
 from .sums import CENTRED, FitSums, PlainSums, Reference, WeightedSums, reference_figures, sums_over_agents
 
 _Sums = TypeVar("_Sums", PlainSums, FitSums, WeightedSums)
@@ -32,15 +35,22 @@ class Totals:
     def part(self, kind: type[_Sums]) -> _Sums:
         return kind._make(self.sums[name] for name in kind._fields)
 
+    def moment(self, now: float) -> Moment:
+        return Moment(now, self.sums["counts"].sum(-1))
+
+    def plus(self, other: "Totals") -> "Totals":
+        highs = {key: np.maximum(high, other.highs[key]) for key, high in self.highs.items()}
+        return Totals(self.agents + other.agents, {key: v + other.sums[key] for key, v in self.sums.items()}, highs)
+
     def replacing(self, old: "Totals | None", new: "Totals") -> "Totals | None":
         """The totals with some agents' old contribution, if they had one, exchanged for a new one.
 
         None where that would be inexact, and everything must be added up again: a maximum may have fallen, or a
         value that dwarfed the rest has left and would leave its rounding error behind.
         """
-        highs = {key: np.maximum(high, new.highs[key]) for key, high in self.highs.items()}
         if old is None:
-            return Totals(self.agents + new.agents, {key: v + new.sums[key] for key, v in self.sums.items()}, highs)
+            return self.plus(new)
+        highs = {key: np.maximum(high, new.highs[key]) for key, high in self.highs.items()}
         sums = {key: (total - old.sums[key]) + new.sums[key] for key, total in self.sums.items()}
         if any((np.abs(old.sums[key]) > 1e4 * np.abs(sums[key])).any() for key in sums.keys() - CENTRED):
             return None
@@ -51,12 +61,30 @@ class Totals:
 
 def aggregate(spec: Spec, reports: ReportArrays, fields: Collection[str] = FIELDS, now: float = 0.0) -> View:
     """The view of at least one agent's reports. For a reproducible result, give them in the order of their names."""
-    reference = None if set(fields) <= set(PLAIN_FIELDS) else reference_figures(spec, reports, now)
-    return make_view(spec, add_up(spec, reports, reference), fields)
+    if needs_only_plain_sums(spec, fields):
+        return make_view(spec, add_up(spec, reports, None), fields)
+    reference = reference_figures(spec, reports, now)
+    totals = add_up(spec, reports, reference)
+    shared = shared_totals(spec, reports, reference, totals)
+    return replace(make_view(spec, totals, fields), statistics=shared.for_view() if shared else {})
+
+
+def needs_only_plain_sums(spec: Spec, fields: Collection[str]) -> bool:
+    return all(name in PLAIN_FIELDS for name in fields) and not shared_statistics(spec)
+
+
+def shared_totals(spec: Spec, reports: ReportArrays, reference: Reference, totals: Totals) -> SharedTotals | None:
+    return SharedTotals.of(spec, reports, reference, totals.moment(reference.now)) if shared_statistics(spec) else None
 
 
 def add_up(spec: Spec, reports: ReportArrays, reference: Reference | None) -> Totals:
     """Without `reference`, only what the plain fields need."""
+    if len(parts := reports.parts()) == 1:
+        return _add_up_part(spec, reports, reference)
+    return reduce(Totals.plus, (_add_up_part(spec, reports[part], reference) for part in parts))
+
+
+def _add_up_part(spec: Spec, reports: ReportArrays, reference: Reference | None) -> Totals:
     parts = sums_over_agents(spec, reports, reference)
     sums = {name: values for part in parts for name, values in part._asdict().items()}
     highs = {"max_counts": reports.tally.counts.max(-2)}

@@ -19,6 +19,7 @@ CENTRED = frozenset({"residuals", "levels", "all_levels"})
 """The sums that lie near zero by design. Other sums hold the same values uncancelled."""
 _NEWCOMER = 0.01
 """Under `sites`, a site has its full weight once it has made this part of the median site's decisions."""
+_SAMPLE_CELLS = 250_000
 
 
 class PlainSums(NamedTuple):
@@ -68,7 +69,10 @@ class Reference(NamedTuple):
 
 
 def reference_figures(spec: Spec, reports: ReportArrays, now: float) -> Reference:
-    counts, means = _counts(reports), reports.tally.means
+    """Of a very large experiment, from an even sample of its sites."""
+    if reports.decisions.ndim == 1:
+        reports = reports[:: 1 + reports.tally.counts.size // _SAMPLE_CELLS]
+    counts, means = _counts(reports), np.ascontiguousarray(reports.tally.means)
     totals = counts.sum(-2, keepdims=True)
     effects = ratio((counts * means).sum(-2, keepdims=True), totals)
     if spec.objective != "pooled":
@@ -157,4 +161,4 @@ def _counts(reports: ReportArrays) -> Array:
 
 def _decisions(reports: ReportArrays) -> Array:
     """Each agent's decisions, (..., agents, 1): never fewer than its rewards."""
-    return np.ascontiguousarray(np.maximum(reports.decisions[..., None], over_arms(_counts(reports))))
+    return np.ascontiguousarray(np.maximum(reports.decisions[..., None], over_arms(reports.tally.counts)))

@@ -36,21 +36,22 @@ def _only_successes(comparer: Comparer) -> Iterator[str]:
 
 
 def _outliers(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]:
-    spec, (counts, means, variances) = comparer.spec, comparer.reports.tally
-    squares, rewarded = variances + means**2, comparer.view["counts"] > 0
-    sizes = np.sqrt(ratio((counts * squares).sum(0), comparer.view["counts"]))
+    spec, (counts, means, variances), rewarded = comparer.spec, comparer.reports.tally, comparer.view["counts"] > 0
     if spec.reward.kind == "binary" or rewarded.sum() < 2:
         return
+    totals = np.einsum("sa,sa->a", counts, variances) + np.einsum("sa,sa,sa->a", counts, means, means)
+    sizes = np.sqrt(ratio(totals, comparer.view["counts"]))
     usual = np.sort(sizes[rewarded])[(rewarded.sum() - 1) // 2]
     few = (2 * comparer.view["pooled_means"] ** 2 <= sizes**2) | (comparer.view["counts"] < 2)
     if usual == 0 or not (far := few & (sizes > _FAR * usual)).any():
         return
     arm = int(np.where(far, sizes, 0.0).argmax())
-    site = int((counts * squares)[:, arm].argmax())
+    squares = variances[:, arm] + means[:, arm] ** 2
+    site = int((counts[:, arm] * squares).argmax())
     # Among rewards of one sign, the largest is at least Σr²/Σr; among others, it is at least their root mean square.
-    outlier = squares[site, arm] / means[site, arm] if means[site, arm] else np.inf
-    if abs(outlier) > 1.01 * np.sqrt(counts[site, arm] * squares[site, arm]):
-        outlier = np.copysign(np.sqrt(squares[site, arm]), means[site, arm])
+    outlier = squares[site] / means[site, arm] if means[site, arm] else np.inf
+    if abs(outlier) > 1.01 * np.sqrt(counts[site, arm] * squares[site]):
+        outlier = np.copysign(np.sqrt(squares[site]), means[site, arm])
     retire = " Retiring the arm frees the others of it." * bool(spec.in_play[arm] and spec.sync.mode == "live")
     yield (
         f"{spec.arms[arm]!r} has an outlier: a reward of about {outlier:.2g} at {shown(sites[site])}, where rewards "
@@ -94,7 +95,7 @@ def _missing_evidence(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]
         )
     rewards = rewards * comparer.judging[:, 0]
     covered = np.minimum(comparer.evidence.rewards[:, 0], rewards).sum()
-    if covered < rewards.sum():
+    if covered < rewards.sum() and not comparer.restarts.number:
         yield (
             f"The verdict covers the latest {covered:,.0f} of {rewards.sum():,.0f} rewards. The earlier ones are from "
             "before their agents were upgraded, and count only in the estimates."

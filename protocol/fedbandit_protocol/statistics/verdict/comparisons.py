@@ -3,17 +3,19 @@
 Arrays of the sites are (..., agents, arms), and what comes of them (..., arms). The first axes are trials.
 """
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ...arrays import Array, of_arm, ratio
+from ...arrays import NO_ARM, Array, of_arm, ratio
 from ...experiment.spec import Spec
 from ...messages.view import View
 from ..aggregation.sums import median_decisions, site_weights
 from ..evidence import Evidence
 from ..gain import Gain
+from ..pairs import PairSums
 from ..report_arrays import ReportArrays
 from .intervals import has_enough_rewards, intervals, standard_errors_wide
 
@@ -30,29 +32,75 @@ class Difference(NamedTuple):
     high: Array
 
 
+class Restarts(NamedTuple):
+    """What `changes` has found. Each is a number, or an array with one for each trial."""
+
+    number: Any = 0
+    """How often a winner has been contradicted, and the evidence has started anew."""
+    overturned: Any = NO_ARM
+    """The last such winner, until there is a new winner or a tie."""
+    successor: Any = NO_ARM
+    """The arm that contradicted it."""
+
+
+class SiteSums(NamedTuple):
+    """Sums over the sites that have compared two arms. a is a site's weight; the rest are those of `PairSums`."""
+
+    weights: Array  # Σ a
+    differences: Array  # Σ a·D/W
+    seen: Array  # Σ a²·V/W²
+    expected: Array  # Σ a²·M/W²
+    inverse_sizes: Array  # Σ a²/W
+
+    @classmethod
+    def of(cls, sums: PairSums, weights: Array) -> "SiteSums":
+        weights = weights * (sums.weights > 0)
+        factors = ratio(weights, sums.weights)
+        squares = factors**2
+        terms = weights, factors * sums.differences, squares * sums.seen, squares * sums.expected, factors * weights
+        return cls(*(values.sum(-2) for values in terms))
+
+
 class Comparer:
     """All sites' reports, and the view of them with all its fields.
 
     `permitted` marks the arms that each site both observes and is allowed.
     """
 
-    def __init__(self, spec: Spec, view: View, reports: ReportArrays, permitted: Array) -> None:
-        self.spec, self.view, self.reports, self.permitted = spec, view, reports, permitted
+    def __init__(
+        self, spec: Spec, view: View, reports: ReportArrays, permitted: Array, restarts: Restarts | None = None
+    ) -> None:
+        self.spec, self.view, self.reports, self.restarts = spec, view, reports, restarts or Restarts()
+        self.permitted = np.broadcast_to(permitted, reports.tally.counts.shape)
         evidence = cast(Evidence | None, reports.statistics.get(Evidence.name))
         # Where no site has all arms, some pairs never meet, and only `pooled` can bridge that, by the means.
         meet = spec.objective != "pooled" or (permitted | ~spec.in_play).all(-1).any()
-        self.evidence = evidence if evidence is not None and meet and evidence.rewards.any() else None
+        gathered = evidence is not None and (evidence.rewards.any() or np.any(self.restarts.number))
+        self.evidence = evidence if meet and gathered else None
         """None if the means must judge."""
 
     def of_trial(self, trial: int) -> "Comparer":
-        permitted = np.broadcast_to(self.permitted, self.reports.tally.counts.shape)[trial]
-        return Comparer(self.spec, self.view.map(lambda values: values[trial]), self.reports[trial], permitted)
+        restarts = Restarts(*(each[trial] if np.ndim(each) else each for each in self.restarts))
+        view = self.view.map(lambda values: values[trial])
+        return Comparer(self.spec, view, self.reports[trial], self.permitted[trial], restarts)
 
     @cached_property
     def judging(self) -> Array:
         """A mask of the sites that have a say, (..., agents, 1)."""
-        rewards = self.reports.tally.counts if self.evidence is None else self.evidence.rewards
-        return cast(Array, (rewards > 0).any(-1, keepdims=True))
+        if self.evidence is None:
+            return cast(Array, self.reports.tally.counts.any(-1, keepdims=True))
+        return (self.evidence.rewards > 0) | (self.evidence.restarts > 0)
+
+    @cached_property
+    def current(self) -> Array:
+        """A mask of the sites whose evidence is from since the last restart, (..., agents, 1)."""
+        assert self.evidence is not None
+        return cast(Array, self.evidence.restarts == np.asarray(self.restarts.number)[..., None, None])
+
+    def pair_sums(self, arm: Array, part: slice) -> PairSums:
+        """The evidence of the sites in one of `reports.parts()`, against `arm`."""
+        assert self.evidence is not None
+        return PairSums(*(values * self.current[part] for values in self.evidence[part].against(arm[..., None])))
 
     @cached_property
     def weights(self) -> Array:
@@ -65,7 +113,8 @@ class Comparer:
         """A mask of the arms that nearly all sites have rewards for. Under `pooled`, any one site speaks for all."""
         if self.spec.objective == "pooled":
             return self.view["counts"] > 0
-        return self._nearly_all(self.reports.tally.counts > 0, np.ones(1, bool))
+        tried = self._weight_of(lambda part: self.reports.tally.counts[part] > 0)
+        return cast(Array, tried >= NEARLY_ALL * self.weights.sum(-2))
 
     @cached_property
     def intervals(self) -> tuple[Array, Array]:
@@ -73,14 +122,18 @@ class Comparer:
 
     def against(self, arm: Array) -> Difference:
         """Every arm's reward less that of `arm`, which is a position for each trial."""
-        found = self._from_means(arm) if self.evidence is None else self._from_evidence(self.evidence, arm)
+        found = self._from_means(arm) if self.evidence is None else self._from_evidence(arm)
         return self._within_bounds(found)
 
-    def lacking(self, arm: Array) -> Array:
-        """A mask of (..., agents, arms): where a site could have compared an arm with `arm`, and has not."""
+    def lacking(self, arm: Array, others: Array) -> Array:
+        """A mask of the sites that could have compared `arm` with one of the marked others, and have not."""
         if self.evidence is None:
-            return np.zeros(self.reports.tally.counts.shape, bool)
-        return cast(Array, self.judging & self._has_both(arm) & (self.evidence.against(arm[..., None]).weights == 0))
+            return np.zeros(self.reports.decisions.shape, bool)
+        parts = self.reports.parts()
+        lacks = [
+            (self._has_both(arm, part) & others & (self.pair_sums(arm, part).weights == 0)).any(-1) for part in parts
+        ]
+        return cast(Array, np.concatenate(lacks) & self.judging[..., 0])
 
     def gain(self) -> Difference | None:
         """D/W of all sites' sums together."""
@@ -96,34 +149,33 @@ class Comparer:
         estimates, (lower, upper) = self.view["estimates"], self.intervals
         return Difference(estimates - of_arm(estimates, arm), lower - of_arm(upper, arm), upper - of_arm(lower, arm))
 
-    def _from_evidence(self, evidence: Evidence, arm: Array) -> Difference:
-        """With a the sites' weights, scaled to add up to 1 over those that have compared the two arms:
+    def _from_evidence(self, arm: Array) -> Difference:
+        parts = [SiteSums.of(self.pair_sums(arm, part), self.weights[part]) for part in self.reports.parts()]
+        sums = SiteSums(*np.sum(parts, axis=0))
+        could = self._weight_of(lambda part: self._has_both(arm, part))
+        return self.from_sums(sums, arm, sums.weights >= NEARLY_ALL * could)
+
+    def from_sums(self, sums: SiteSums, arm: Array, ready: Array | bool = True) -> Difference:
+        """With the sites' weights a scaled to add up to 1 over those that have compared the two arms:
 
             value = Σ a·D/W        variance = max(Σ a²·V/W², Σ a²·M/W²)        size = 1 / Σ(a²/W)
 
-        V alone would not do, as an arm that is seldom chosen hides its variance. Nor would the sites' sums
-        together, which would give more weight to a site for splitting its traffic more evenly.
+        V alone would not do, as an arm that is seldom chosen hides its variance. Nor would the sites' sums together,
+        which would give more weight to a site for splitting its traffic more evenly.
         """
-        sums = evidence.against(arm[..., None])
-        compared = sums.weights > 0
-        weights = self.weights * compared
-        factors = ratio(ratio(weights, weights.sum(-2, keepdims=True)), sums.weights)  # a/W
-        size = ratio(np.ones(1), (factors**2 * sums.weights).sum(-2), np.nan)
-        variance = np.maximum((factors**2 * sums.seen).sum(-2), (factors**2 * sums.expected).sum(-2))
+        size = ratio(sums.weights**2, sums.inverse_sizes, np.nan)
+        variance = ratio(np.maximum(sums.seen, sums.expected), sums.weights**2)
         counts, own = self.view["counts"], of_arm(self.view["counts"], arm)
         variance += self._one_more_event(counts, size) + self._one_more_event(own, size)
-        ready = has_enough_rewards(self.spec, np.minimum(counts, own))
-        ready &= self._nearly_all(compared, self._has_both(arm))
-        value = np.where(size > 0, (factors * sums.differences).sum(-2), np.nan)
-        return self._with_bounds(value, variance, size, ready)
+        enough = has_enough_rewards(self.spec, np.minimum(counts, own))
+        return self._with_bounds(ratio(sums.differences, sums.weights, np.nan), variance, size, enough & ready)
 
-    def _has_both(self, arm: Array) -> Array:
-        permitted = np.broadcast_to(self.permitted, self.reports.tally.counts.shape)
-        return cast(Array, permitted & of_arm(permitted, arm[..., None]))
+    def _has_both(self, arm: Array, part: slice) -> Array:
+        return cast(Array, self.permitted[part] & of_arm(self.permitted[part], arm[..., None]))
 
-    def _nearly_all(self, marked: Array, among: Array) -> Array:
-        weights = self.weights * among
-        return cast(Array, (weights * marked).sum(-2) >= NEARLY_ALL * weights.sum(-2))
+    def _weight_of(self, marked: Callable[[slice], Array]) -> Array:
+        """For each arm, the weight of the sites that are marked for it."""
+        return np.asarray(sum((self.weights[part] * marked(part)).sum(-2) for part in self.reports.parts()))
 
     def _one_more_event(self, rewards: Array, size: Array) -> Array | float:
         """The variance that one more rare 0 or 1 would add, so that a run of like rewards is not taken for certain."""

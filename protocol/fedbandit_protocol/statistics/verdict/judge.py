@@ -9,10 +9,10 @@ import numpy as np
 from ...arrays import NO_ARM, Array, numbers
 from .cautions import cautions
 from .comparisons import Comparer, Difference
-from .standing import best_among, standing, well_known
+from .standing import Standing, best_among, well_known
 from .wording import Wording
 
-Outcome = Literal["winner", "tie", "running"]
+Outcome = Literal["changed", "winner", "tie", "running"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,8 @@ class Verdict:
     comparisons: list[dict[str, Any]]
     """Each other arm in play against the control, or else against the leader."""
     gain: dict[str, float | None] | None
+    changes: int
+    """How often a winner has been overturned."""
     site_leaders: dict[str, str] | None
     """Under `personal`, each site's best arm."""
     intervals: list[list[float | None]]
@@ -37,22 +39,23 @@ class Verdict:
         return {name: getattr(self, name) for name in self.__match_args__}
 
 
-def judge(comparer: Comparer, sites: Sequence[str], first_decision_at: float | None = None) -> Verdict:
+def judge(comparer: Comparer, found: Standing, sites: Sequence[str], first_decision_at: float | None = None) -> Verdict:
     """`sites` names the reports' rows. `first_decision_at` is a time by which the first decision had been made."""
-    spec, found = comparer.spec, standing(comparer)
+    spec = comparer.spec
     leader = None if found.leader == NO_ARM else spec.arms[found.leader]
     if spec.control is not None:
         comparisons = _comparisons(comparer, spec.control, comparer.against(np.array(spec.control)))
     else:
         comparisons = [] if leader is None else _comparisons(comparer, int(found.leader), found.differences)
-    gain = comparer.gain()
+    gain, changed = comparer.gain(), comparer.restarts.overturned != NO_ARM
     site_leaders = _site_leaders(comparer, sites) if spec.objective == "personal" else None
     return Verdict(
-        outcome="winner" if found.won else "tie" if found.tied else "running",
+        outcome="winner" if found.won else "tie" if found.tied else "changed" if changed else "running",
         leader=leader,
         winner=leader if found.won else None,
         comparisons=comparisons,
         gain=None if gain is None or np.isnan(gain.value) else dict(zip(gain._fields, _row(*gain), strict=True)),
+        changes=int(comparer.restarts.number),
         site_leaders=site_leaders,
         intervals=[list(pair) for pair in zip(*map(numbers, comparer.intervals), strict=True)],
         message=Wording(comparer, found, sites).message(site_leaders, first_decision_at),

@@ -36,9 +36,12 @@ def standing(comparer: Comparer) -> Standing:
     known = well_known(spec, view["counts"], view["estimates"], spec.in_play)
     widely = known & comparer.tried_widely
     leader = best_among(spec, view["estimates"], np.where(widely.any(-1, keepdims=True), widely, known))
+    # Lifetime means still favour a winner that has been overturned.
+    successor = np.asarray(comparer.restarts.successor)
+    leader = np.where((successor != NO_ARM) & spec.in_play[successor], successor, leader)
     for challenge in range(_CHALLENGES + 1):
         differences, others = comparer.against(leader), spec.in_play & (np.arange(len(spec.arms)) != leader[..., None])
-        lead, least, most = _larger_is_better(spec, differences)
+        lead, least, most = larger_is_better(spec, differences)
         better = others & ((least > 0) | (known & (lead > _margin(comparer, leader, most - least))))
         if challenge == _CHALLENGES or not better.any():
             break
@@ -55,9 +58,12 @@ def standing(comparer: Comparer) -> Standing:
 
 def _margin(comparer: Comparer, leader: Array, widths: Array) -> Array:
     """How far ahead a comparison must put an arm to overrule the estimates: not at all if it is about as precise as
-    they are. Without a floor it may be far noisier, and must then be ahead by a quarter of its interval."""
+    they are. Without a floor it may be far noisier, and must then be ahead by a quarter of its interval. After a
+    restart it is all there is to go by, and an eighth will do."""
     own = comparer.intervals[1] - comparer.intervals[0]
-    return np.where(widths <= _AS_PRECISE * np.hypot(own, of_arm(own, leader)), 0.0, widths / 4)
+    outdated = np.asarray(comparer.restarts.number)[..., None] > 0
+    precise = ~outdated & (widths <= _AS_PRECISE * np.hypot(own, of_arm(own, leader)))
+    return np.where(precise, 0.0, widths / np.where(outdated, 8, 4))
 
 
 def well_known(spec: Spec, counts: Array, means: Array, among: Array) -> Array:
@@ -82,5 +88,5 @@ def naming_leader(view: View, leader: Array) -> View:
     return replace(view, fields={**view.fields, LEADING: leading * 1.0})
 
 
-def _larger_is_better(spec: Spec, found: Difference) -> Difference:
+def larger_is_better(spec: Spec, found: Difference) -> Difference:
     return found if spec.reward.goal == "max" else Difference(-found.value, -found.high, -found.low)

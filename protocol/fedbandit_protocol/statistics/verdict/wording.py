@@ -124,7 +124,7 @@ class Wording:
         comparer = self._comparer
         sites = comparer.judging[:, 0] & (comparer.reports.tally.counts[:, arm] == 0)
         reason = f"{some_sites(self._sites, sites, ('has', 'have'))} not tried {self._spec.arms[arm]!r}."
-        if (sites & ~np.broadcast_to(comparer.permitted, comparer.reports.tally.counts.shape)[:, arm]).any():
+        if (sites & ~comparer.permitted[:, arm]).any():
             retire = "retire it, or " * self._live
             return (
                 f"{reason} As long as `allowed` or `observes` keeps it from a site, it cannot win for all sites: "
@@ -136,7 +136,7 @@ class Wording:
 
     def _not_compared(self, arms: Array) -> str:
         comparer, names = self._comparer, marked(self._spec.arms, arms)
-        sites = np.asarray(comparer.lacking(np.array(self._first))[:, arms].any(-1))
+        sites = comparer.lacking(np.array(self._first), arms)
         if not sites.any() and not np.isnan(self._standing.differences.value[arms]).any():
             return f"Its rewards and those of {names} have all been the same, which gives no interval."
         who = some_sites(self._sites, sites, ("has", "have")) + " not" if sites.any() else "No site has"

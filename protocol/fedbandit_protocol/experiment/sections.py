@@ -1,0 +1,116 @@
+"""The tables within a spec. A key that release 0.1.0 lacks is None when left out, and then is not sent."""
+
+import math
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ..errors import InputError, shown
+from .limits import MAX_ARMS, MAX_EXTRAS, MAX_HORIZON, MAX_VALUE
+from .parsing import AgentName, Model, Name, Value
+
+Combine = Literal["sum", "mean", "min", "max"]
+
+
+class AgentSpec(Model):
+    """One agent. A bare name stands for an agent with all the defaults."""
+
+    name: AgentName
+    observes: Annotated[list[Name], Field(max_length=MAX_ARMS, fail_fast=True)] | None = None
+    allowed: Annotated[list[Name], Field(min_length=1, max_length=MAX_ARMS, fail_fast=True)] | None = None
+    gap: int = Field(1, ge=1, le=MAX_HORIZON)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return value if isinstance(value, dict | AgentSpec) else {"name": value}
+
+    def document(self) -> str | dict[str, Any]:
+        keys = self.model_dump(exclude_defaults=True)
+        return keys if len(keys) > 1 else self.name
+
+
+class SyncSpec(Model):
+    mode: Literal["lockstep", "live"] = "live"
+    every: int | None = Field(None, ge=1, le=MAX_HORIZON)
+    growth: float | None = Field(None, gt=1, le=1000)
+    interval: float = Field(60.0, ge=0.01, le=1e7)
+    deadline: float | None = Field(None, gt=0, le=1e7)
+    watch: bool | None = None
+    extras: dict[Name, Combine] = Field(default_factory=dict, max_length=MAX_EXTRAS)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.every is None) == (self.growth is None):
+            raise InputError("give either `every` or `growth`")
+        if self.deadline is not None and self.mode == "live":
+            raise InputError('`deadline` closes meetings, so it needs mode = "lockstep"')
+        if self.watch and self.mode == "lockstep":
+            raise InputError('`watch` waits for revisions, so it needs mode = "live"')
+        return self
+
+
+class RewardSpec(Model):
+    kind: Literal["real", "binary"] = "real"
+    sigma: float | None = Field(None, ge=1e-15, le=MAX_VALUE)
+    min: Value | None = None
+    max: Value | None = None
+    clip: bool = False
+    goal: Literal["max", "min"] = "max"
+    window: float = Field(600.0, gt=0, le=1e9)
+    grace: float = Field(0.0, ge=0, le=1e9)
+    default: Value | None = None
+    half_life: float | Literal["auto"] | None = None
+
+    @field_validator("half_life", mode="before")
+    @classmethod
+    def _seconds_or_auto(cls, value: Any) -> Any:
+        if value not in (None, "auto") and not (type(value) in (int, float) and 1e-3 <= value <= 1e9):
+            raise InputError(f'give "auto", or seconds from 0.001 to 1e9, not {shown(value)}')
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.bounds[0] >= self.bounds[1]:
+            raise InputError("`min` must be below `max`")
+        if self.default is not None and self.admit(self.default) != self.default:
+            raise InputError("`default` must lie between `min` and `max`")
+        return self
+
+    @property
+    def scale(self) -> float:
+        """σ: as stated, or 1, or 1/2 for binary rewards."""
+        return self.sigma or (0.5 if self.kind == "binary" else 1.0)
+
+    @property
+    def sign(self) -> float:
+        """Multiply a reward by this, and larger is better."""
+        return 1.0 if self.goal == "max" else -1.0
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        if self.kind == "binary":
+            return 0.0, 1.0
+        return -MAX_VALUE if self.min is None else self.min, MAX_VALUE if self.max is None else self.max
+
+    def admit(self, value: float) -> float:
+        """The reward as it enters a tally, or an error that says why it cannot."""
+        if self.kind == "binary":
+            if value == 0.0 or value == 1.0:
+                return float(value)
+            raise InputError(f"a binary reward is 0 or 1, not {shown(value)}")
+        low, high = self.bounds
+        if not low <= value <= high:
+            if not -math.inf < value < math.inf:
+                raise InputError(f"a reward must be a finite number, not {value}")
+            if not self.clip:
+                raise InputError(f"the reward {shown(value)} is outside {low:g} to {high:g}; see [reward] clip")
+            return low if value < low else high
+        return float(value)
+
+
+class VerdictSpec(Model):
+    control: Name | None = None
+    min_effect: float | None = Field(None, gt=0, le=MAX_VALUE)
+    confidence: float = Field(0.95, ge=0.5, lt=1)

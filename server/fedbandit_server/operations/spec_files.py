@@ -1,0 +1,68 @@
+"""The job for a file that the server is started with: create its experiment, or follow what has been edited in it."""
+
+import logging
+from typing import Any
+
+from fedbandit_protocol.errors import InputError, Problem
+from fedbandit_protocol.experiment import revisions
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.spec import Spec
+
+from . import experiments
+from .transaction import Transaction
+
+logger = logging.getLogger(__name__)
+_SECTIONS = ("policy", "verdict", "sync", "reward")
+_OPERATORS = ("retired", "paused", "removed", "finished", "revision", "earlier", "folded")
+
+
+def apply(transaction: Transaction, spec: Spec) -> list[str]:
+    """Gives what in the file is not in force, and why. It never undoes what an operator has done."""
+    try:
+        experiments.create(transaction, spec)
+        return []
+    except Problem as conflict:
+        if conflict.kind != "spec-conflict":
+            raise
+    made = [entry["change"] or {} for entry in experiments.list_revisions(transaction)["revisions"]]
+    digest, by_operator = experiments.spec_digest(spec), [change for change in made if "file" not in change]
+    # A file that has been applied may come again from a replica that restarts, or from a rollback.
+    if all(change.get("file") != digest for change in made):
+        try:
+            change = _change(transaction.experiment.spec, spec, by_operator)
+            for warning in experiments.revise(transaction, change, {"file": digest})["warnings"]:
+                logger.warning("%s", warning)
+        except (InputError, Problem) as refusal:
+            return [str(refusal)]
+    return _not_in_force(transaction.experiment.spec, spec)
+
+
+def _change(current: Spec, file: Spec, by_operator: list[dict[str, Any]]) -> revisions.Change:
+    kept = {key for change in by_operator for key in change.get("set", ())}
+    kept |= {"sync.every", "sync.growth"} if kept & {"sync.every", "sync.growth"} else set()
+    resumed = {arm for change in by_operator for arm in change.get("resume_arms", ())}
+    admitted = {agent["name"] for change in by_operator for agent in change.get("admit_agents", ())}
+    steered = any("finish" in change or "reopen" in change for change in by_operator)
+    old, new = current.document(), file.document()
+    keys = [f"{section}.{name}" for section in _SECTIONS for name in old.get(section, {}) | new.get(section, {})]
+    edited = [key for key in keys if revisions.setting(file, key) != revisions.setting(current, key)]
+    listed = {agent.name: agent for agent in current.agents or []}
+    agents = [a for a in file.agents or [] if a != listed.get(a.name) and a.name not in {*current.removed, *admitted}]
+    change = {
+        "add_arms": [arm for arm in file.arms if arm not in current.arm_index],
+        "retire_arms": file.retired,
+        "pause_arms": [arm for arm in file.paused if arm not in resumed],
+        "admit_agents": [agent.model_dump() for agent in agents] if current.agents else [],
+        "set": {key: revisions.setting(file, key) for key in edited if revisions.can_be_set(key) and key not in kept},
+    }
+    return parse(revisions.Change, change | ({"finish": file.finished} if file.finished and not steered else {}))
+
+
+def _not_in_force(current: Spec, file: Spec) -> list[str]:
+    ours, theirs = file.document(), current.document()
+    dropped = [arm for arm in current.arms if arm not in file.arm_index and arm not in current.retired]
+    keys = sorted((ours.keys() | theirs.keys()) - {*_OPERATORS, "arms"})
+    found = revisions.differences(ours, theirs, keys)
+    return found + [
+        f"the arm {arm!r} is not in the file; `fedbandit revise --retire-arm` retires it" for arm in dropped[:3]
+    ]
