@@ -4,6 +4,7 @@ import ipaddress
 import re
 import ssl
 import urllib.request
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
@@ -11,6 +12,10 @@ import httpcore
 from pydantic_core import Url
 
 from fedbandit_protocol.errors import InputError, shown
+
+from .secrets import secret
+
+_OWN_HEADERS = ("host", "authorization", "content-type", "content-length", "transfer-encoding")
 
 
 def is_loopback(host: str) -> bool:
@@ -62,6 +67,22 @@ def proxy_for(url: SplitResult) -> httpcore.Proxy | None:
 def tls_context(ca: str | Path | None) -> ssl.SSLContext:
     """A context that trusts the authority in that file, or else the system's."""
     try:
-        return ssl.create_default_context(cafile=ca)
+        context = ssl.create_default_context(cafile=ca)
     except OSError as error:
         raise InputError(f"cannot read the CA certificate {ca}: {error}") from None
+    if ca is not None:  # From Python 3.13 on, an authority that `openssl req` has made would be refused for its form.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+def extra_headers(given: Mapping[str, str] | None) -> dict[str, str]:
+    """Those given; or else those in FEDBANDIT_HEADERS, a line `Name: value` for each."""
+    if given is None:
+        lines = (line.partition(":") for line in (secret("FEDBANDIT_HEADERS") or "").splitlines() if line.strip())
+        given = {name.strip(): value.strip() for name, _, value in lines}
+    for name, value in given.items():
+        if not re.fullmatch("[A-Za-z0-9_-]+", name) or not re.fullmatch("[!-~]([ -~]*[!-~])?", str(value)):
+            raise InputError("a header for the server is written `Name: value`, in printable ASCII")
+        if name.lower() in _OWN_HEADERS:
+            raise InputError(f"fedbandit sets the header {name} itself")
+    return {name: str(value) for name, value in given.items()}

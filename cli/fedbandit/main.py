@@ -14,6 +14,7 @@ from fedbandit_protocol.errors import FedbanditError
 
 _COMMANDS = {
     "agent": "agent:agent",
+    "drain": "drain:drain",
     "check": "check:check",
     "compare": "lab.compare:compare",
     "init": "init:init",

@@ -73,8 +73,11 @@ class Problem(FedbanditError):
         return {"type": _TYPE_PREFIX + self.kind, "title": title, "status": self.status, "detail": self.detail}
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], status: int) -> "Problem":
-        return cls(str(document.get("type")).removeprefix(_TYPE_PREFIX), str(document.get("detail")), status)
+    def from_document(cls, document: Any, status: int) -> "Problem | None":
+        """None unless it is one of ours. A gateway may have problem documents of its own."""
+        if not (isinstance(document, dict) and str(document.get("type")).startswith(_TYPE_PREFIX)):
+            return None
+        return cls(document["type"].removeprefix(_TYPE_PREFIX), str(document.get("detail")), status)
 
 
 def shown(value: object, width: int = 60) -> str:

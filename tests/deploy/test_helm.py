@@ -42,7 +42,7 @@ def test_the_chart_passes_strict_validation_which_notices_a_misspelt_field(tmp_p
     assert [done.stderr for done in rendered] == ["", "", ""]
     text = "".join(done.stdout for done in rendered)
     done = validate(text, tmp_path / "good.yaml")
-    assert done.returncode == 0 and done.stdout.count(" passed for ") == text.count("\nkind: ") == 11, done.stdout
+    assert done.returncode == 0 and done.stdout.count(" passed for ") == text.count("\nkind: ") == 13, done.stdout
     assert validate(rendered[0].stdout.replace("livenessProbe", "livenesProbe"), tmp_path / "bad.yaml").returncode
 
 
@@ -112,3 +112,22 @@ def test_the_pods_run_enrol_pass_their_probes_and_keep_their_state(tmp_path):
         status = http.get(experiment, headers={"authorization": "Bearer admin"}).json()
     assert status["spec"]["arms"] == ["red", "{{ .Values }}", 'a: "b"'] and status["leader"] == decision["arm"]
     assert [agent["name"] for agent in status["agents"]] == ["fedbandit-agent-0"] and (tmp_path / "shared.db").exists()
+
+
+def test_scaling_down_drains_the_agents_that_go(tmp_path):
+    """The hook's script runs with stand-ins for the cluster's names and for the command."""
+    jobs = {
+        each["metadata"]["name"]: each for each in yaml.safe_load_all(render(WHOLE).stdout) if each["kind"] == "Job"
+    }
+    (tmp_path / "getent").write_text('#!/bin/sh\ncase "$2" in *-[0135].*) ;; *) exit 2 ;; esac')
+    (tmp_path / "fedbandit").write_text('#!/bin/sh\necho "$@"')
+    for name in ("getent", "fedbandit"):
+        (tmp_path / name).chmod(0o755)
+    for hook, numbers in (("pre-upgrade", "35"), ("pre-delete", "0135")):
+        [container] = jobs[f"fedbandit-drain-{hook}"]["spec"]["template"]["spec"]["containers"]
+        done = subprocess.check_output(
+            [*container["command"], *container["args"]], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}
+        )
+        assert sorted(done.decode().splitlines()) == [
+            f"drain http://fedbandit-agent-{n}.fedbandit-agent:8100 --wait 240" for n in numbers
+        ]

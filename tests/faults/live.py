@@ -2,21 +2,27 @@
 
 An arm's k-th reward is worth 4 to the power k. So the digits of an arm's sum, in base 4, tell how often each single
 reward has been counted, in every report that the server ever stores. The clock moves, so some rewards come too late
-and some never; with `default = 0`, those count as zeros when their windows close.
+and some never; with `default = 0`, those count as zeros when their windows close. Others come through a feed, whose
+link drops now and then; sent in time, they must count however late they arrive.
 """
 
 from collections import defaultdict
 
 import numpy as np
 
-from fedbandit_agent.errors import Superseded, Unreachable
+from fedbandit_agent.errors import StateError, Superseded, Unreachable
+from fedbandit_agent.events import RewardEvent
+from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.learning.local_experiment import SiteOptions
+from fedbandit_agent.running.clock import SiteClock
 from fedbandit_agent.running.site import Site
 
 from .fleet import NAMES, Fleet
 from .world import require
 
+TROUBLES = {"dropped feed link": 0.005, "clock jump": 0.005, "full disk": 0.005}
 _PER_ARM = 16
+_FEED = FEEDS["kafka"](kind="kafka", url="broker", topic="rewards")
 _KEYS = {"arms": ["a", "b", "c"], "policy": {"name": "co-ucb"}, "sync": {"mode": "live"}}
 
 
@@ -66,39 +72,89 @@ class LiveFleet(Fleet):
         """The hosts whose application is at work; and by host, the reward that it has to send again."""
         self._unreported, self._synced_at, self._swept_at = set(), {}, {}
         self._database_was_restored = False
+        self._has_feed, self._topics = world.random.random() < 0.5, defaultdict(list)
+        """By host, each message with its reward and the time of its decision."""
+        self._link_up_at, self._skews = defaultdict(float), defaultdict(float)
+        self._timeless = set()
+        """The hosts that have started with a wrong clock, which closes windows early or late."""
 
     def boot(self, host, setup):
-        site = host.site = Site(setup, clock=lambda: self.world.now, new_lock=host.process.new_lock)
+        clock = SiteClock(lambda: self.world.now + self._skews[host], lambda: self.world.now)
+        feeds = [_FEED] * self._has_feed
+        site = host.site = Site(setup, feeds=feeds, clock=clock, new_lock=host.process.new_lock)
+        if clock.now() != self.world.now:
+            self._timeless.add(host)
         taken = {}  # each reward that this process has accepted, with the time of its decision
         self._writers[site.session.writer] = host
         host.process.spawn(lambda: self._sync(host, site, taken))
         host.process.spawn(lambda: self._apply(host, site, taken))
         host.process.spawn(lambda: self._close_windows(host, site))
+        if self._has_feed:
+            host.process.spawn(lambda: self._follow_feed(host, site, taken))
+
+    def _saved(self, site):
+        try:
+            site.save()
+        except StateError:
+            return False
+        return True
+
+    def _follow_feed(self, host, site, taken):
+        world, [name], topic = self.world, site.feeds.names, self._topics[host]
+        while True:
+            due = world.now + world.random.randrange(1, 25)
+            world.pause(lambda due=due: site.joined and world.now >= max(due, self._link_up_at[host]))
+            as_of, position = site.clock.now(), site.feeds.positions.get(name) or 0
+            if messages := topic[position:]:
+                try:
+                    statuses = site.take([event for event, _, _ in messages], name, position + len(messages))
+                except StateError:
+                    continue
+                for (_, reward, made), status in zip(messages, statuses, strict=True):
+                    world.note("feed reward", f"{host.process.label} {reward}: {status}")
+                    excused = host in self._timeless or host.name in self.forked
+                    require(status == "accepted" or excused, f"a reward that was published in time is {status}")
+                    if status == "accepted":
+                        self._take(host, reward)
+                        taken[reward] = made
+                    else:
+                        self._unsure[host.name] |= {reward} & self._accepted[host.name]
+                while not self._saved(site):
+                    world.pause()
+            site.feeds.heard_until[name] = as_of
 
     def _close_windows(self, host, site):
         while True:
             due = self.world.now + self.world.random.randrange(5, 40)
             self.world.pause(lambda due=due: site.joined and self.world.now >= due)
-            began_at = self.world.now
+            began_at = self._heard_until(site)
             site.close_windows()
+            if site.save_error:
+                self._saved(site)
             self._swept_at[host] = began_at
+
+    def _heard_until(self, site):
+        """By the world's clock."""
+        return self.world.now + site.feeds.all_heard_until(site.clock.now()) - site.clock.now()
 
     def _sync(self, host, site, taken):
         while True:
-            closed_until = self.world.now - self._window
+            closed_until = -np.inf if host in self._timeless else self._heard_until(site) - self._window
             if self._default is not None and site.joined:
                 site.close_windows()
             before = {reward for reward, made in taken.items() if self._default is None or made < closed_until}
             began = self.world.now
             try:
                 site.sync()
-            except Unreachable:
+            except (Unreachable, StateError):
                 pass
             except Superseded:
                 self.displaced(host)
                 host.process.end()
                 return
             else:
+                # Its open decisions may have been closed for it by a report of another state.
+                before = set() if host.name in self.forked and self._default is not None else before
                 require(before <= self._ever_held[host.name], f"{host.process.label} synced without all its rewards")
                 self._synced_at[host] = began
                 if host.link.has_reported:
@@ -119,15 +175,30 @@ class LiveFleet(Fleet):
                 if (k := self._given[host.name, arm]) == _PER_ARM:
                     continue
                 self._given[host.name, arm] += 1
+                if site.save_error:
+                    continue
                 decision, made = site.decide(None, [arms[arm]]), world.now
-                site.save()
+                if not self._saved(site):
+                    site.withdraw(decision)
+                    continue
                 if not world.rates or world.random.random() < 0.15:  # it never gets a reward
+                    continue
+                if self._has_feed and world.now <= made + self._window and world.random.random() < 0.5:
+                    self._topics[host].append((RewardEvent(id=decision.id, value=4.0**k), (arm, k), made))
                     continue
                 self._unanswered[host] = decision.id, (arm, k), made
                 for _ in range(world.random.choice((0, 0, 0, 8))):
                     world.pause()
             decision_id, reward, made = self._unanswered[host]
-            status, late = site.reward(decision_id, None, 4.0 ** reward[1], None), world.now > made + self._window
+            try:
+                status, late = site.reward(decision_id, None, 4.0 ** reward[1], None), world.now > made + self._window
+            except StateError:  # it may count or not
+                self._accepted[host.name].add(reward)
+                self._unsure[host.name].add(reward)
+                self._unreported |= set() if host.link.has_reported else {host}
+                continue
+            if host in self._timeless or host.name in self.forked:
+                late = status == "expired"
             world.tell(f"{host.process.label} takes {reward}: {status}")
             require(
                 status in ("expired" if late else "accepted", "duplicate"), f"a saved decision's reward is {status}"
@@ -138,7 +209,8 @@ class LiveFleet(Fleet):
             elif status == "expired":
                 world.happened["late reward"] += 1
                 self._unsure[host.name] |= {reward} & self._accepted[host.name]
-            site.save()
+            if not self._saved(site):
+                continue
             del self._unanswered[host]
             for _ in range(world.random.randrange(8)):
                 world.pause()
@@ -153,9 +225,8 @@ class LiveFleet(Fleet):
             self._owed[host.name][reward] = host
 
     def may_copy(self, host):
-        """A copy cannot know whether the original went on to report what it took before its first sync; nor, with
-        `default`, whether it went on to close the decisions that are open in both."""
-        return super().may_copy(host) and host not in self._unreported and self._default is None
+        """A copy cannot know whether the original went on to report what it took before its first sync."""
+        return super().may_copy(host) and host not in self._unreported
 
     def committed(self, agent, report):
         host = self._writers[report.writer]
@@ -186,11 +257,18 @@ class LiveFleet(Fleet):
         self._held |= {agent: rewards_in(report, self._default) for agent, report in self.cluster.stored.items()}
         self._last_writer = {agent: report.writer for agent, report in self.cluster.stored.items()}
         replica = self.cluster.replicas[0]
-        for arm in self._arms[len(replica.status()["spec"]["arms"]) :]:
-            replica.revise(add_arms=[arm])  # as the manual says to: the same revisions again
+        if lost := self._arms[len(replica.status()["spec"]["arms"]) :]:
+            replica.revise(add_arms=lost)  # the same arms again, though not in the same revisions
 
     def meddle(self):
         super().meddle()
+        world, host = self.world, self.world.random.choice(self.hosts)
+        if self._has_feed and world.strikes("dropped feed link", host.label):
+            self._link_up_at[host] = world.now + world.random.uniform(0.5, 3) * self._window
+        if world.strikes("clock jump", host.label):
+            self._skews[host] = 0.0 if self._skews[host] else world.random.choice((86_400.0, -86_400.0))
+        if world.strikes("full disk", host.label):
+            world.disk_full_until[host.folder] = world.now + world.random.randrange(5, 80)
         if len(self._arms) < 5 and self.world.random.random() < 0.002:
             self._arms.append(f"new{len(self._arms)}")
             self.world.note("added arm")
@@ -198,9 +276,11 @@ class LiveFleet(Fleet):
 
     def play(self):
         self.choose_faults()
+        self.world.rates |= {k: v for k, v in TROUBLES.items() if self.world.random.random() < 0.5}
         self.storm(600)
         self.world.run(self.network, self.revive, lambda: (self._busy | {*self._unanswered}).isdisjoint(self._active()))
-        self.world.now += self._window + 1
+        self.world.run(self.network, self.revive, self._feeds_are_read)
+        self.world.now += 3 * self._window + 1
         now = self.world.now
         self.world.run(self.network, self.revive, lambda: all(self._swept_at.get(h, -1) >= now for h in self._active()))
         for _ in range(2):  # one sync each to report, and one to hear of the others
@@ -215,6 +295,10 @@ class LiveFleet(Fleet):
                 require(wrong <= self._unsure[name], f"the totals of {name} are not exact")
                 require(self._default is None or sum(report.counts) == report.decided, "a decision did not close once")
         self._check_views()
+
+    def _feeds_are_read(self):
+        positions = {h: h.running and h.site.feeds.positions.get(_FEED.address()) for h in self._active()}
+        return all((position or 0) == len(self._topics[host]) for host, position in positions.items())
 
     def _active(self):
         return [host for host in self.hosts if not host.displaced]

@@ -29,7 +29,7 @@ class Request:
 class Link:
     """An agent's `Link` into the network."""
 
-    address, bytes_up, bytes_down = "the server", 0, 0
+    address, bytes_up, bytes_down, others = "the server", 0, 0, ()
 
     def __init__(self, network, sender, agent, token):
         self._network, self._sender, self._agent, self.token = network, sender, agent, token

@@ -5,12 +5,15 @@ from greenlet import getcurrent
 
 from fedbandit_agent.learning.ledger import Ledger
 from fedbandit_agent.learning.local_experiment import LocalExperiment
+from fedbandit_agent.running.clock import SiteClock
+from fedbandit_agent.running.feed_positions import FeedPositions
 from fedbandit_agent.running.site import Site
 from fedbandit_agent.sync.known_reports import KnownReports
 from fedbandit_server.operations import syncing
 
 from . import world
 from .fleet import ACCIDENTS, UPHEAVALS
+from .live import TROUBLES
 from .search import searching
 from .world import Violation
 
@@ -21,7 +24,7 @@ def test_no_schedule_loses_or_doubles_a_reward():
     with searching() as play:
         schedules = [play(seed) for seed in SLICE]
     assert not [str(played) for played in schedules if played.failure]
-    expected = {*ACCIDENTS, *UPHEAVALS, "displaced", "default", "no default", "late reward"}
+    expected = {*ACCIDENTS, *UPHEAVALS, *TROUBLES, "feed reward", "displaced", "default", "no default", "late reward"}
     assert {event for played in schedules for event in played.world.happened} >= expected
 
 
@@ -72,9 +75,25 @@ def a_window_never_ends(patch):
     patch.setattr(Ledger, "credit", lambda self, number, value, time, now: credit(self, number, value, time, 0.0))
 
 
+def windows_close_while_a_feed_is_behind(patch):
+    patch.setattr(FeedPositions, "all_heard_until", lambda self, now: now)
+
+
+def windows_go_by_the_wall_clock(patch):
+    patch.setattr(SiteClock, "now", lambda self: self.wall())
+
+
+def an_old_copy_closes_its_decisions_again(patch):
+    go_on_from = Ledger.go_on_from
+    patch.setattr(Ledger, "go_on_from", lambda self, closed_there: go_on_from(self, 0))
+
+
 @pytest.mark.parametrize(
     "plant",
     [
+        windows_close_while_a_feed_is_behind,
+        windows_go_by_the_wall_clock,
+        an_old_copy_closes_its_decisions_again,
         any_process_may_write,
         an_agent_never_looks_at_its_stored_report,
         an_agent_sends_before_it_saves,

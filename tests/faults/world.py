@@ -5,6 +5,7 @@ from collections import Counter
 
 from greenlet import getcurrent, greenlet
 
+from fedbandit_agent.errors import StateError
 from fedbandit_agent.storage.state import State
 
 _MOST_STEPS = 20_000
@@ -31,7 +32,7 @@ class World:
     def __init__(self, seed):
         self.random, self.rates = random.Random(seed), {}
         self.story, self.happened = [], Counter()
-        self.threads = []
+        self.threads, self.disk_full_until = [], {}
         self.now = 0.0
         """The agents' clock, which moves on with each step."""
 
@@ -124,11 +125,13 @@ class Process:
 class _State(State):
     def __init__(self, process, folder):
         super().__init__(folder, "e")
-        self._process = process
+        self._process, self._given_folder = process, folder
         self._db.execute("PRAGMA synchronous = OFF")  # processes die here, but the machine does not
 
     def commit(self, *arguments):
         self._risk("crash before a save")
+        if (world := self._process.world).now < world.disk_full_until.get(self._given_folder, 0):
+            raise StateError("the disk is full")
         super().commit(*arguments)
         self._risk("crash after a save")
 

@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from fedbandit import Agent
-from tests.support.commands import Background, fedbandit, read_trace, write_file
+from tests.support.brokers import CARRIERS
+from tests.support.commands import Background, Sidecar, fedbandit, read_trace, write_file
 from tests.support.needs import ROOT
 from tests.support.plans import BINARY, UNEVEN, keys_of
-from tests.support.servers import ServerProcess
+from tests.support.servers import ServerProcess, eventually
 
 COMMIT = "c314666"
 PACKAGES = ["fedbandit", "fedbandit_protocol", "fedbandit_agent", "fedbandit_server", "fedbandit_lab"]
@@ -189,3 +190,36 @@ def test_a_seed_gives_the_decisions_that_it_gave(simulated, name):
     then = read_trace(simulated / f"{name} then")
     assert len(then) >= 200 and len({arm for _, _, arm, _ in then}) > 1
     assert read_trace(simulated / f"{name} now") == then
+
+
+@pytest.mark.parametrize("kind", CARRIERS)
+def test_its_feeds_carry_on_with_no_replay_and_no_loss(kind, old, shared_server, new_experiment, tmp_path):
+    with CARRIERS[kind](tmp_path) as carrier:
+        file = write_file(tmp_path / "e.toml", name=new_experiment(), feeds=[carrier.settings])
+        arguments = file, "--name", "x", "--server", shared_server.url, "--state", tmp_path / "state"
+        with Sidecar(tmp_path, *arguments, env=old) as sidecar:
+            eventually(lambda: sidecar.status()["feeds"][0]["caught_up"])
+            first, second = (json.dumps({"id": sidecar.post("/v1/decisions", {})["id"], "value": 1}) for _ in range(2))
+            carrier.send(first)
+            eventually(lambda: sum(sidecar.status()["counts"]) == 1)
+        carrier.send(second)
+        with Sidecar(tmp_path, *arguments) as sidecar:
+            [feed] = eventually(lambda: (feeds := sidecar.status()["feeds"])[0]["caught_up"] and feeds)
+            assert (feed["messages"], feed["warnings"], sum(sidecar.status()["counts"])) == (1, [], 2)
+
+
+def test_its_agent_hears_of_a_pause_and_is_refused_what_it_cannot_obey(old, shared_server, new_experiment, tmp_path):
+    name = new_experiment(sync={"interval": 0.1}, horizon=10**9)
+    path, file = f"/v1/experiments/{name}", write_file(tmp_path / "e.toml", name=name)
+    shared_server.http.post(f"{path}/revisions", json={"set": {"interval": 5}}).raise_for_status()
+    shared_server.http.post(f"{path}/revisions", json={"pause_arms": ["a", "b", "c"]}).raise_for_status()
+    with Sidecar(tmp_path, file, "--name", "x", "--server", shared_server.url, env=old) as sidecar:
+        assert {sidecar.post("/v1/decisions", {})["arm"] for _ in range(20)} == {"d"}
+        assert shared_server.http.get(path).json()["agents"][0]["version"] == "0.1.0"
+        refusal = shared_server.http.post(f"{path}/revisions", json={"set": {"half_life": "auto"}}).json()
+        assert "would shut out the agents 'x'" in refusal["detail"]
+        revised = shared_server.http.post(f"{path}/revisions", json={"set": {"policy.floor": 0.1}}).json()
+        assert "the agents 'x' are of release 0.1.0" in revised["warnings"][0]
+    write_file(file, name=new_experiment(reward={"half_life": 60}))
+    arguments = "agent", file, "--name", "x", "--server", shared_server.url, "--listen", "127.0.0.1:0"
+    assert "upgrade the agent" in fedbandit(*arguments, env=old, status=2).stderr

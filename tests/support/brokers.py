@@ -52,8 +52,8 @@ class Mosquitto(Carrier):
         self._process.terminate()
         self._process.wait(60)
 
-    def send(self, *messages, qos=1, retain=False):
-        paho.mqtt.publish.multiple([(TOPIC, body, qos, retain) for body in messages], "127.0.0.1", self.port)
+    def send(self, *messages, qos=1, retain=False, topic=TOPIC):
+        paho.mqtt.publish.multiple([(topic, body, qos, retain) for body in messages], "127.0.0.1", self.port)
 
 
 class KafkaCluster(Carrier):

@@ -25,11 +25,11 @@ def make_feed(settings, folder):
 
 
 class Recorder(Inbox):
-    identity = None
+    identity, first_address = None, ""
 
     def __init__(self, folder, identity="fedbandit-test"):
         self.folder, self.identity, self.aside = folder, identity, folder / f"{identity}.aside"
-        self.events, self.invalid, self.saved = [], 0, "null"
+        self.events, self.warnings, self.invalid, self.saved = [], [], 0, "null"
         self.taken_when_caught_up = self.message = None
         self.crash_after_saving = self.crash_before_saving = self.disk_full = False
 
@@ -52,8 +52,12 @@ class Recorder(Inbox):
             raise Crash
         return statuses
 
-    def caught_up(self):
-        self.taken_when_caught_up = len(self.events)
+    def caught_up(self, seconds_ago=0.0):
+        if self.taken_when_caught_up is None:
+            self.taken_when_caught_up = len(self.events)
+
+    def warn(self, message):
+        self.warnings.append(message)
 
     def trouble(self, message):
         self.message = message

@@ -28,7 +28,7 @@ class Postgres:
         if self._user:
             shutil.chown(self.folder, self._user)
         options = ["-U", "fedbandit", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
-        subprocess.run([self._initdb, "-D", "data", *options], check=True, capture_output=True, **self._as_user())
+        subprocess.run([self._initdb, "-D", "data", *options], check=True, capture_output=True, **self.as_user())
         self.port = free_port()
         self.start()
         return self
@@ -40,7 +40,7 @@ class Postgres:
     def start(self):
         options = ["-h", "127.0.0.1", "-p", str(self.port), "-c", "unix_socket_directories="]
         with (self.folder / "log").open("ab") as log:
-            self.process = subprocess.Popen([self._postgres, "-D", "data", *options], stderr=log, **self._as_user())
+            self.process = subprocess.Popen([self._postgres, "-D", "data", *options], stderr=log, **self.as_user())
         eventually(self._answers)
 
     def stop(self):
@@ -62,7 +62,7 @@ class Postgres:
     def _url(self, database):
         return f"postgresql://fedbandit@127.0.0.1:{self.port}/{database}"
 
-    def _as_user(self):
+    def as_user(self):
         return {"user": self._user, "cwd": self.folder}
 
     def _answers(self):

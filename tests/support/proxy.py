@@ -9,7 +9,7 @@ class Proxy:
     """`with Proxy(server.port) as proxy: proxy.url`
 
     `lose_replies` holds the numbers, from 1, of the syncs whose reply is dropped, with its connection, once the server
-    has given it. While `flowing` is clear, requests are held.
+    has given it. While `flowing` is clear, requests are held; and replies while `replying` is.
     """
 
     def __init__(self, port, lose_replies=()):
@@ -18,8 +18,9 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self.up, self.down, self.syncs, self.lost = bytearray(), bytearray(), 0, 0
-        self.flowing = threading.Event()
+        self.flowing, self.replying = threading.Event(), threading.Event()
         self.flowing.set()
+        self.replying.set()
         self._lock, self._sockets, self._threads = threading.Lock(), [], []
 
     def __enter__(self):
@@ -28,6 +29,7 @@ class Proxy:
 
     def __exit__(self, *_):
         self.flowing.set()
+        self.replying.set()
         _cut(self._listener)
         self._threads[0].join()
         _cut(*self._sockets)
@@ -69,6 +71,7 @@ class Proxy:
     def _replies(self, client, server, doomed):
         with contextlib.suppress(OSError):
             while data := server.recv(65536):
+                self.replying.wait()
                 with self._lock:
                     if doomed.is_set():
                         self.lost += 1

@@ -1,6 +1,7 @@
 """A site that serves an application, with a clock that the test sets and no server."""
 
 from fedbandit_agent.learning.local_experiment import SiteOptions
+from fedbandit_agent.running.clock import SiteClock
 from fedbandit_agent.running.site import Setup, Site
 from fedbandit_agent.storage.state import State
 from fedbandit_agent.sync.connection import Connection
@@ -10,10 +11,11 @@ from fedbandit_protocol.messages.briefing import Briefing, briefing_document
 
 
 class OfflineSite:
-    """`now` is the time. With a folder it keeps state, and `restart` is a crash after the last `save`."""
+    """`now` is the time, and the wall clock is `skew` ahead. With a folder it keeps state, and `restart` is a crash
+    after the last `save`."""
 
-    def __init__(self, folder=None, max_open=250_000, name="x", experiment_id="id", **keys):
-        self.now, self.setup = 1000.5, None
+    def __init__(self, folder=None, max_open=250_000, name="x", experiment_id="id", feeds=(), **keys):
+        self.now, self.skew, self.setup, self._feeds = 1000.5, 0.0, None, feeds
         self._folder, self._name, self._id = folder, name, experiment_id
         self._options = SiteOptions(max_open=max_open, serves_application=True)
         self.spec = parse(Spec, {"name": "e", "arms": ["a", "b", "c", "d"], "sync": {"mode": "live"}} | keys)
@@ -23,8 +25,10 @@ class OfflineSite:
         self.close()
         state = self._folder and State(self._folder, "e")
         self.setup = Setup("e", self._name, Connection("http://127.0.0.1"), state, self._options)
-        self._site = Site(self.setup, clock=lambda: self.now)
-        self.save, self.set_behind = self._site.save, self._site.set_behind
+        self._site = Site(
+            self.setup, feeds=self._feeds, clock=SiteClock(lambda: self.now + self.skew, lambda: self.now)
+        )
+        self.save, self.site = self._site.save, self._site
         self.brief(self.spec)
 
     def brief(self, spec):

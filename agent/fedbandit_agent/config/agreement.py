@@ -15,7 +15,8 @@ _SECTIONS = {"sync": SyncSpec.model_fields, "reward": RewardSpec.model_fields, "
 
 
 def check_agreement(file: SiteFile, briefing: Briefing) -> None:
-    """Raise if they differ. A file from before a revision may lack later arms, and its agents are not compared."""
+    """Raise if they differ. A file from before a revision may lack later arms and have earlier settings, and its
+    agents are not compared."""
     spec, keys = briefing.spec, file.keys
     theirs: dict[str, Any] = spec.model_dump(exclude={"agents"}) | {"verdict": spec.verdict_rules.model_dump()}
     with blaming(file.path, file.text):
@@ -26,10 +27,13 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
                 if unknown := [key for key in table if key not in known]:
                     key = unknown[0]
                     raise InputError(f"{section}: unknown key {shown(key)}{suggestion(key, known)}", (section, key))
-                theirs[section] = {key: theirs[section].get(key) for key in table}
+                theirs[section] = {
+                    key: _held(spec, section, key, table[key], theirs[section].get(key)) for key in table
+                }
         if "arms" in keys:
             ours["arms"] = parse(Spec, {"name": spec.name, "arms": keys["arms"]}).arms
-            if spec.revision > 1 and ours["arms"] == spec.arms[: len(ours["arms"])]:
+            own_arms = set(ours["arms"])
+            if spec.revision > 1 and ours["arms"] == [arm for arm in spec.arms if arm in own_arms]:
                 theirs["arms"] = ours["arms"]
         if spec.revision == 1 and spec.agents and isinstance(keys.get("agents"), list):
             own = spec.agents[0]
@@ -39,3 +43,8 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
                     ours["agents"], theirs["agents"] = stated, own.model_dump(include=set(stated))
         if found := differences(ours, theirs, ours):
             raise InputError(f"it does not match the server's experiment: {'; '.join(found[:3])}")
+
+
+def _held(spec: Spec, section: str, key: str, stated: object, current: object) -> object:
+    """The file's value if some revision has had it, and else the current one."""
+    return stated if stated in spec.earlier.get(f"{section}.{key}", ()) else current

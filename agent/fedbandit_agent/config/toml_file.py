@@ -1,6 +1,7 @@
 """Reading a TOML file, and finding the line of a key in it."""
 
 import io
+import json
 import re
 import tomllib
 import unicodedata
@@ -8,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedbandit_protocol.errors import InputError, Location
+from fedbandit_protocol.errors import InputError, Location, shown
 from fedbandit_protocol.experiment.limits import MAX_SPEC_BYTES
 
 _HEADER = r"(?P<header>\[++[ \t]*+(?P<table>[A-Za-z_][\w.-]*+)[ \t]*+\]++)"
@@ -37,6 +38,17 @@ def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
         raise InputError(f"{path} cannot be read as TOML: {error}{_syntax_hint(str(error), text)}") from None
     except ValueError as error:
         raise InputError(f"{path} cannot be read: {error}") from None
+
+
+def setting_of(pair: str) -> tuple[str, Any]:
+    """From KEY=VALUE on a command line. The value is as in a file, but text needs no quotation marks; None if empty."""
+    key, equals, text = map(str.strip, pair.partition("="))
+    if not equals:
+        raise InputError(f"a setting is written KEY=VALUE, not {shown(pair)}")
+    try:
+        return key, json.loads(json.dumps(tomllib.loads(f"value = {text}")["value"], allow_nan=False))
+    except (ValueError, TypeError, RecursionError):
+        return key, text or None
 
 
 def _syntax_hint(complaint: str, text: str) -> str:

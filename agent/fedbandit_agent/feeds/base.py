@@ -28,6 +28,11 @@ class Inbox(ABC):
     def identity(self) -> str:
         """Letters, digits and dashes that differ for every experiment, agent and feed, and stay across restarts."""
 
+    @property
+    @abstractmethod
+    def first_address(self) -> str:
+        """The feed's address when it first ran from this state."""
+
     @abstractmethod
     def position(self) -> JsonValue:
         """What the last `take` saved, in this process or an earlier one; None at first."""
@@ -40,8 +45,13 @@ class Inbox(ABC):
         """
 
     @abstractmethod
-    def caught_up(self) -> None:
-        """Say that the backlog from before the start has been taken. Until then, no decision's window closes."""
+    def caught_up(self, seconds_ago: float = 0.0) -> None:
+        """Say that all which was sent until so long ago has been taken. Say it every second or so: a window closes only
+        once its end has been covered, so an outage, even one that nobody has noticed, turns no reward into a miss."""
+
+    @abstractmethod
+    def warn(self, message: str) -> None:
+        """Say that messages may have been lost. It stays in the status."""
 
     @abstractmethod
     def trouble(self, message: str | None) -> None:
@@ -76,7 +86,11 @@ class Feed(Model):
 
     @abstractmethod
     def address(self) -> str:
-        """What it reads, without any secret: its name in status and logs, and under which its position is saved."""
+        """What it reads, without any secret: its name in status and logs."""
+
+    def likeness(self, address: str) -> int:
+        """How likely it is the feed that had this other address, and so goes on from its position; 0 if it is not."""
+        return 0
 
     @abstractmethod
     def follow(self, inbox: Inbox, stop: Event) -> None:

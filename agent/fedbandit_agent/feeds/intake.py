@@ -2,12 +2,14 @@
 
 import json
 import logging
+import re
 import time
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from threading import Event
+from typing import Any
 
 from pydantic import JsonValue
 from pydantic_core import from_json
@@ -31,13 +33,29 @@ _LONGEST_PAUSE = 2.0
 _WARNING_SECONDS = 60.0
 
 
+def _number(value: object) -> object:
+    """Producers write prices, and long numbers, as text."""
+    return float(value) if isinstance(value, str) and _DECIMAL.fullmatch(value) else value
+
+
+def _time(value: object) -> object:
+    """A number is the seconds since 1970, or from 1e11 on, when that would be past the year 5000, the milliseconds."""
+    number: Any = _number(value)
+    if type(number) not in (int, float) or not 1e9 <= number < 1e14:
+        return value
+    return datetime.fromtimestamp(number / (1 if number < 1e11 else 1000), UTC).isoformat()
+
+
+_DECIMAL = re.compile(r" *[-+]?[0-9]{1,30}(\.[0-9]{1,30})? *")
+_READERS = {"value": _number, "time": _time}
+
+
 class Intake:
     """The way from one running feed to its inbox."""
 
     def __init__(self, feed: Feed, inbox: Inbox, stop: Event) -> None:
         self.stop, self._feed, self.inbox = stop, feed, inbox
         self._paths = feed.fields.model_dump(exclude_none=True) if feed.fields else None
-        self._behind = True
         self._pause = POLL_SECONDS
         self._warn_at = 0.0
 
@@ -61,10 +79,9 @@ class Intake:
         if message is None:
             self._pause = POLL_SECONDS
 
-    def caught_up(self) -> None:
-        if self._behind:
-            self.inbox.caught_up()
-        self._behind = False
+    def caught_up(self, as_of: float) -> None:
+        """All that was sent until that time, by `time.monotonic`, has been taken."""
+        self.inbox.caught_up(time.monotonic() - as_of)
 
     def take(self, messages: Sequence[bytes], position: JsonValue) -> None:
         """It returns once the rewards are on disk with the position, and waits out a full disk. Acknowledge then."""
@@ -113,7 +130,7 @@ class Intake:
                 raise InputError(f"it has nothing at {' or '.join(paths)} to name a decision")
         if item.get("value") is None and self._feed.value is not None:
             item = item | {"value": self._feed.value}
-        return parse(RewardEvent, item)
+        return parse(RewardEvent, item | {key: read(item[key]) for key, read in _READERS.items() if key in item})
 
     def _log_bad_messages(self, bad: list[tuple[str, bytes]]) -> None:
         if not bad:

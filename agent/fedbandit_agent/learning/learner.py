@@ -69,6 +69,12 @@ class Learner:
         self.queue += arms, rewards, times, probabilities
         self.limit_queue()
 
+    def learn_apart(self, items: list[Any]) -> None:
+        """Take outcomes, as the queue would hold them, that must stay out of `own_news`."""
+        own_news, self.own_news = self.own_news, None
+        self.queue += items
+        self.own_news = own_news
+
     def limit_queue(self) -> None:
         if len(self.queue) >= self._batch:
             self._empty_queue()

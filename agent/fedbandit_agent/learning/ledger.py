@@ -5,19 +5,25 @@ lists; for those from `closed` on, the window is open. A decision is kept for on
 Without `[reward] default`, it becomes an outcome as soon as its reward comes, and with it, when its window closes.
 """
 
+import math
 import secrets
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from fedbandit_protocol.experiment.sections import RewardSpec
 
 from ..events import Status
 from .chooser import Choice
 
+CLOCKS_DIFFER = 10.0
+"""The seconds by which a reward's `time` may lie before its own decision."""
 _TAG = 8
+_WITHDRAWN = math.nan
+"""In place of the reward of a decision that nobody was told of."""
 
 
 @dataclass(slots=True)
@@ -28,11 +34,30 @@ class Decision:
     """The chance that this arm had of being chosen."""
 
 
+class Inherited(NamedTuple):
+    """The decisions that were open in the state that the site started from. If that was a copy, the original may have
+    closed and reported them since; the first sync settles it."""
+
+    start: int
+    stop: int
+    closed_before: int
+    """How many of the agent's decisions had closed by then."""
+
+
 class Ledger:
-    """It puts each outcome into `queue`, which is the learner's. If `journalled`, it can be saved."""
+    """It puts each outcome into `queue`, which is the learner's; those of inherited decisions go to `learn_inherited`.
+
+    If `journalled`, it can be saved.
+    """
 
     def __init__(
-        self, reward: RewardSpec, observes: list[bool], max_open: int, queue: list[Any], journalled: bool
+        self,
+        reward: RewardSpec,
+        observes: list[bool],
+        max_open: int,
+        queue: list[Any],
+        learn_inherited: Callable[[list[Any]], None],
+        journalled: bool,
     ) -> None:
         self.first = self.closed = self.next = 0
         self._choices: list[Choice] = []
@@ -48,19 +73,42 @@ class Ledger:
         self.newest: str | None = None
         """This run's last id, which a reward that follows at once names."""
         self._runs: dict[str, range] = {}
-        self._run_start = 0
-        self.observes, self.pending = observes, [0] * len(observes)
-        """Per arm, the decisions whose reward may yet enter the tally."""
-        self.accepted = 0
-        self.held = False
-        """While true, time closes no window."""
+        self._run_start = self.accepted = 0
+        self.inherited: Inherited | None = None
         self.counts: Counter[str] = Counter()
         """Since this run began: rewards that were not accepted, by status, and windows closed `silent` or `early`."""
-        self._window, self._life, self._default = reward.window, reward.window + reward.grace, reward.default
-        self._max_open, self._queue = max_open, queue
+        self._max_open, self._queue, self._learn_inherited = max_open, queue, learn_inherited
         self._rewarded: list[int] | None = [] if journalled else None
         """Where there is a journal, the decisions whose rewards are not in it yet."""
         self._journalled = 0
+        self.follow(reward, observes)
+
+    def follow(self, reward: RewardSpec, observes: list[bool]) -> None:
+        """Take a revision's window, and the arms that the site observes now, which may be more or others than
+        before."""
+        self._reward, self._observes = reward, observes
+        self._window, self._life, self._default = reward.window, reward.window + reward.grace, reward.default
+        self.pending = [0] * len(observes)
+        """Per arm, the decisions whose reward may yet enter the tally."""
+        self._withdrawn = 0
+        """Among those from `closed` on."""
+        start = self.closed - self.first
+        for (arm, _, _), value in zip(self._choices[start:], self._values[start:], strict=True):
+            self._withdrawn += value != value
+            self.pending[arm] += observes[arm] and (value is None or (self._default is not None and value == value))
+
+    @property
+    def open(self) -> int:
+        """How many windows are."""
+        return self.next - self.closed - self._withdrawn
+
+    @property
+    def rewards_waiting(self) -> int:
+        """Those that have been accepted, and count only when their windows close."""
+        values = self._values[self.closed - self.first :] if self._default is not None else []
+        return sum(value is not None and value == value for value in values)
+
+    # Decisions
 
     def add(self, choice: Choice, key: str | None, now: float) -> str:
         """Note a decision, and give its id."""
@@ -72,7 +120,7 @@ class Ledger:
         self._times.append(now)
         self._keys.append(key)
         self._values.append(None)
-        if self.observes[arm := choice[0]]:
+        if self._observes[arm := choice[0]]:
             self.pending[arm] += 1
         if key is not None:
             if key in self._latest:
@@ -81,14 +129,37 @@ class Ledger:
         self.newest = f"{self.prefix}{number}"
         return self.newest
 
+    def withdraw(self, number: int) -> bool:
+        """Make it as if the decision had not been made. False if it has closed, or has a reward."""
+        if number < self.closed or self._values[i := number - self.first] is not None:
+            return False
+        self._values[i], arm = _WITHDRAWN, self._choices[i][0]
+        self._withdrawn += 1
+        self.pending[arm] -= self._observes[arm]
+        if self._rewarded is not None:
+            self._rewarded.append(number)
+        return True
+
+    def _of_key(self, key: str) -> Iterable[int]:
+        """The key's decisions that are kept, latest first."""
+        number = self._latest.get(key, -1)
+        while number >= self.first:
+            if (value := self._values[number - self.first]) == value:
+                yield number
+            number = self._earlier.get(number, -1)
+
     def remembered(self, key: str, now: float) -> Iterable[tuple[str, int, float]]:
         """The id, arm and probability of the key's decisions whose windows are still running, latest first."""
-        number = self._latest.get(key, -1)
-        while number >= self.closed and now < self._times[i := number - self.first] + self._window:
-            runs = (prefix for prefix, numbers in self._runs.items() if number in numbers)
-            prefix = self.prefix if number >= self._run_start else next(runs)
-            yield f"{prefix}{number}", *self._choices[i][:2]
-            number = self._earlier.get(number, -1)
+        for number in self._of_key(key) if key in self._latest else ():
+            if number < self.closed or now >= self._times[i := number - self.first] + self._window:
+                return
+            yield self.id_of(number), *self._choices[i][:2]
+
+    def id_of(self, number: int) -> str:
+        runs = (prefix for prefix, numbers in self._runs.items() if number in numbers)
+        return f"{self.prefix if number >= self._run_start else next(runs)}{number}"
+
+    # Rewards
 
     def by_id(self, decision_id: str) -> int | None:
         """The decision's number, if this ledger made it."""
@@ -103,33 +174,34 @@ class Ledger:
         return number if number < self.first and decision_id[:_TAG] == self.prefix[:_TAG] else None
 
     def by_key(self, key: str, time: float | None) -> int | None:
-        """The number of the key's last decision, or of its last one by `time`."""
-        number, later = self._latest.get(key, -1), None
-        if time is None:
-            return None if number < 0 else number
-        while number >= self.first and self._times[number - self.first] > time:
-            number, later = self._earlier.get(number, -1), number
-        found = number >= self.first
-        # A time that was cut to whole seconds or milliseconds may lie just before its own decision.
-        near = later is not None and self._times[later - self.first] < time + (1 if time % 1 == 0 else 0.001)
-        if near and not (found and time <= self._times[number - self.first] + self._window):
-            return later
-        return number if found else None
+        """The number of the key's last decision, or of its last one by `time`.
+
+        Two clocks differ, so the time may also lie just before its decision, where no earlier one's window covers it.
+        """
+        later = None
+        for number in self._of_key(key):
+            made = self._times[number - self.first]
+            if time is None or made <= time <= made + self._window:
+                return number
+            if made <= time:
+                return number if later is None else later
+            later = number if made < time + CLOCKS_DIFFER else None
+        return later
 
     def credit(self, number: int | None, value: float, time: float | None, now: float) -> Status:
-        """Give a decision its reward, which happened at `time`. With no time, it counts while the window is open."""
+        """Give a decision its reward, which happened at `time`. With no time, it counts if its window is open `now`."""
         status: Status
         if number is None:
             status = "unknown"
         elif (i := number - self.first) < 0:
             status = "expired"
-        elif self._values[i] is not None:
-            status = "duplicate"
-        elif not self.observes[arm := (choice := self._choices[i])[0]]:
+        elif (earlier := self._values[i]) is not None:
+            status = "duplicate" if earlier == earlier else "unknown"
+        elif not self._observes[arm := (choice := self._choices[i])[0]]:
             status = "ignored"
         elif (
             number < self.closed
-            or (now > (made := self._times[i]) + self._life and not self.held)
+            or now > (made := self._times[i]) + self._life
             or (time is not None and time > made + self._window)
         ):
             status = "expired"
@@ -145,11 +217,19 @@ class Ledger:
         self.counts[status] += 1
         return status
 
-    def expire(self, now: float) -> None:
-        """Close the windows that have run out, and forget decisions that closed a window ago."""
-        if not self.held:
-            self._close(self._first_after(self.closed, self.next, now - self._life))
-            self._forget(self._first_after(self.first, self.closed, now - self._life - self._window))
+    # Closing windows
+
+    def expire(self, now: float, heard_until: float) -> None:
+        """Close the windows that had run out when every feed was last known to be current, and forget decisions that
+        closed a window before that."""
+        if self.closed < self.next and self._times[self.closed - self.first] > now + CLOCKS_DIFFER:
+            self._times = array("d", (min(time, now) for time in self._times))  # a wrong clock made it
+        self._close(self._first_after(self.closed, self.next, heard_until - self._life))
+        self._forget(self._first_after(self.first, self.closed, heard_until - self._life - self._window))
+
+    def close_early(self, upto: int) -> None:
+        self.counts["early"] += self._values[self.closed - self.first : upto - self.first].count(None)
+        self._close(upto)
 
     def _first_after(self, number: int, end: int, time: float) -> int:
         while number < end and self._times[number - self.first] < time:
@@ -159,24 +239,39 @@ class Ledger:
     def _close_oldest(self) -> None:
         """At the cap, the oldest 64th of the open decisions close early, and a quarter as many closed ones stay."""
         upto = self.next - self._max_open + max(1, self._max_open // 64)
-        span = self._values[self.closed - self.first : upto - self.first]
-        self.counts["early"] += span.count(None)
-        self._close(upto)
+        self.close_early(upto)
         self._forget(max(self.first, upto - self._max_open // 4))
 
     def _close(self, upto: int) -> None:
-        default, silent = self._default, 0
+        if self._default is not None:
+            own = min(max(self.inherited.stop, self.closed), upto) if self.inherited else self.closed
+            if own > self.closed:
+                self._learn_inherited(self._outcomes(self.closed, own))
+            self._queue += self._outcomes(own, upto)
         for i in range(self.closed - self.first, upto - self.first):
-            (arm, _, probabilities), value = self._choices[i], self._values[i]
-            if (value is None or default is not None) and self.observes[arm]:
+            arm, value = self._choices[i][0], self._values[i]
+            if value != value:
+                self._withdrawn -= 1
+            elif (value is None or self._default is not None) and self._observes[arm]:
                 self.pending[arm] -= 1
-                silent += value is None
-                if default is not None:
-                    self._queue += arm, default if value is None else value, self._times[i], probabilities
+                self.counts["silent"] += value is None
         self.closed = upto
-        self.counts["silent"] += silent
+
+    def _outcomes(self, start: int, stop: int) -> list[Any]:
+        """With `default`, as the learner's queue takes them."""
+        items: list[Any] = []
+        for i in range(start - self.first, stop - self.first):
+            (arm, _, probabilities), value = self._choices[i], self._values[i]
+            if value == value and self._observes[arm]:
+                items += arm, self._default if value is None else value, self._times[i], probabilities
+        return items
 
     def _forget(self, upto: int) -> None:
+        if self.inherited and self.inherited.start < self.inherited.stop:
+            if self.next - self.inherited.start <= 2 * self._max_open:
+                upto = min(upto, self.inherited.start)
+            else:  # The server has been away too long to keep them for.
+                self.inherited = self.inherited._replace(start=self.inherited.stop)
         size = upto - self.first
         for number, key in enumerate(self._keys[:size], self.first):
             if key is not None:
@@ -187,12 +282,25 @@ class Ledger:
             del column[:size]
         self.first = upto
 
-    def observe(self, observes: list[bool]) -> None:
-        """Take the arms that the site observes now, which may be more or others than before."""
-        self.observes, self.pending = observes, [0] * len(observes)
-        start = self.closed - self.first
-        for (arm, _, _), value in zip(self._choices[start:], self._values[start:], strict=True):
-            self.pending[arm] += observes[arm] and (value is None or self._default is not None)
+    def go_on_from(self, closed_there: float) -> None:
+        """The statistics have been replaced by those of a report in which so many of the agent's decisions had closed.
+
+        The inherited decisions among those never count here; the others that have closed here count again.
+        """
+        if self.inherited is None:
+            return
+        start, stop, closed_before = self.inherited
+        real = (n for n in range(start, stop) if (value := self._values[n - self.first]) == value)
+        upto = next(islice(real, max(0, int(closed_there) - closed_before), None), stop)
+        if self._default is not None:
+            self._learn_inherited(self._outcomes(upto, min(stop, self.closed)))
+        self.closed, self.inherited = (
+            max(self.closed, upto),
+            Inherited(upto, stop, max(int(closed_there), closed_before)),
+        )
+        self.follow(self._reward, self._observes)
+
+    # Saving
 
     def summary(self) -> list[Any]:
         """What is saved beside the journal."""
@@ -233,5 +341,5 @@ class Ledger:
                 if self.first <= number < self.next:
                     self._values[number - self.first] = value
         self.closed, self._run_start, self._journalled, self.newest = closed, end, end, None
-        self.observe(self.observes)
+        self.follow(self._reward, self._observes)
         return bool(self.next == end)

@@ -23,7 +23,7 @@ from ..policies import Policy, make_policy
 from .chooser import Chooser
 from .disclosure import disclose, sends_variances
 from .learner import Learner
-from .ledger import Decision, Ledger
+from .ledger import Decision, Inherited, Ledger
 from .rows import Rows
 
 
@@ -52,9 +52,11 @@ class LocalExperiment:
             self.learner.own_news = self.learner.empty_statistics()
         # Without the id, applications' experiments from copied files would all make the same choices.
         self.chooser = Chooser(self.learner, briefing.id if options.serves_application else "")
-        observes = rows.observes[0, 0].tolist()
-        self.ledger = Ledger(self.spec.reward, observes, options.max_open, self.learner.queue, journalled)
+        observes, queue, apart = rows.observes[0, 0].tolist(), self.learner.queue, self.learner.learn_apart
+        self.ledger = Ledger(self.spec.reward, observes, options.max_open, queue, apart, journalled)
+        self._tells_open = journalled and options.serves_application
         self._allowed, self._names = frozenset(np.flatnonzero(rows.allowed).tolist()), self.spec.arms
+        self.ledger.inherited = Inherited(0, 0, 0)
         self.decisions: Any = self.learner.situation.decisions.ravel().data
         """The learner's count of decisions, as a view that is quick to read and write."""
         self._binary, (self._low, self._high) = self.spec.reward.kind == "binary", self.spec.reward.bounds
@@ -67,7 +69,7 @@ class LocalExperiment:
     def revise(self, briefing: Briefing) -> None:
         spec, rows = briefing.spec, Rows.briefed(briefing, self._agent)
         self.learner.revise(spec, make_policy(spec, self._options.own_policy), rows)
-        self.ledger.observe(rows.observes[0, 0].tolist())
+        self.ledger.follow(spec.reward, rows.observes[0, 0].tolist())
         self.briefing, self.spec = briefing, spec
         self._allowed, self._names = frozenset(np.flatnonzero(rows.allowed).tolist()), spec.arms
 
@@ -84,9 +86,18 @@ class LocalExperiment:
     def repeated(self, key: str, among: frozenset[int] | None, now: float) -> Decision | None:
         """The key's latest decision whose window is still running and whose arm may still be chosen."""
         for decision_id, arm, probability in self.ledger.remembered(key, now):
-            if arm in (self._allowed if among is None else among):
+            if self._may_serve(arm, self._allowed if among is None else among):
                 return Decision(decision_id, self._names[arm], probability)
         return None
+
+    def _may_serve(self, arm: int, offered: frozenset[int]) -> bool:
+        served = self.spec.arm_index.get(self.spec.finished or "")
+        return arm == served if served in offered else arm in offered
+
+    def withdraw(self, decision_id: str) -> None:
+        if (number := self.ledger.by_id(decision_id)) is not None and self.ledger.withdraw(number):
+            self.decisions[0] -= 1.0
+            self.learner.version += 1  # The chooser has drawn ahead from the old count.
 
     def decide(self, key: str | None, among: frozenset[int] | None, now: float) -> Decision:
         if not (self._allowed if among is None else among):
@@ -114,6 +125,7 @@ class LocalExperiment:
     def make_report(self, seq: int) -> None:
         self._reported = disclose(self.learner, self._reported, self._options.min_batch)
         self.report = self._reported.to_report(seq, sends_variances(self.spec, self.learner.policy))
+        self.report = self.report.model_copy(update={"open": self.ledger.open}) if self._tells_open else self.report
 
     def take_as_last_report(self, report: Report) -> ReportArrays:
         self.report, self._reported = report, ReportArrays.from_reports(self.spec, [report])[None]
@@ -128,8 +140,17 @@ class LocalExperiment:
         learner, theirs = self.learner, self.take_as_last_report(stored)
         news = learner.own_news or learner.empty_statistics()
         learner.statistics = {name: own.merged(theirs.statistics[name]) for name, own in news.items()}
-        decided = stored.decided + learner.tally.counts.sum() - theirs.tally.counts.sum()
+        ledger = self.ledger
+        own = ledger.next - ledger.inherited.stop if ledger.inherited else 0
+        decided = stored.decided + max(own, learner.tally.counts.sum() - theirs.tally.counts.sum())
         learner.situation.decisions.fill(max(self.decided, decided) if self.spec.sync.mode == "live" else decided)
+        # An agent without state sends no `open`, and has none of these decisions. One of release 0.1.0 cannot tell.
+        ledger.go_on_from(0 if stored.open is None and stored.release is None else stored.decided - (stored.open or 0))
+
+    def settle(self) -> None:
+        """The server has taken a report. From now on, another's is refused rather than adopted."""
+        if self.learner.own_news or self.ledger.inherited:
+            self.learner.own_news = self.ledger.inherited = None
 
     def receive(self, view: View, sent: Tally | None = None) -> None:
         """Take the view that answered the last report, or else the report of the tally `sent`."""

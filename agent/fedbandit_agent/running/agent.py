@@ -1,22 +1,25 @@
 """`Agent`: the live agent as an application uses it."""
 
+import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from numbers import Real
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.limits import MAX_VALUE
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_experiment_name, parse, whole_number_as_text
+from fedbandit_protocol.experiment.times import instant
 
 from ..config.site_file import SiteSettings
 from ..errors import Unreachable
-from ..events import Status, checked_key, instant
+from ..events import Status, checked_key
 from ..learning.ledger import Decision
 from ..learning.local_experiment import SiteOptions
 from ..policies import Policy
@@ -27,6 +30,7 @@ from ..sync.thread import LAST_SYNC_SECONDS
 from .live_agent import LiveAgent
 from .site import Setup
 
+logger = logging.getLogger("fedbandit")
 _NUMBERS = (float, int, Real, np.bool_)
 
 
@@ -38,6 +42,7 @@ class Agent:
 
     It starts from its saved state if it has one, and otherwise waits up to `timeout` seconds for the server.
     `token` defaults to the variable FEDBANDIT_TOKEN. `policy` is your own class, if the experiment names it.
+    `headers` are sent with each request, for a gateway that wants some.
     """
 
     def __init__(
@@ -54,22 +59,27 @@ class Agent:
         max_open: int = SiteOptions.max_open,
         decision_log: str | os.PathLike[str] | None = None,
         timeout: float = 30.0,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self.experiment = experiment = check_experiment_name(str(whole_number_as_text(experiment)))
         self.name = name = check_agent_name(str(whole_number_as_text(name)))
         parse(SiteSettings, {"name": experiment, "min_batch": min_batch, "max_open": max_open})
-        link = Connection(server, token or secret("FEDBANDIT_TOKEN"), Path(ca) if ca else None)
+        link = Connection(server, token or secret("FEDBANDIT_TOKEN"), Path(ca) if ca else None, headers)
         options = SiteOptions(policy, min_batch, max_open, serves_application=True)
         kept = None if state is None else State(Path(state), experiment)
         log = None if decision_log is None else Path(decision_log)
-        self._live = LiveAgent(Setup(experiment, name, link, kept, options, decision_log=log), timeout, patient=True)
-        self._site = self._live.site
-        if not self._site.joined:
-            why = self._live.syncs.error or f"{link.address} did not answer in {timeout:g} seconds"
+        self._live = LiveAgent(Setup(experiment, name, link, kept, options, decision_log=log))
+        self._site, self._warned_of_zone = self._live.site, False
+        try:
+            self._live.wait_for_start(timeout, patient=True)
+            if not self._site.joined:
+                why = self._live.syncs.error or f"{link.address} did not answer in {timeout:g} seconds"
+                raise Unreachable(f"{why}; an agent needs the server to start, until it has saved state")
+        except BaseException:
             self._live.close(0)
-            raise Unreachable(f"{why}; an agent needs the server to start, until it has saved state")
+            raise
 
-    def decide(self, key: str | int | None = None, arms: Iterable[str | int] | None = None) -> Decision:
+    def decide(self, key: str | int | UUID | None = None, arms: Iterable[str | int] | None = None) -> Decision:
         """Choose an arm, from `arms` if given. Within its window, a `key` gets the same decision again."""
         return self._site.decide(None if key is None else checked_key(key, "key"), arms)
 
@@ -78,7 +88,7 @@ class Agent:
         id: str | None = None,
         value: float | None = None,
         *,
-        key: str | int | None = None,
+        key: str | int | UUID | None = None,
         time: datetime | str | None = None,
     ) -> Status:
         """Hand in a decision's reward, by its id or its key; `time` is when it happened. The first reward stands.
@@ -91,13 +101,20 @@ class Agent:
         )
         if id is not None and not isinstance(id, str):
             raise InputError(f"a reward names its decision's id, which is text, not {shown(id)}")
-        key = checked_key(key, "`id` or `key`") if id is None else None
-        at = None if time is None else time.timestamp() if isinstance(time, datetime) else instant(time)
-        return self._site.reward(id, key, number, at)
+        text = checked_key(key, "`id` or `key`") if id is None else None
+        return self._site.reward(id, text, number, None if time is None else self._seconds(time))
+
+    def _seconds(self, time: datetime | str) -> float:
+        if not isinstance(time, datetime):
+            return instant(time if isinstance(time, str) else repr(time))
+        if time.utcoffset() is None and not self._warned_of_zone:
+            self._warned_of_zone = True
+            logger.warning("a reward's time has no zone, so it is read as local time; use datetime.now(UTC)")
+        return time.timestamp()
 
     def flush(self) -> None:
         """Wait until every decision and reward so far is on disk. From a coroutine, use `asyncio.to_thread`."""
-        self._site.flush()
+        self._site.flush(log_too=True)
 
     def sync(self, timeout: float = 10.0) -> bool:
         """Sync now, and wait for it. False if the server could not be reached in time; the agent goes on trying."""
@@ -106,6 +123,13 @@ class Agent:
     def status(self) -> dict[str, Any]:
         """The agent's own tally, in the order of `arms`, with its open decisions, its syncs and any trouble."""
         return self._live.status()
+
+    def drain(self, timeout: float | None = None) -> bool:
+        """Before an agent stops for good: make no new decisions, wait for the open ones to close, and report them.
+
+        It waits a whole window, or `timeout` seconds, and then closes the rest early. False if the server is away.
+        """
+        return bool(self._live.drain(timeout)["reported"])
 
     def close(self, timeout: float = LAST_SYNC_SECONDS) -> None:
         """Save, and try a last sync for at most `timeout` seconds."""

@@ -3,8 +3,9 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable
-from contextlib import ExitStack
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from typing import Any
 from weakref import WeakSet
@@ -15,37 +16,73 @@ from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import FedbanditError
 
 from ..errors import StateError
-from ..sync.thread import SyncThread
+from ..feeds import Feed
+from ..sync.thread import LAST_SYNC_SECONDS, SyncThread
 from .site import Setup, Site
 
 log = logging.getLogger("fedbandit")
 _UPKEEP_SECONDS = 0.1
+_FAILING_SPARES = 20
+_MANY_UNKNOWN = 20
 _OBJECTION_SECONDS = 1.0
 """How long an agent that has saved state gives the server to object to it."""
 
 
 class LiveAgent:
-    """It waits for its first sync, to raise whatever the server has against it. Without saved state that takes at most
-    `seconds`, and ends at the first failure to reach the server unless `patient`. If it raises, `setup` is closed."""
+    """If making one raises, `setup` is closed. Then call `wait_for_start`."""
 
-    def __init__(self, setup: Setup, seconds: float, patient: bool, feeds: Iterable[str] = ()) -> None:
+    def __init__(self, setup: Setup, feeds: Sequence[Feed] = ()) -> None:
         with ExitStack() as on_failure:
             on_failure.callback(setup.close)
-            self.site = site = Site(setup, lambda: self.syncs.ask(), feeds)
+            self.site = site = Site(setup, feeds=feeds)
             on_failure.pop_all()
-        restored, self._stop = site.joined, threading.Event()
-        self.syncs: SyncThread = SyncThread(site.sync, lambda: site.experiment.spec.sync.interval, setup.link)
+        self._restored, self._began, self._stop = site.joined, time.monotonic(), threading.Event()
+        self._warned: set[str] = set()
+        self.syncs = SyncThread(site, setup.link, setup.experiment, setup.name)
+        site.sync_is_due = self.syncs.ask
         self._upkeep = threading.Thread(target=self._close_windows_and_save, name="fedbandit-upkeep", daemon=True)
         _running.add(site)
         self._upkeep.start()
-        try:
-            self.syncs.wait_for_first(_OBJECTION_SECONDS if restored else seconds, patient and not restored)
-        except BaseException:
-            self.close(0)
-            raise
+
+    def wait_for_start(self, seconds: float, patient: bool) -> None:
+        """Raise whatever the server has against it. Without saved state that takes until `seconds` after it was made,
+        and ends at the first failure to reach the server unless `patient`."""
+        until = self._began + (_OBJECTION_SECONDS if self._restored else seconds)
+        self.syncs.wait_for_first(max(0.0, until - time.monotonic()), patient and not self._restored)
+
+    def warnings(self) -> list[str]:
+        ledger, dropped = self.site.experiment.ledger, self.site.log.dropped if self.site.log else 0
+        found = [f"{dropped:,} lines of the decision log were dropped, as the disk failed"] * (dropped > 0)
+        if (unknown := ledger.counts["unknown"]) >= max(_MANY_UNKNOWN, ledger.accepted / 10):
+            found.append(
+                f"{unknown:,} rewards name no decision of this agent's, and count for nothing. A reward must reach the "
+                "agent that decided: if your application has several processes, let them share one sidecar"
+            )
+        return found
+
+    def _log_new_warnings(self) -> None:
+        for warning in self.warnings():
+            if (kind := warning.partition(" ")[2]) not in self._warned:  # it begins with a count
+                self._warned.add(kind)
+                log.warning("%s", warning)
+
+    def drain(self, seconds: float | None) -> dict[str, Any]:
+        """Make no more decisions, give the open ones so long to close, close the rest early, and report."""
+        site, reward = self.site, self.site.experiment.spec.reward
+        site.draining, ledger = True, site.experiment.ledger
+        until = time.monotonic() + (reward.window + reward.grace + LAST_SYNC_SECONDS if seconds is None else seconds)
+        while any(ledger.pending) and time.monotonic() < until and not self._stop.wait(_UPKEEP_SECONDS):
+            pass
+        site.check_takes_rewards()
+        with site.locked():
+            cut_short = sum(ledger.pending)
+            ledger.close_early(ledger.next)
+        site.flush()
+        return {"closed_early": cut_short, "reported": self.syncs.wait(self.syncs.ask(), 2 * LAST_SYNC_SECONDS)}
 
     def status(self) -> dict[str, Any]:
-        site, session, error = self.site, self.site.session, self.syncs.error or self.site.save_error
+        site, session = self.site, self.site.session
+        error = self.syncs.error or site.save_error or (site.log and site.log.error)
         site.close_windows()
         with site.locked() as experiment:
             ledger, (counts, means, _) = experiment.ledger, experiment.learner.tally[0, 0]
@@ -64,6 +101,7 @@ class LiveAgent:
                 "last_sync": session.last_sync and datetime.fromtimestamp(session.last_sync, UTC).isoformat(),
                 "traffic": session.traffic() | {"measured": True},
                 "error": None if error is None else str(error),
+                "warnings": self.warnings(),
             }
 
     def close(self, seconds: float) -> None:
@@ -78,24 +116,36 @@ class LiveAgent:
                 self.syncs.stop()
                 return
             site.close_windows()
+            self._log_new_warnings()
             if not self.syncs.finish(seconds):
                 fate = "stay in its state" if site.setup.state else "are lost, as it has no state"
                 log.warning("%r could not make a last sync; any rewards since the one before %s", site.setup.name, fate)
+            if waiting := site.experiment.ledger.rewards_waiting:
+                fate = "if it starts again from its state" if site.setup.state else "never, as it has no state"
+                log.warning(
+                    "%r leaves %d accepted rewards behind, whose windows are open; they will count %s. "
+                    "To stop an agent for good, drain it first",
+                    *(site.setup.name, waiting, fate),
+                )
             site.save()
+            if site.log is not None:
+                site.log.flush()
         finally:
             site.setup.close()
 
     def _close_windows_and_save(self) -> None:
         """It is apart from the sync thread, which the network may hold up."""
-        site, logged = self.site, None
-        while not self._stop.wait(_UPKEEP_SECONDS):
+        site, logged, pause = self.site, None, 0.0
+        while not self._stop.wait(max(pause, _UPKEEP_SECONDS)):
+            began = time.thread_time()
             if site.joined:
                 site.close_windows()
-            try:
-                if site.has_unsaved or site.save_error:
+                self._log_new_warnings()
+            with suppress(StateError):  # it is in `save_error`
+                if site.has_unsaved or site.save_error or (site.log and site.log.error):
                     site.save()
-            except StateError:
-                pass  # it is in `save_error`
+            # What cannot be saved piles up, and each try takes longer.
+            pause = _FAILING_SPARES * (time.thread_time() - began) if site.save_error else 0.0
             error = site.save_error or site.superseded
             trouble = str(error) if error else None
             if trouble and trouble != logged:

@@ -5,20 +5,21 @@ for the network or the disk.
 """
 
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from fedbandit_protocol.errors import FedbanditError, InputError
 from fedbandit_protocol.experiment.schedule import next_sync
+from fedbandit_protocol.experiment.sections import SyncSpec
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.view import View
 
 from ..errors import StateError, Superseded, Unreachable
 from ..events import RewardEvent, Status
+from ..feeds import Feed
 from ..learning.ledger import Decision
 from ..learning.local_experiment import LocalExperiment, SiteOptions
 from ..storage.decision_log import DecisionLog
@@ -26,6 +27,9 @@ from ..storage.state import State
 from ..storage.store import Store
 from ..sync.connection import Connection
 from ..sync.session import Session
+from ..sync.succession import check_succession
+from .clock import SiteClock
+from .feed_positions import FeedPositions
 
 _TAKEOVER_TRIES = 4
 
@@ -54,36 +58,43 @@ class Setup:
 class Site:
     """Any thread may decide, reward and save; one at a time may join and sync.
 
-    It calls `sync_is_due` as its decisions reach the schedule's next sync. Its `feeds` start out behind.
+    It calls `sync_is_due` as its decisions reach the schedule's next sync, and after a revision. A window closes only
+    once each of its `feeds` is known to have brought all that was sent within it.
     """
 
     def __init__(
         self,
         setup: Setup,
         sync_is_due: Callable[[], object] = lambda: None,
-        feeds: Iterable[str] = (),
-        clock: Callable[[], float] | None = None,
+        feeds: Sequence[Feed] = (),
+        clock: SiteClock | None = None,
         new_lock: Callable[[], AbstractContextManager[Any]] = threading.Lock,
     ) -> None:
-        self.setup, self._sync_is_due, self._clock = setup, sync_is_due, clock or time.time
-        self._log = DecisionLog(setup.decision_log, setup.experiment, setup.name) if setup.decision_log else None
+        self.setup, self.sync_is_due, self.clock = setup, sync_is_due, clock or SiteClock()
+        self.log = DecisionLog(setup.decision_log, setup.experiment, setup.name) if setup.decision_log else None
         self._lock, self._saving = new_lock(), new_lock()
         store = self._store = None if setup.state is None else Store(setup.state, setup.name)
-        self.session = Session(setup.link, setup.experiment, setup.name, setup.plain, store.session if store else {})
+        saved = setup.state.facts if setup.state else {}
+        self.session = Session(setup.link, setup.experiment, setup.name, setup.plain, saved.get("session", {}))
+        self.feeds = FeedPositions(feeds, saved)
         self._experiment: LocalExperiment | None = None
-        self._feed_positions = store.feeds if store else {}
-        self._feeds_behind = set(feeds)
         self._next_sync = 0.0
         self._has_sent = False
         self._saves_begun = self._saves_done = 0
         self._saved_progress: object = None
+        self._reported_progress: object = None
         self.save_error: StateError | None = None
         self.superseded: Superseded | None = None
         self.unusable: FedbanditError | None = None
         """Once its owner sets this, decisions and rewards raise it."""
+        self.draining = False
+        """Once its owner sets this, it makes no new decision."""
+        if "clock" in saved:
+            self.clock.restore(saved["clock"])
         if store and store.briefing:
-            self.brief(store.briefing)
-            store.restore(self.experiment)
+            self._experiment = LocalExperiment(store.briefing, setup.name, setup.options, journalled=True)
+            store.restore(self._experiment)
+            setup.link.has_been_trusted = True
 
     @property
     def joined(self) -> bool:
@@ -105,42 +116,71 @@ class Site:
 
     def decide(self, key: str | None, arms: Iterable[str | int] | None) -> Decision:
         with self._lock:
-            experiment, now = self._experiment, self._clock()
+            experiment, now = self._experiment, self.clock.now()
             if self.unusable or experiment is None:
                 raise self._refusal()
             among = None if arms is None else experiment.offered(arms)
             if key is not None and (decision := experiment.repeated(key, among, now)):
                 return decision
+            if self.draining:
+                raise FedbanditError("the agent is draining, and makes no new decisions")
             decision = experiment.decide(key, among, now)
-            if self._log is not None:
-                self._log.note(now, decision, key)
+            if self.log is not None:
+                self.log.note(self.clock.wall(), decision, key)
             if experiment.decisions[0] >= self._next_sync:
                 self._next_sync = float(next_sync(experiment.spec.sync, experiment.decided))
-                self._sync_is_due()
+                self.sync_is_due()
             return decision
 
+    def withdraw(self, decision: Decision) -> None:
+        """For a new decision that its caller will never hear of."""
+        with self.locked() as experiment:
+            experiment.withdraw(decision.id)
+            if self.log is not None:
+                self.log.withdraw(decision.id)
+
     def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None) -> Status:
+        """`at` is by the wall clock."""
         with self._lock:
             if self.unusable or self.superseded or self.save_error or self._experiment is None:
-                raise self._refusal()
-            return self._experiment.reward(decision_id, key, value, at, self._clock())
+                self._refuse([RewardEvent.model_construct(id=decision_id, key=key, value=value, time=at)])
+            assert self._experiment
+            at = None if at is None else self.clock.from_wall(at)
+            return self._experiment.reward(decision_id, key, value, at, self.clock.now())
 
-    def take(self, events: Sequence[RewardEvent | None], feed_positions: dict[str, Any]) -> list[Status]:
-        """Several rewards, of which a bad one stops nothing. None stands for one that could not be read."""
+    def take(self, events: Sequence[RewardEvent | None], feed: str | None = None, position: Any = None) -> list[Status]:
+        """Several rewards, of which a bad one stops nothing. None stands for one that could not be read.
+
+        Those of a feed are in time if their windows were open when that feed was last current.
+        """
+        with self.locked():
+            if self.unusable or self.superseded or self.save_error:
+                self._refuse(events if feed is None else ())
+            if feed is None:
+                return self._credit(events, self.clock.now())
+            self.feeds.positions[feed] = position
+            return self._credit(events, self.feeds.heard_until[feed])
+
+    def _credit(self, events: Sequence[RewardEvent | None], now: float) -> list[Status]:
         statuses: list[Status] = []
-        with self.locked() as experiment:
-            self.check_takes_rewards()
-            self._feed_positions.update(feed_positions)
-            experiment.ledger.counts["invalid"] += sum(event is None for event in events)
-            for e in events:
-                try:
-                    statuses.append(experiment.reward(e.id, e.key, e.value, e.time, self._clock()) if e else "invalid")
-                except InputError:
-                    statuses.append("invalid")
+        self.experiment.ledger.counts["invalid"] += sum(event is None for event in events)
+        for e in events:
+            try:
+                at = None if e is None or e.time is None else self.clock.from_wall(e.time)
+                statuses.append(self.experiment.reward(e.id, e.key, e.value, at, now) if e else "invalid")
+            except InputError:
+                statuses.append("invalid")
         return statuses
 
+    def _refuse(self, events: Sequence[RewardEvent | None]) -> NoReturn:
+        """A full disk must not turn successes into defaults, so with a default they still count in memory. Their sender
+        is told that they are not safe, and a retry is a duplicate."""
+        if not self.unusable and self.joined and self.experiment.spec.reward.default is not None:
+            self._credit(events, self.clock.now())
+        raise self._refusal()
+
     def check_takes_rewards(self) -> None:
-        """Refuse a reward that could never be reported or saved."""
+        """Raise if a reward could not be reported or saved."""
         if self.unusable or self.superseded or self.save_error:
             raise self._refusal()
 
@@ -148,41 +188,30 @@ class Site:
         error = self.unusable or self.superseded or self.save_error or FedbanditError("the agent has not joined yet")
         return type(error)(str(error))
 
-    def feed_position(self, feed: str) -> Any:
-        return self._feed_positions.get(feed)
-
-    def set_behind(self, feed: str, behind: bool) -> None:
-        """No window closes while a feed is behind."""
-        with self._lock:
-            (self._feeds_behind.add if behind else self._feeds_behind.discard)(feed)
-            if self._experiment:
-                self._experiment.ledger.held = bool(self._feeds_behind)
-
     def close_windows(self) -> None:
         with self.locked() as experiment:
-            experiment.ledger.expire(self._clock())
+            now = self.clock.now()
+            experiment.ledger.expire(now, self.feeds.all_heard_until(now))
 
     # The server
 
     def brief(self, briefing: Briefing) -> None:
-        """Take the first briefing, or that of a new revision."""
+        """Take the first briefing, or that of another revision."""
         with self._lock:
             if self._experiment is None:
                 self.setup.check(briefing)
                 self._experiment = LocalExperiment(briefing, self.setup.name, self.setup.options, bool(self._store))
-                self._experiment.ledger.held = bool(self._feeds_behind)
-            elif briefing.id != self._experiment.briefing.id:
-                state = self.setup.state
-                cure = f"move {state.path} away to join the new one" if state else "restart to join it"
-                raise Superseded(
-                    f"the server's experiment {self.setup.experiment!r} is not the one that this agent has learned in, "
-                    f"but another of that name; {cure}"
-                )
-            elif briefing.spec.revision > self._experiment.spec.revision:
-                self.setup.check(briefing)
+                return
+            known = self._experiment.briefing
+            check_succession(known, briefing, self.setup.state.path if self.setup.state else None)
+            self.setup.check(briefing)
+            if briefing.spec != known.spec:
                 self._experiment.revise(briefing)
+                self._next_sync = min(self._next_sync, next_sync(briefing.spec.sync, self._experiment.decided))
+            self._experiment.briefing = briefing
 
     def _read_briefing(self) -> None:
+        self.session.briefed = False
         self.brief(self.session.fetch_briefing(self.save))
         self.session.briefed = True
 
@@ -201,7 +230,7 @@ class Site:
         """Live: report the statistics as they are now, and take the view."""
         try:
             for _ in range(_TAKEOVER_TRIES):
-                if not self.session.ready:
+                if not (self.session.ready and self.session.briefed):
                     self.join()
                 if self.exchange(self.session.known.seq + 1) is not None:
                     return
@@ -215,21 +244,32 @@ class Site:
         with self.locked() as experiment:
             if seq is not None:
                 experiment.make_report(seq)
-            report = experiment.report
+            report, briefing, progress = experiment.report, experiment.briefing, self._progress()[:-1]
             assert report is not None
             self.session.known.add(self.session.writer, report.seq)
             self._has_sent = True
         self.save()
         fields = list(dict.fromkeys([*experiment.learner.view_fields, *more_fields]))
-        if (view := self.session.send(report, experiment.briefing, fields)) is None:
+        if (view := self.session.send(report, briefing, fields)) is None:
             return None
-        if view.revision > experiment.spec.revision:
-            self._read_briefing()
         with self._lock:
-            if experiment.learner.own_news:  # From now on, another's report is refused rather than adopted.
-                experiment.learner.own_news = None
+            experiment.settle()
+        if view.revision != briefing.spec.revision:
+            self._read_briefing()
+            self.sync_is_due()  # so that the server sees it has been followed, and answers for the new settings
+        with self._lock:
             experiment.receive(view)
+            self._reported_progress = progress
         return view
+
+    @property
+    def schedule(self) -> SyncSpec:
+        return self.experiment.spec.sync
+
+    @property
+    def has_news(self) -> bool:
+        """Whether anything has happened since the last report that the server has answered."""
+        return self._progress()[:-1] != self._reported_progress
 
     # The disk
 
@@ -237,36 +277,45 @@ class Site:
     def has_unsaved(self) -> bool:
         return self._progress() != self._saved_progress
 
-    def _progress(self) -> object:
-        ledger = self._experiment and self._experiment.ledger
-        return ledger and (ledger.next, ledger.closed, ledger.first, ledger.accepted, self.session.syncs)
+    def _progress(self) -> tuple[int, ...]:
+        if self._experiment is None:
+            return ()
+        ledger = self._experiment.ledger
+        return self._experiment.decided, ledger.closed, ledger.accepted, ledger.first + self.session.syncs
 
-    def flush(self) -> None:
-        """`save`, for a caller whose site may have been closed."""
+    def flush(self, log_too: bool = False) -> None:
+        """`save`, for a caller whose site may have been closed. With `log_too`, the decision log's failure is
+        raised."""
         if self.unusable:
             raise self._refusal()
         self.save()
+        if log_too and self.log is not None:
+            with self._saving:
+                self.log.flush()
 
     def save(self) -> None:
-        """Return once all that came before this call is on disk. Calls that overlap share one commit."""
+        """Return once all that came before this call is on disk. Calls that overlap share one commit.
+
+        A decision log that cannot be written stops nothing; it keeps its own `error`.
+        """
         wanted, store = self._saves_begun + 1, self._store
         with self._saving:
             if self._saves_done >= wanted:
                 return
             with self._lock:
                 self._saves_begun, progress = self._saves_begun + 1, self._progress()
-                snapshot = store and store.snapshot(
-                    self._experiment, self.session.saved(), self._feed_positions, self._has_sent
-                )
-            try:
-                if self._log is not None:
-                    self._log.write()
-                if store and snapshot:
+                own = store and {"session": self.session.saved(), "clock": self.clock.saved()} | self.feeds.saved()
+                snapshot = store.snapshot(self._experiment, own, self._has_sent) if store and own else None
+                logged = self.log.waiting if self.log else 0
+            if store and snapshot:
+                try:
                     store.write(snapshot)
-            except StateError as error:
-                self.save_error = error
-                raise
-            if snapshot and snapshot.entry:
-                with self.locked() as experiment:
-                    experiment.ledger.journalled(snapshot.entry)
+                except StateError as error:
+                    self.save_error = error
+                    raise
+                if snapshot.entry:
+                    with self.locked() as experiment:
+                        experiment.ledger.journalled(snapshot.entry)
+            if self.log is not None:
+                self.log.write(logged)
             self._saves_done, self._saved_progress, self.save_error = self._saves_begun, progress, None

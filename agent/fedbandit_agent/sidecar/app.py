@@ -6,11 +6,13 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, FedbanditError, InputError, Problem, shown
+from fedbandit_protocol.messages.http import is_from_another_site
 
 from ..errors import Superseded
 from ..running.hosted import HostedAgent
@@ -30,18 +32,23 @@ def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastA
     add_ofrep(app, by_experiment)
 
     @app.get("/livez")
+    @app.head("/livez", include_in_schema=False)
     async def livez() -> Response:
         return reply({"status": "ok"})
 
     @app.get("/readyz")
-    async def readyz() -> Response:
-        """Whether every agent can decide and take rewards. A server that is away does not make it fail."""
-        try:
-            for agent in agents:
+    @app.head("/readyz", include_in_schema=False)
+    async def readyz(experiment: str | None = None) -> Response:
+        """Whether some experiment, or the one named, can be decided and rewarded. A server that is away is no
+        reason."""
+        why = "this sidecar has no such experiment"
+        for agent in (agent for agent in agents if experiment in (None, agent.experiment)):
+            try:
                 agent.check_ready()
-        except FedbanditError as error:
-            raise Problem("unavailable", "an agent is not ready; see the log" if token else str(error)) from None
-        return reply({"status": "ok"})
+                return reply({"status": "ok"})
+            except FedbanditError as error:
+                why = str(error)
+        raise Problem("unavailable", "no agent is ready; see the log" if token else why)
 
     @app.get("/metrics")
     async def metrics() -> Response:
@@ -81,7 +88,7 @@ class _AccessCheck:
             headers = dict(scope["headers"])
             scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
             if not self._token:
-                if b"origin" in headers and headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site"):
+                if b"origin" in headers and is_from_another_site(Headers(scope=scope)):
                     answer = _refusal(Problem("forbidden", "a web page may not use a sidecar that has no token"))
             elif scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._token):
                 answer = _refusal(Problem("unauthenticated", "send the sidecar's token as Authorization: Bearer"))

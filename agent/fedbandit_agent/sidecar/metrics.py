@@ -24,6 +24,7 @@ _GAUGES = {
     "pending": ("Decisions whose reward may yet enter the tally", []),
     "last_sync_timestamp_seconds": ("When the server last answered a sync", []),
     "feed_up": ("Whether a feed is running", ["feed"]),
+    "feed_caught_up": ("Whether a feed is known to be current; no window closes while one is not", ["feed"]),
 }
 
 
@@ -63,4 +64,5 @@ def _samples(agent: HostedAgent) -> Iterator[tuple[str, float] | tuple[str, floa
     for place, feed in enumerate(status["feeds"]):
         yield "feed_messages", feed["messages"], str(place)
         yield "feed_invalid", feed["invalid"], str(place)
+        yield "feed_caught_up", feed["caught_up"], str(place)
         yield "feed_up", feed["error"] is None, str(place)

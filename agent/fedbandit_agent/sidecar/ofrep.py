@@ -3,6 +3,8 @@
 There is no bulk evaluation, which would count a decision for every flag, whether or not anyone sees it.
 """
 
+from functools import partial
+
 from fastapi import FastAPI, Request, Response
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem
@@ -30,8 +32,8 @@ def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
                 return failure(400, "PARSE_ERROR", 'the body must be like {"context": {"targetingKey": "user-7"}}')
             if context.get("targetingKey") in (None, ""):
                 return failure(400, "TARGETING_KEY_MISSING", "context.targetingKey says whom the decision is for")
-            decision = served.agent.site.decide(checked_key(context["targetingKey"], "key"), None)
-            await served.saved()
+            key = checked_key(context["targetingKey"], "key")
+            [decision] = await served.decide([partial(served.agent.site.decide, key, None)])
         except Problem as problem:
             return failure(*_CODES.get(problem.kind, (400, "PARSE_ERROR")), problem)
         except InputError as error:

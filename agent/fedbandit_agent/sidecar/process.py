@@ -1,16 +1,44 @@
 """The sidecar as a process: it starts its agents, serves until a signal, and closes them."""
 
+import logging
 import signal
 import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from fedbandit_protocol.errors import FedbanditError
+from fedbandit_protocol.messages.http import without_upgrade
 
 from ..config.site_file import SiteFile
 from ..running.hosted import HostedAgent
 from ..running.site import Setup
 from .app import create_app
+
+log = logging.getLogger("fedbandit")
+
+
+class _Connection(HttpToolsProtocol):
+    def data_received(self, data: bytes) -> None:
+        super().data_received(without_upgrade(data))
+
+
+def _start(agents: Sequence[HostedAgent]) -> None:
+    """They have been waiting for the server together. One that it refuses stops the sidecar only if all are."""
+    refusals = []
+    for agent in agents:
+        try:
+            agent.start()
+        except FedbanditError as refusal:
+            refusals.append((agent.experiment, refusal))
+    if len(refusals) == len(agents):
+        for agent in agents:
+            agent.close(0)
+        raise refusals[0][1]
+    for experiment, error in refusals:
+        log.error("%r: %s; the other experiments are served", experiment, error)
 
 
 def serve(
@@ -24,8 +52,10 @@ def serve(
     try:
         for file, setup in sites:
             agents.append(HostedAgent(file, setup))
+        _start(agents)
         config = uvicorn.Config(
             create_app(agents, token),
+            http=_Connection,
             log_config=None,
             log_level="warning",
             access_log=False,

@@ -1,5 +1,8 @@
 """The sidecar's own routes: decisions, rewards and status."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
@@ -23,6 +26,10 @@ class DecisionRequest(Model):
     )
 
 
+class DrainRequest(Model):
+    wait: float | None = Field(None, ge=0, le=1e9)
+
+
 def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
     one = RewardEvent.model_json_schema()
 
@@ -30,9 +37,8 @@ def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
     async def decide(request: Request, experiment: str | None = None) -> Response:
         """Choose an arm: `{"id", "arm", "probability"}`. With state, the decision is on disk before the reply."""
         served, asked = agents.find(experiment), parse(DecisionRequest, await read_json(request))
-        decision = served.agent.site.decide(asked.key, asked.arms)
-        await served.saved()
-        return reply({"id": decision.id, "arm": decision.arm, "probability": decision.probability})
+        [decision] = await served.decide([partial(served.agent.site.decide, asked.key, asked.arms)])
+        return reply({"id": decision.id, "arm": decision.arm, "probability": decision.probability} | served.remarks())
 
     @app.post("/v1/rewards", openapi_extra=documented_body({"anyOf": [one, {"type": "array", "items": one}]}))
     async def reward(request: Request, experiment: str | None = None) -> Response:
@@ -51,12 +57,26 @@ def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
             except InputError as error:
                 events.append(None)
                 faults[i] = {"detail": str(error)}
-        statuses = served.agent.site.take(events, {})
+        statuses = served.agent.site.take(events)
         results = [{"status": status} | faults.get(i, {}) for i, status in enumerate(statuses)]
         if items is not body and faults:
             raise InputError(faults[0]["detail"])
         await served.saved()
-        return reply(results if items is body else results[0])
+        return reply(results if items is body else results[0] | served.remarks())
+
+    @app.post("/v1/drain")
+    async def drain(request: Request, experiment: str | None = None) -> Response:
+        """Before the sidecar stops for good: make no new decisions, and report the open ones once they have closed.
+
+        The body may give `wait`: the seconds after which they close early. Without `experiment`, all are drained.
+        """
+        seconds = parse(DrainRequest, await read_json(request)).wait
+        chosen = [agents.find(experiment)] if experiment else [s for s in agents.served.values() if s.agent.site.joined]
+        threads = ThreadPoolExecutor(len(chosen) + 1)  # of its own, or saves would wait for a thread
+        ends = [asyncio.wrap_future(threads.submit(each.agent.live.drain, seconds)) for each in chosen]
+        threads.shutdown(wait=False)
+        found = await asyncio.gather(*ends)
+        return reply({each.agent.experiment: result for each, result in zip(chosen, found, strict=True)})
 
     @app.get("/v1/status")
     async def status(experiment: str | None = None) -> Response:

@@ -2,15 +2,17 @@
 
 import asyncio
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastapi import Request, Response
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem, listed, shown, suggestion
+from fedbandit_protocol.experiment import parsing
 from fedbandit_protocol.experiment.limits import MAX_BODY_BYTES
 
+from ..learning.ledger import Decision
 from ..running.hosted import HostedAgent
 
 
@@ -22,6 +24,27 @@ class ServedAgent:
     def __init__(self, agent: HostedAgent) -> None:
         self.agent, self._saving = agent, asyncio.Lock()
         self._next_save: asyncio.Task[None] | None = None
+
+    async def decide(self, requests: Sequence[Callable[[], Decision]]) -> list[Decision]:
+        """Make the decisions and save them. If that fails, nobody hears of them, so they have not been made."""
+        site, new, decisions = self.agent.site, [], []
+        if site.save_error:
+            raise Problem("unavailable", str(site.save_error))
+        try:
+            for request in requests:
+                before = site.experiment.decided
+                decisions.append(request())
+                new += decisions[-1:] * (site.experiment.decided > before)
+            await self.saved()
+        except FedbanditError:
+            for decision in new:
+                site.withdraw(decision)
+            raise
+        return decisions
+
+    def remarks(self) -> dict[str, str]:
+        """What a reply adds while the server refuses this agent's reports."""
+        return {"warning": refusal} if (refusal := self.agent.refusal) else {}
 
     async def saved(self) -> None:
         """Wait for a save that begins after this call."""
@@ -64,10 +87,9 @@ async def read_json(request: Request) -> Any:
         body += chunk
         if len(body) > MAX_BODY_BYTES:
             raise Problem("body-too-large", f"a body takes at most {MAX_BODY_BYTES:,} bytes")
-    try:
-        return from_json(body.removeprefix(BOM_UTF8) or b"{}")
-    except ValueError as error:
-        raise Problem("malformed-body", f"the body is not JSON: {error}") from None
+    if not body and "upgrade" in request.headers and request.headers.get("content-length") != "0":
+        raise Problem("malformed-body", "the body was skipped for the header Upgrade; send the request without that")
+    return parsing.read_json(body.removeprefix(BOM_UTF8) or b"{}")
 
 
 def reply(document: object, status: int = 200, media_type: str = "application/json") -> Response:

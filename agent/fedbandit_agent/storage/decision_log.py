@@ -1,16 +1,22 @@
 """The optional local log of every decision with its probability, as JSON Lines. It never leaves the site."""
 
 import json
+import logging
+import time
 from collections import deque
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from ..errors import StateError
 from ..learning.ledger import Decision
 
+log = logging.getLogger("fedbandit")
 LOG_FORMAT = 1
-_UNWRITTEN = 1_000_000
-"""While the disk fails, at most so many lines wait, and then the oldest are dropped."""
+MAX_BACKLOG_BYTES = 8 * 2**20
+"""While the disk fails, so much waits. Later lines are dropped, and counted."""
+_MOST_NOTED = 500_000
+_RETRY_SECONDS = 1.0
 
 
 class DecisionLog:
@@ -18,28 +24,66 @@ class DecisionLog:
 
     def __init__(self, path: Path, experiment: str, agent: str) -> None:
         self._path, self._whose = path, {"format": LOG_FORMAT, "experiment": experiment, "agent": agent}
-        self._noted: deque[tuple[float, str, str | None, str, float]] = deque(maxlen=_UNWRITTEN)
+        self._noted: deque[tuple[float, Decision, str | None]] = deque()
+        self._withdrawn: set[str] = set()
+        self._backlog, self._retry_at = bytearray(), 0.0
+        self.error: StateError | None = None
+        self.dropped = 0
         self._append(b"")
 
+    @property
+    def waiting(self) -> int:
+        return len(self._noted)
+
     def note(self, time: float, decision: Decision, key: str | None) -> None:
-        self._noted.append((time, decision.id, key, decision.arm, decision.probability))
+        if len(self._noted) >= _MOST_NOTED:  # as while the state cannot be saved
+            self.dropped += 1
+        else:
+            self._noted.append((time, decision, key))
 
-    def write(self) -> None:
-        noted = [self._noted.popleft() for _ in range(len(self._noted))]
-        lines = (
-            self._whose
-            | {"time": datetime.fromtimestamp(time, UTC).isoformat(), "id": decision_id, "key": key}
-            | {"arm": arm, "probability": probability}
-            for time, decision_id, key, arm, probability in noted
-        )
+    def withdraw(self, decision_id: str) -> None:
+        self._withdrawn.add(decision_id)
+
+    def write(self, lines: int) -> None:
+        """Write the first so many that wait, or keep them for later."""
+        for time_made, decision, key in (self._noted.popleft() for _ in range(lines)):
+            if decision.id in self._withdrawn:
+                self._withdrawn.remove(decision.id)
+            elif self.error is not None and len(self._backlog) >= MAX_BACKLOG_BYTES:
+                self.dropped += 1
+            else:
+                self._backlog += json.dumps(self._line(time_made, decision, key)).encode() + b"\n"
+        if self._backlog and time.monotonic() >= self._retry_at:
+            self._write_backlog()
+
+    def _line(self, time_made: float, decision: Decision, key: str | None) -> dict[str, Any]:
+        when = datetime.fromtimestamp(time_made, UTC).isoformat()
+        return self._whose | {
+            "time": when,
+            "id": decision.id,
+            "key": key,
+            "arm": decision.arm,
+            "probability": decision.probability,
+        }
+
+    def _write_backlog(self) -> None:
         try:
-            if noted:
-                self._append("".join(json.dumps(line) + "\n" for line in lines).encode())
-        except StateError:
-            self._noted.extendleft(reversed(noted))
-            raise
+            self._append(self._backlog)
+        except StateError as error:
+            if self.error is None:
+                log.error("%s; decisions go on, and their lines wait or are dropped", error)
+            self.error, self._retry_at = error, time.monotonic() + _RETRY_SECONDS
+        else:
+            self._backlog, self.error = bytearray(), None
 
-    def _append(self, data: bytes) -> None:
+    def flush(self) -> None:
+        """Raise unless all that `write` was given is on disk."""
+        if self._backlog:
+            self._write_backlog()
+        if self.error is not None:
+            raise StateError(str(self.error))
+
+    def _append(self, data: bytes | bytearray) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab", buffering=0) as file:

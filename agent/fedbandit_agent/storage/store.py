@@ -5,7 +5,8 @@ session    its side of the protocol
 briefing, report, view     the last of each, written only when they change
 learner    the statistics, the decisions made, and the policy's own memory
 ledger     the ledger's summary; the decisions and rewards themselves are in the journal
-feeds      how far each feed has been read
+feeds, feed_addresses      how far each feed has been read, and where it was last
+clock      where its clock stood
 """
 
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from fedbandit_protocol.statistics.registry import Statistics
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..errors import StateError
+from ..learning.ledger import Inherited
 from ..learning.local_experiment import LocalExperiment
 from .arrays import packed, unpacked
 from .state import State
@@ -44,8 +46,6 @@ class Store:
         self._state, self._agent, self._facts = state, agent, state.facts
         if self._facts.get("agent", agent) != agent:
             raise StateError(f"{state.path} is the state of the agent {self._facts['agent']!r}, not of {agent!r}")
-        self.session: Mapping[str, Any] = self._facts.get("session", {})
-        self.feeds: dict[str, Any] = self._facts.get("feeds", {})
         self.briefing = parse_reply(Briefing, self._facts["briefing"]) if "briefing" in self._facts else None
         self._written: dict[str, Any] = {}
 
@@ -62,12 +62,13 @@ class Store:
             experiment.receive(View.from_document(facts["view"][0]), Tally(*map(unpacked, facts["view"][1])))
         if "ledger" in facts and not experiment.ledger.restore(facts["ledger"], self._state.journal()):
             raise self._state.damaged("decisions are missing from its journal")
+        ledger, closed = experiment.ledger, experiment.decided - experiment.ledger.open
+        ledger.inherited = Inherited(*saved.get("inherited") or (ledger.closed, ledger.next, closed))
 
-    def snapshot(
-        self, experiment: LocalExperiment | None, session: dict[str, Any], feeds: Mapping[str, Any], has_sent: bool
-    ) -> Snapshot:
-        """Once the site `has_sent` a report, the server may hold its news, so the next run must not add it again."""
-        facts = {"agent": self._agent, "session": session, "feeds": dict(feeds)}
+    def snapshot(self, experiment: LocalExperiment | None, own: dict[str, Any], has_sent: bool) -> Snapshot:
+        """`own` holds the facts of the site's other parts. Once the site `has_sent` a report, the server may hold its
+        news, so the next run must not add it again."""
+        facts = {"agent": self._agent} | own
         if experiment is None:
             return Snapshot(facts, {}, None, range(0))
         learner, ledger = experiment.learner, experiment.ledger
@@ -75,6 +76,7 @@ class Store:
         facts["learner"] = {
             "statistics": _saved(learner.statistics),
             "own_news": {} if has_sent else _saved(learner.own_news or {}),
+            "inherited": None if has_sent else ledger.inherited,
             "decisions": experiment.decided,
             "policy": {name: packed(np.asarray(values)) for name, values in learner.situation.state.items()},
         }

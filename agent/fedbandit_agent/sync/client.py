@@ -3,12 +3,14 @@
 import json
 import logging
 import random
+import time
 from collections.abc import Callable
+from email.utils import parsedate_to_datetime
 from threading import Event
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from fedbandit_protocol.errors import FedbanditError, Problem
+from fedbandit_protocol.errors import FedbanditError, Problem, shown
 
 from ..errors import Stopped, Unreachable
 from .connection import Connection, Reply
@@ -27,19 +29,29 @@ def route(experiment: str, *parts: str) -> str:
 def send(
     link: Connection, method: str, path: str, body: bytes | None, media_type: str = JSON, seconds: float = REPLY_SECONDS
 ) -> Reply:
+    """Only the server's own refusal is final. Whatever a proxy answers is an outage like any other."""
     reply = link.request(method, path, body, media_type, seconds)
     if reply.status < 300:
         return reply
     try:
-        document = json.loads(reply.body)
+        problem = Problem.from_document(json.loads(reply.body), reply.status)
     except ValueError:
-        document = None
-    is_problem = isinstance(document, dict) and "type" in document
-    problem = Problem.from_document(document, reply.status) if is_problem else None
-    if reply.status >= 500 or reply.status in (408, 429):
-        wait = min(float(reply.retry_after), 3600) if reply.retry_after.isdecimal() else 0.0
-        raise Unreachable(f"{link.address} answered {reply.status}" + (f": {problem}" if problem else ""), wait)
-    raise problem or _not_our_server(link, reply)
+        problem = None
+    if problem is None:
+        raise _not_our_server(link, reply)
+    if reply.status >= 500 or reply.status == 429:
+        raise Unreachable(f"{link.address} answered {reply.status}: {problem}", _seconds_to_wait(reply))
+    raise problem
+
+
+def _seconds_to_wait(reply: Reply) -> float:
+    """`Retry-After` gives seconds or a date."""
+    text = reply.headers.get("retry-after", "")
+    try:
+        seconds = float(text) if text.isdecimal() else parsedate_to_datetime(text).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0.0
+    return min(max(seconds, 0.0), 3600.0)
 
 
 def call(link: Connection, method: str, path: str, document: object = None, seconds: float = REPLY_SECONDS) -> Any:
@@ -51,21 +63,23 @@ def call(link: Connection, method: str, path: str, document: object = None, seco
         raise _not_our_server(link, reply) from None
 
 
-def _not_our_server(link: Connection, reply: Reply) -> FedbanditError:
-    return FedbanditError(f"{link.address} answered {reply.status}, but not as a fedbandit server does")
+def _not_our_server(link: Connection, reply: Reply) -> Unreachable:
+    elsewhere = f"; it redirects to {shown(reply.headers['location'], 200)}" if "location" in reply.headers else ""
+    message = f"{link.address} answered {reply.status}, but not as a fedbandit server does{elsewhere}"
+    return Unreachable(message, _seconds_to_wait(reply))
 
 
 class Backoff:
     """Pauses that double up to five seconds, with jitter, so that a fleet does not return in one wave."""
 
-    def __init__(self) -> None:
-        self.failures = 0
+    def __init__(self, quiet: bool = False) -> None:
+        self.failures, self._quiet = 0, quiet
 
     def after(self, error: FedbanditError) -> float:
         """The seconds to wait after a failure. Only the first of a series is logged."""
         asked = error.retry_after if isinstance(error, Unreachable) else 0.0
         if not self.failures:
-            log.log(logging.DEBUG if asked else logging.WARNING, "%s; trying again", error)
+            log.log(logging.DEBUG if asked or self._quiet else logging.WARNING, "%s; trying again", error)
         self.failures += 1
         return asked + min(5.0, 0.05 * 2.0 ** min(self.failures, 10)) * random.uniform(0.5, 1.0)
 

@@ -12,8 +12,9 @@ from dataclasses import astuple
 from typing import Any
 from urllib.parse import urlencode
 
-from fedbandit_protocol.errors import FedbanditError, Problem
-from fedbandit_protocol.experiment.parsing import parse_reply
+from fedbandit_protocol import RELEASE
+from fedbandit_protocol.errors import FedbanditError, InputError, Problem
+from fedbandit_protocol.experiment.parsing import M, parse_reply
 from fedbandit_protocol.messages import compact
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
@@ -27,6 +28,7 @@ from .known_reports import KnownReports
 log = logging.getLogger("fedbandit")
 _MEETING_SECONDS = 40.0
 """Longer than the server holds a reply for an open meeting."""
+_REASONS_TO_JOIN_AGAIN = ("other-writer", "stale-report", "conflicting-report", "other-experiment", "other-spec")
 
 
 class Session:
@@ -58,12 +60,14 @@ class Session:
         return {"known": astuple(self.known), "last_sync": self.last_sync, "traffic": traffic} | tokens
 
     def traffic(self) -> dict[str, int]:
-        link, (up, down) = self._link, self._bytes_before
-        return {"syncs": self.syncs, "bytes_up": up + link.bytes_up, "bytes_down": down + link.bytes_down}
+        up, down = self._bytes_before
+        for link in (self._link, *self._link.others):
+            up, down = up + link.bytes_up, down + link.bytes_down
+        return {"syncs": self.syncs, "bytes_up": up, "bytes_down": down}
 
     def fetch_briefing(self, save: Callable[[], None]) -> Briefing:
         """`save` puts `saved` on disk, should the agent have to enrol."""
-        path = f"{route(self._experiment, 'spec')}?{urlencode({'agent': self._agent})}"
+        path = f"{route(self._experiment, 'spec')}?{urlencode({'agent': self._agent, 'release': RELEASE})}"
         try:
             document = call(self._link, "GET", path)
         except Problem as refusal:
@@ -71,7 +75,13 @@ class Session:
                 raise
             self._enrol(refusal, save)
             document = call(self._link, "GET", path)
-        return parse_reply(Briefing, document)
+        return self._parsed(Briefing, document)
+
+    def _parsed(self, model: type[M], document: object) -> M:
+        try:
+            return parse_reply(model, document)
+        except InputError as error:
+            raise Unreachable(f"{self._link.address} answered, but not as a fedbandit server does: {error}") from None
 
     def _enrol(self, refusal: Problem, save: Callable[[], None]) -> None:
         """The given token does not open this agent's name, so it may be an enrolment token: use the token that it
@@ -98,7 +108,7 @@ class Session:
 
     def fetch_stored_report(self) -> Report | None:
         try:
-            return parse_reply(Report, call(self._link, "GET", route(self._experiment, "agents", self._agent)))
+            return self._parsed(Report, call(self._link, "GET", route(self._experiment, "agents", self._agent)))
         except Problem as problem:
             if problem.kind != "no-report":
                 raise
@@ -125,8 +135,8 @@ class Session:
         """None means that there is no view yet: the meeting is still open or, if the session is no longer `ready`, the
         stored report was not the expected one."""
         replaces = None if self._replacing is None else self._replacing.seq
-        envelope = {"id": briefing.id, "writer": self.writer, "replaces": replaces, "fields": list(fields)}
-        report = report.model_copy(update=envelope)
+        envelope = {"id": briefing.id, "tag": briefing.tag, "release": RELEASE, "writer": self.writer}
+        report = report.model_copy(update=envelope | {"replaces": replaces, "fields": list(fields)})
         if self._held is not None and self._held.fields.keys() != set(fields):  # as a revision may bring about
             self._held = None
         before, self._maybe_accepted = self._maybe_accepted, True
@@ -134,7 +144,7 @@ class Session:
             view = self._post(report, _MEETING_SECONDS if briefing.spec.sync.mode == "lockstep" else REPLY_SECONDS)
         except Problem as problem:
             self._maybe_accepted = before
-            if problem.kind not in ("other-writer", "stale-report", "conflicting-report", "other-experiment"):
+            if problem.kind not in _REASONS_TO_JOIN_AGAIN:
                 raise
             self.ready = self.briefed = False
             return None

@@ -3,26 +3,46 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from functools import partial
+from typing import Protocol
 
 from fedbandit_protocol.errors import FedbanditError
+from fedbandit_protocol.experiment.sections import SyncSpec
 
 from ..errors import Superseded, Unreachable
 from .client import Backoff
 from .connection import Connection
+from .watcher import Watcher
 
 log = logging.getLogger("fedbandit")
 LAST_SYNC_SECONDS = 5.0
 
 
+_LONGEST_QUIET = 600.0
+
+
+class Syncing(Protocol):
+    def sync(self) -> None:
+        """One attempt."""
+
+    @property
+    def has_news(self) -> bool: ...
+
+    @property
+    def schedule(self) -> SyncSpec:
+        """It is asked for only after a sync has succeeded."""
+
+
 class SyncThread:
     """Syncs at the start, when asked, and at least every `[sync] interval`; after a failure, until it succeeds.
 
-    `sync` makes one attempt. `interval` is only asked after one has succeeded.
+    With `[sync] watch` it also syncs when the server says so, and skips an interval in which nothing has happened.
     """
 
-    def __init__(self, sync: Callable[[], None], interval: Callable[[], float], link: Connection) -> None:
-        self._sync, self._interval, self._link = sync, interval, link
+    def __init__(self, site: Syncing, link: Connection, experiment: str, agent: str) -> None:
+        self._site, self._link = site, link
+        self._new_watcher = partial(Watcher, link, experiment, agent, self.ask)
+        self._watcher: Watcher | None = None
         self.error: FedbanditError | None = None
         """Why the last attempt failed, if it did."""
         self._first_awaited = False
@@ -36,8 +56,10 @@ class SyncThread:
 
     def wait_for_first(self, seconds: float, patient: bool) -> None:
         """Give the first sync so long, to raise whatever the server has against this agent."""
-        self.wait(1, seconds, patient)
-        self._first_awaited = True
+        try:
+            self.wait(1, seconds, patient)
+        finally:
+            self._first_awaited = True
 
     def ask(self) -> int:
         """Have a sync made soon. Gives the number to `wait` for."""
@@ -84,9 +106,19 @@ class SyncThread:
         while self._thread.is_alive():
             self._link.interrupt()
             self._thread.join(0.05)
+        self._watch(False)
+
+    def _watch(self, wanted: bool) -> None:
+        if self._watcher and not wanted:
+            self._watcher.stop()
+        self._watcher = (self._watcher or self._new_watcher()) if wanted else None
+
+    def _may_stay_quiet(self, last_sync: float) -> bool:
+        watching = self._watcher is not None and self._watcher.is_working and self._asked == self._done
+        return watching and not self._site.has_news and time.monotonic() < last_sync + _LONGEST_QUIET
 
     def _run(self) -> None:
-        backoff, pause = Backoff(), 0.0
+        backoff, pause, began = Backoff(), 0.0, 0.0
         while True:
             with self._changed:
                 if self.error is None:
@@ -95,6 +127,9 @@ class SyncThread:
                     self._changed.wait_for(lambda: self._stopping or self.error is None, pause)
                 if self._stopping:
                     return
+                if self.error is None and self._may_stay_quiet(began):
+                    pause = self._site.schedule.interval
+                    continue
                 self._begun = request = self._asked
             began, error = time.monotonic(), self._attempt()
             if self._stopping:
@@ -102,7 +137,8 @@ class SyncThread:
             if error is None:
                 if backoff.failures and not getattr(self.error, "retry_after", 0):
                     log.info("%s answers again", self._link.address)
-                backoff, pause = Backoff(), self._interval() - (time.monotonic() - began)
+                backoff, pause = Backoff(), self._site.schedule.interval - (time.monotonic() - began)
+                self._watch(bool(self._site.schedule.watch))
             elif isinstance(error, Unreachable) or (self._first_awaited and not isinstance(error, Superseded)):
                 pause = backoff.after(error)
             else:
@@ -115,7 +151,7 @@ class SyncThread:
 
     def _attempt(self) -> FedbanditError | None:
         try:
-            self._sync()
+            self._site.sync()
         except FedbanditError as error:
             return error
         except Exception as error:  # a user's policy may raise anything, and this thread must outlive it

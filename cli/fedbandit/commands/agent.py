@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
@@ -44,6 +45,9 @@ def agent(
         str | None,
         typer.Option(envvar="FEDBANDIT_POLICY", metavar="MODULE:CLASS", help="Load your own policy class."),
     ] = None,
+    stay: Annotated[
+        bool, typer.Option("--stay", envvar="FEDBANDIT_STAY", help="At the horizon, wait for a signal and do not exit.")
+    ] = False,
     token: options.Token = None,
     ca: options.Ca = None,
     plain: options.Plain = False,
@@ -72,7 +76,7 @@ def agent(
                 raise InputError(f"{file.path} has no [source] to pull; to serve decisions, add --listen HOST:PORT")
             if file.feeds:
                 raise InputError(f"{file.path}: [[feeds]] reward the decisions of a sidecar; add --listen HOST:PORT")
-        _pull([(file, setup(file)) for file in sites])
+        _pull([(file, setup(file)) for file in sites], stay)
     else:
         from fedbandit_agent.sidecar.process import serve  # an agent that pulls is spared FastAPI
 
@@ -82,7 +86,7 @@ def agent(
             serve([(file, setup(file)) for file in sites], listener, listen_token, announce)
 
 
-def _pull(sites: list[tuple[SiteFile, Setup]]) -> None:
+def _pull(sites: list[tuple[SiteFile, Setup]], stay: bool) -> None:
     pullers = [Puller(setup) for _, setup in sites]
     signals: list[int] = []
     for ending in (signal.SIGINT, signal.SIGTERM):
@@ -101,6 +105,8 @@ def _pull(sites: list[tuple[SiteFile, Setup]]) -> None:
                 f"{site.setup.experiment}: {site.experiment.decided:,} decisions, {traffic['syncs']:,} syncs, "
                 f"{traffic['bytes_up']:,} bytes up, {traffic['bytes_down']:,} bytes down"
             )
+    while stay and not signals:  # Kubernetes would start it again for ever
+        time.sleep(0.1)
 
 
 def _bound(listen: str, guarded: bool, insecure: bool) -> socket.socket:

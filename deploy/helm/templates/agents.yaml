@@ -53,6 +53,8 @@ spec:
             {{- if $agents.listen }}
             - {name: FEDBANDIT_LISTEN, value: "0.0.0.0:8100"}
             - {name: FEDBANDIT_LISTEN_TOKEN_FILE, value: /secrets/listen/token}
+            {{- else }}
+            - {name: FEDBANDIT_STAY, value: "true"}
             {{- end }}
             {{- include "fedbandit.env" $agents.env | nindent 12 }}
           {{- if $agents.listen }}

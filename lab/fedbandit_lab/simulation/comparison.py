@@ -1,12 +1,12 @@
 """Several policies on the same instances, scored under one objective."""
 
-import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedbandit_agent.config.site_file import Experiment
+from fedbandit_agent.config.toml_file import setting_of
 from fedbandit_agent.policies import Policy
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.parsing import parse
@@ -40,7 +40,7 @@ def plans_for(
             raise InputError(f"--policy {shown(label)} is given twice")
         name, *pairs = label.split(",")
         try:
-            settings = dict(map(_setting, pairs))
+            settings = dict(map(setting_of, pairs))
             sync = _sync_table(experiment, {key: settings.pop(key) for key in _SYNC_KEYS if key in settings})
             stated = experiment.spec.policy if name == experiment.spec.policy_name else {}
             spec = parse(Spec, keys | {"policy": stated | settings | {"name": name}, "sync": sync})
@@ -59,14 +59,6 @@ def _labels(policies: Sequence[str]) -> list[str]:
     if not labels:
         raise InputError("name at least one policy after --policy")
     return labels
-
-
-def _setting(pair: str) -> tuple[str, Any]:
-    key, _, text = map(str.strip, pair.partition("="))
-    try:
-        return key, tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        return key, text
 
 
 def _sync_table(experiment: Experiment, given: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -94,7 +94,7 @@ class Statistic(ABC):
     @classmethod
     def decoded(cls, spec: Spec, encoded: Sequence[Encoded], arms: int) -> Self:
         """A row for each of some checked reports, which all have so many arms."""
-        arrays = (gathered(encoded, name) for name in cls.__match_args__)
+        arrays = (gathered(encoded, field.name) for field in fields(cls))
         return cls(*(np.where(np.isnan(values), cls.blank, values) for values in arrays))
 
     def total(self) -> Self:

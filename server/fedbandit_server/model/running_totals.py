@@ -36,7 +36,9 @@ class RunningTotals:
         self._allowance -= len(new.decisions)
         if self._allowance < 0:
             return False
-        totals = self._totals.replacing(old and add_up(spec, old, reference), add_up(spec, new, reference))
+        totals = self._totals.replacing(
+            None if old is None else add_up(spec, old, reference), add_up(spec, new, reference)
+        )
         if totals is None:
             return False
         if self._shared:

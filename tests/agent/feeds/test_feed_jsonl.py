@@ -105,11 +105,11 @@ def test_any_order_of_writing_rotating_and_restarting_gives_each_line_once(rig, 
 
 
 @pytest.mark.parametrize("down", [[], ["restart"]], ids=["running", "down"])
-def test_a_file_that_was_truncated_and_has_outgrown_its_old_length_is_read_from_its_start(rig, down, caplog):
+def test_a_file_that_was_truncated_and_has_outgrown_its_old_length_is_read_from_its_start(rig, down):
     rig.truncate = lambda: os.truncate(rig.path, 0)
     rig.play(["write", "look", *down, "truncate", "write", "write", "look"])
     assert rig.inbox.keys == rig.sent
-    assert "any unread lines are lost" in caplog.text
+    assert "any unread lines are lost" in rig.inbox.warnings[0]
 
 
 def test_a_copy_from_before_the_last_read_is_no_news(rig):

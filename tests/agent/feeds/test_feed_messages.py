@@ -46,13 +46,23 @@ def test_fields_reach_into_lists_and_dotted_keys_and_value_fills_a_gap(tmp_path)
     assert parts(inbox) == [("a", None, 9.5, 60), ("b", None, 0, None)]
 
 
+@pytest.mark.parametrize("time", [1893456000, 1893456000000, "1893456000", "2030-01-01T00:00:00Z"])
+def test_a_value_may_be_text_and_a_time_seconds_or_milliseconds(time, tmp_path):
+    inbox = taken(tmp_path, [{"key": "k", "value": "19.99", "time": time}])
+    assert parts(inbox) == [(None, "k", 19.99, 1893456000)]
+
+
+def test_a_leap_second_is_a_time(tmp_path):
+    assert parts(taken(tmp_path, [{"key": "k", "value": 1, "time": "2016-12-31T23:59:60Z"}]))[0][3] == 1483228799
+
+
 @pytest.mark.parametrize(
     ("message", "settings", "reason"),
     [
         ({"key": "k", "valeu": 5}, {"value": 1}, "did you mean 'value'"),
         ({"user": None}, {"fields": {"key": "user.id"}, "value": 1}, "nothing at 'user.id'"),
         ({"key": "k"}, {}, "'value' is missing"),
-        ({"key": "k", "value": "1"}, {}, "valid number"),
+        ({"key": "k", "value": "1,5"}, {}, "valid number"),
         ({"key": "k", "value": 10**400}, {}, "value"),
         ({"key": "\ud800", "value": 1}, {}, "not JSON"),
         ({"key": "k", "value": 1, "time": "2030-01-01 12:00"}, {}, "no zone"),

@@ -9,8 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedbandit_agent.events import RewardEvent
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.revisions import Change, revise
+from tests.support.inboxes import make_feed
 from tests.support.sites import OfflineSite
 
 
@@ -46,24 +48,45 @@ def test_an_id_that_was_never_given_is_unknown(made_up):
 def test_a_rewards_time_selects_the_decision_while_grace_holds_it_open():
     site = OfflineSite(reward={"window": 10, "grace": 30})
     start, first = site.now, site.decide("u", ["a"])
-    site.wait(20)
+    site.wait(25)
     site.decide("u", ["b"])
-    times = [start - 5, start + 15, start + 5, start + 5]
+    times = [start - 11, start + 12, start + 5, start + 5]
     assert [site.reward(key="u", time=time) for time in times] == ["unknown", "expired", "accepted", "duplicate"]
     assert site.counts == [1, 0, 0, 0] and site.reward(first.id) == "duplicate"
     assert site.reward(key="u", time=site.now // 1) == "accepted"  # cut to whole seconds, it precedes its decision
     assert site.counts == [1, 1, 0, 0]
 
 
-def test_no_window_closes_until_the_feeds_have_caught_up():
-    site = OfflineSite(reward={"window": 10, "default": 0})
+def test_a_window_closes_only_once_the_feeds_have_covered_its_end(tmp_path):
+    feed = make_feed({"kind": "jsonl", "path": "f"}, tmp_path)
+    site = OfflineSite(reward={"window": 10, "default": 0}, feeds=[feed])
     site.decide("u"), site.decide("v")
-    site.set_behind("feed", True)
+    site.site.feeds.heard_until["f"] = site.now + 9
     site.wait(1000)
-    assert sum(site.counts) == 0 and site.reward(key="u") == "accepted"
-    site.set_behind("feed", False)
+    assert sum(site.counts) == 0 and site.reward(key="v") == "expired"
+    assert site.site.take([RewardEvent(key="u", value=1.0)], "f", None) == ["accepted"]
+    site.site.feeds.heard_until["f"] = site.now
     site.wait(0)
     assert (sum(site.counts), sum(site.sums)) == (2, 1)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_wall_clock_that_is_set_wrong_and_right_again_moves_no_window(restart, tmp_path):
+    site = OfflineSite(tmp_path, reward={"window": 10, "default": 0})
+    site.decide("before")
+    site.skew = 86_400
+    site.decide("during")
+    site.wait(1)
+    assert site.reward(key="during", time=site.now + site.skew) == "accepted" and sum(site.counts) == 0
+    site.save()
+    site.skew = 0
+    if restart:
+        site.restart()
+    site.decide("after")
+    assert site.reward(key="before", time=site.now) == "accepted"
+    site.wait(11)
+    assert (sum(site.counts), sum(site.sums)) == (3, 2)
+    site.close()
 
 
 def test_allowed_and_arms_bind_floors_keys_and_a_finished_experiment():

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import sys
+import uuid
 
 import numpy as np
 import pyarrow
@@ -222,3 +223,15 @@ def test_no_content_gives_anything_but_a_result_or_a_message(tmp_path_factory, b
         assert re.search(r"line \d+", str(error))
     else:
         assert found["a", "b"][0] == 1
+
+
+def test_parquet_may_be_a_folder_and_have_uuid_columns(tmp_path):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    arms = [uuid.UUID(int=i) for i in (1, 2)]
+    for site in "xy":
+        (tmp_path / "log" / f"site={site}").mkdir(parents=True)
+        table = pyarrow.table({"arm": pyarrow.array([arm.bytes for arm in arms], pyarrow.uuid()), "reward": [0.5, 1.5]})
+        parquet.write_table(table, tmp_path / "log" / f"site={site}" / "part-0.parquet")
+    (tmp_path / "log" / "_SUCCESS").touch()
+    outline = Table(kind="table", path="log", site="site", arm="arm", reward="reward").prepare(tmp_path)
+    assert outline.observes == {site: [str(arm) for arm in arms] for site in "xy"}

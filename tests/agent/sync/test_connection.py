@@ -167,7 +167,7 @@ def test_a_connection_is_kept_until_the_server_closes_it(scheme, tls):
 def test_a_refusal_is_read_though_the_server_would_not_take_the_whole_body():
     refusal = b"HTTP/1.1 413 Too Large\r\nretry-after: 7\r\nContent-Length: 0\r\n\r\n"
     with scripted(answering(refusal)) as port, local(port) as link:
-        assert link.request("PUT", "/x", bytes(30_000_000), "a/b", 10) == Reply(413, b"", "7")
+        assert link.request("PUT", "/x", bytes(30_000_000), "a/b", 10) == Reply(413, b"", {"retry-after": "7"})
 
 
 def test_an_unknown_authority_is_an_error_and_not_an_outage(tls):

@@ -192,3 +192,44 @@ def test_history_is_bounded_spread_out_and_kept(replica, new_replica, clock, mon
     assert all(0 < later - earlier <= 25 for earlier, later in pairwise(times))
     assert all(point["counts"] == [point["time"] - 1000, 1, 0] for point in points)
     assert replica.call("e", status.get_history, 1)["arms"] == ["a"]
+
+
+@pytest.mark.parametrize("wrong_by", [86_400, -86_400])
+def test_one_wrong_reading_of_the_clock_neither_stops_the_history_nor_shows_in_it(wrong_by, replica, clock):
+    replica.create()
+    for seq in range(8):
+        clock.now = 100_000 + 100 * seq + wrong_by * (seq == 3)
+        replica.sync("x", report(seq, [seq + 1, 1]))
+    points = replica.call("e", status.get_history, 2)["points"]
+    assert [point["counts"][0] for point in points] == [1, 2, 3, 5, 6, 7, 8]
+
+
+def test_a_month_of_history_is_bounded_and_fine_for_the_last_hours(replica, new_replica, clock, monkeypatch):
+    monkeypatch.setattr(history, "MAX_POINTS", 100)
+    replica.create()
+    start, steps = clock.now, [7200] * 355 + [300] * 120
+    for seq, step in enumerate(steps):
+        clock.now += step
+        replica.sync("x", report(seq, [seq + 1, 2 * seq + 2], [1, seq % 2]))
+    restarted = new_replica()
+    times = [point["time"] for point in restarted.call("e", status.get_history, 2)["points"]]
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    assert len(times) <= 101 and times[0] == start + 7200 and max(gaps[-10:]) <= 600 and max(gaps) < 3 * 86_400
+    some = restarted.call("e", status.get_history, 2, times[-5], times[-2])["points"]
+    assert [point["time"] for point in some] == times[-5:-1]
+    period = restarted.call("e", status.status, 0, clock.now - 600)["period"]
+    assert period["since"] <= clock.now - 600 and period["counts"] == [
+        (n := (clock.now - period["since"]) / 300),
+        2 * n,
+    ]
+
+
+def test_shares_are_steady_though_sites_that_favour_their_own_arms_sync_in_turn(replica, clock):
+    replica.create(arms=3)
+    for seq in range(4):
+        for site in range(3):
+            clock.now += 1
+            replica.sync(
+                str(site), report(seq, [(seq + 1) * (2700 if arm == site else 150) for arm in range(3)], [0] * 3)
+            )
+            assert seq == 0 or replica.status()["shares"] == pytest.approx([1 / 3] * 3, abs=0.1)

@@ -1,6 +1,5 @@
 """The `jsonl` feed: a file that another program appends to, followed through rotation and truncation."""
 
-import logging
 import os
 import re
 import time
@@ -18,7 +17,6 @@ from ..base import Feed, FilePath, Inbox
 from ..intake import POLL_SECONDS, Intake
 from .cursor import Cursor, Mark
 
-log = logging.getLogger("fedbandit")
 LINGER_SECONDS = 10.0
 """A rotated file is followed until it has been still for this long, as its writer may not have moved on yet."""
 _File = tuple[Path, os.stat_result]
@@ -37,6 +35,9 @@ class Jsonl(Feed):
 
     def address(self) -> str:
         return self.path
+
+    def likeness(self, address: str) -> int:
+        return "://" not in address and Path(address).name == self._file.name
 
     def follow(self, inbox: Inbox, stop: Event) -> None:
         intake = Intake(self, inbox, stop)
@@ -62,10 +63,11 @@ class _Follower:
             else:
                 self._resume(position)
             while not self._intake.stop.is_set():
+                began = time.monotonic()
                 self._notice_rotation()
                 if not self._read():
                     self._intake.trouble(None if self._live else f"waiting for {self._path} to appear")
-                    self._intake.caught_up()
+                    self._intake.caught_up(began)
                     self._intake.stop.wait(POLL_SECONDS)
         finally:
             for cursor in self._cursors():
@@ -105,7 +107,7 @@ class _Follower:
                     return cursor
                 cursor.close()
         if mark.offset:
-            log.warning("%s was truncated or replaced and has no readable copy: any unread lines are lost", self._path)
+            self._intake.inbox.warn("it was truncated or replaced and has no readable copy: any unread lines are lost")
         return None
 
     def _notice_rotation(self) -> None:

@@ -72,6 +72,7 @@ class Kafka(BrokerFeed):
             "security.protocol": protocol,
             "enable.metrics.push": False,
             "queued.max.messages.kbytes": 4096,  # the default reads 64 MB ahead
+            "fetch.wait.max.ms": 100,  # a look at the partitions' ends waits behind a fetch
             "fetch.queue.backoff.ms": 10,
             "reconnect.backoff.max.ms": 2000,
         }
@@ -82,6 +83,10 @@ class Kafka(BrokerFeed):
 
     def address(self) -> str:
         return f"{'' if '://' in self.url else 'kafka://'}{self.url.rstrip('/')}/{self.topic}"
+
+    def likeness(self, address: str) -> int:
+        """Offsets are a topic's. The reader notices if the cluster is another."""
+        return address.startswith("kafka") and address.rpartition("/")[2].partition(" ")[0] == self.topic
 
     def follow(self, inbox: Inbox, stop: Event) -> None:
         from .reader import Reader

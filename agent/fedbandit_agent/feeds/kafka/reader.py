@@ -9,7 +9,8 @@ import logging
 import time
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from pydantic import JsonValue
 
 from fedbandit_protocol.errors import FedbanditError, InputError
 
@@ -17,6 +18,9 @@ from ..intake import POLL_SECONDS, Intake
 
 _BATCH = 1000
 _REQUEST_SECONDS = 2.0
+_PROGRESS_SECONDS = 1.0
+_LOGIN_ERRORS = (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED)
+_LOGIN_FAILED = "the login failed; check `username`, the password and sasl.mechanism"
 _PARTITION_CHECK_SECONDS = 10.0
 """How often it looks for new partitions."""
 _SILENT_LOGGER = logging.Logger("fedbandit.kafka", logging.CRITICAL + 1)
@@ -36,10 +40,14 @@ class Reader:
         self._config, self._topic, self._intake = config, topic, intake
         position: Any = intake.inbox.position()
         self._offsets = {int(number): offset for number, offset in position["offsets"].items()} if position else {}
+        self._cluster: str | None = position and position.get("cluster")
         self._from_end = from_end and position is None
         self._assigned: set[int] = set()
-        self._backlog: dict[int, int] = {}
-        """The partitions that are behind, each with the offset that it had reached when it was assigned."""
+        self._passed: dict[int, int] = {}
+        """Where a partition was last found to end. That may be past its last message, behind a transaction's marker."""
+        self._ends: dict[int, int] | None = None
+        self._ends_at = 0.0
+        """Where the partitions ended at that time, until all have been read so far."""
         self._last_error: str | None = None
         self._next_check_at = 0.0
 
@@ -61,11 +69,34 @@ class Reader:
                 partitions_known = self._find_partitions() or partitions_known
             if first := self._consumer.consume(1, POLL_SECONDS):
                 self._take(first + self._consumer.consume(_BATCH - 1, 0))
-            if partitions_known and not self._backlog:
-                self._intake.caught_up()
+            if partitions_known:
+                self._check_progress()
+
+    def _check_progress(self) -> None:
+        if self._ends is None and time.monotonic() >= self._ends_at + _PROGRESS_SECONDS:
+            self._ends_at, latest = (
+                time.monotonic(),
+                [TopicPartition(self._topic, n, OFFSET_END) for n in self._assigned],
+            )
+            try:
+                found = self._consumer.offsets_for_times(latest, _REQUEST_SECONDS) if latest else []
+            except KafkaException as error:
+                self._intake.trouble(self._last_error or _reason(error))
+                self._next_check_at = 0.0
+                return
+            if not any(partition.error for partition in found):
+                self._ends = {partition.partition: partition.offset for partition in found}
+        if self._ends is not None and all(
+            max(self._offsets[n], self._passed.get(n, 0)) >= end for n, end in self._ends.items()
+        ):
+            self._ends = None
+            self._intake.caught_up(self._ends_at)
 
     def _on_error(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+        """The connection that a failed login closes must not hide why."""
+        if error.code() in _LOGIN_ERRORS:
+            self._last_error = f"{_LOGIN_FAILED}: {error.str()}"
+        elif error.code() != KafkaError._ALL_BROKERS_DOWN and not (self._last_error or "").startswith(_LOGIN_FAILED):
             self._last_error = error.str()
         self._next_check_at = 0.0
 
@@ -73,10 +104,15 @@ class Reader:
         """Take up any new partition. False if the cluster did not tell."""
         self._next_check_at = time.monotonic() + 5 * POLL_SECONDS
         try:
-            topic = self._consumer.list_topics(self._topic, _REQUEST_SECONDS).topics[self._topic]
+            cluster = self._consumer.list_topics(self._topic, _REQUEST_SECONDS)
+            if not self._assigned and self._cluster not in (None, cluster.cluster_id):
+                self._offsets = {}
+            topic, self._cluster = cluster.topics[self._topic], cluster.cluster_id
             if topic.error is None:
                 self._assign(sorted(topic.partitions.keys() - self._assigned))
         except KafkaException as error:
+            if not self._assigned:
+                self._consumer.poll(0)  # which delivers the errors that tell why
             self._intake.trouble(self._last_error or _reason(error))
             return False
         if topic.error is not None:
@@ -91,24 +127,25 @@ class Reader:
     def _assign(self, numbers: list[int]) -> None:
         if not numbers:
             return
-        starts, backlog = {}, {}
+        starts = {}
         for partition in self._consumer.committed([TopicPartition(self._topic, n) for n in numbers], _REQUEST_SECONDS):
             number = partition.partition
             low, high = self._consumer.get_watermark_offsets(partition, _REQUEST_SECONDS) or (0, 0)
             unread = high if self._from_end else low
             start = self._offsets.get(number, partition.offset if partition.offset >= 0 else unread)
             starts[number] = start if low <= start <= high else low
-            if starts[number] < high:
-                backlog[number] = high
+            if start < low:
+                self._intake.inbox.warn(
+                    "the topic had dropped messages before they were read: any rewards in them are lost"
+                )
         self._offsets |= starts
         self._save([])
         self._consumer.incremental_assign([TopicPartition(self._topic, *start) for start in starts.items()])
         self._assigned.update(numbers)
-        self._backlog |= backlog
         self._from_end = False
 
     def _take(self, messages: list[Message]) -> None:
-        bodies, reached, ended = [], {}, []
+        bodies, reached = [], {}
         for message in messages:
             number, error = message.partition() or 0, message.error()
             if error is None:
@@ -116,7 +153,7 @@ class Reader:
                 if (body := message.value()) is not None:  # None is a tombstone
                     bodies.append(body)
             elif error.code() == KafkaError._PARTITION_EOF:
-                ended.append(number)
+                self._passed[number] = message.offset() or 0
             elif error.fatal():
                 raise KafkaException(error)
             else:
@@ -125,10 +162,10 @@ class Reader:
             self._offsets |= reached
             self._save(bodies)
             self._consumer.commit(offsets=[TopicPartition(self._topic, *done) for done in reached.items()])
-        self._backlog = {n: end for n, end in self._backlog.items() if n not in ended and self._offsets[n] < end}
 
     def _save(self, bodies: list[bytes]) -> None:
-        self._intake.take(bodies, {"format": 1, "offsets": {str(n): offset for n, offset in self._offsets.items()}})
+        offsets: JsonValue = {str(number): offset for number, offset in self._offsets.items()}
+        self._intake.take(bodies, {"format": 1, "offsets": offsets, "cluster": self._cluster})
 
 
 def _reason(error: Exception) -> str:

@@ -12,6 +12,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.parsing import Name
 
+from ...addresses import tls_context
 from ...extras import need_extra
 from ..base import Inbox
 from ..broker import BrokerFeed
@@ -54,14 +55,19 @@ class Mqtt(BrokerFeed):
         super().prepare(folder)
         if urlsplit(self.url).scheme == "mqtts":
             try:
-                self._tls = ssl.create_default_context(cafile=self._files.get("ca"))
+                self._tls = tls_context(self._files.get("ca"))
                 if self.cert:
                     self._tls.load_cert_chain(self._files["cert"], self._files.get("cert_key"), password="")
-            except OSError as error:
+            except (OSError, InputError) as error:
                 raise InputError(f"cannot load {' and '.join(self._files.values())} as PEM: {error}") from None
 
     def address(self) -> str:
         return f"{self.url.rstrip('/')}/{self.topic}"
+
+    def likeness(self, address: str) -> int:
+        """A session is the client's, whatever its topic and however the broker's name is spelt."""
+        same_broker, same_topic = address.startswith(f"{self.url.rstrip('/')}/"), address.endswith(f"/{self.topic}")
+        return address.startswith("mqtt") and 1 + same_broker + 2 * same_topic
 
     def follow(self, inbox: Inbox, stop: Event) -> None:
         from .session import Session, new_client

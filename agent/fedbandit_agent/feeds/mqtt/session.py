@@ -1,9 +1,11 @@
 """One connection to an MQTT broker.
 
 MQTT has no offsets. A message that was saved but not yet acknowledged comes again with its packet id and the DUP
-flag, so the position is a mark (packet id and checksum) for each of the latest messages.
+flag, so the position is a mark (packet id and checksum) for each of the latest messages. It also names the topics that
+the session may be subscribed to.
 """
 
+import re
 import selectors
 import socket
 import ssl
@@ -11,7 +13,7 @@ import time
 import zlib
 from typing import Any
 
-from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv5, MQTTv311
+from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv5, MQTTv311, topic_matches_sub
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
@@ -29,7 +31,10 @@ _KEEPALIVE = 30
 _SETTLE_SECONDS = 0.25
 """How long a broker gets to start sending a kept session's backlog."""
 _BACKLOG_SECONDS = 60.0
-"""After this long, messages that never pause are taken to be new ones."""
+"""Where messages never pause, they are taken to have waited no longer than this."""
+_PROBE_SECONDS, _BUSY_PROBE_SECONDS = 1.0, 0.05
+_NO_TOPIC = "fedbandit/probe"
+"""Unsubscribing from it makes a round trip that changes nothing."""
 
 
 def new_client(
@@ -55,11 +60,18 @@ class Session:
         self._client, self._topic, self._intake = client, topic, intake
         position: Any = intake.inbox.position()
         self._marks: list[int] = list(position["marks"]) if position else []
+        self._had_session = position is not None
+        # Release 0.1.0 named the topic only in the feed's address.
+        first = re.sub(r"^[^/]*//[^/]*/| \([0-9]+\)$", "", intake.inbox.first_address)
+        self._topics: list[str] = list(dict.fromkeys([topic, *(position.get("topics", [first]) if position else ())]))
         self._arrived: list[MQTTMessage] = []
         self._refusal: str | None = None
         self._settled_at = self._since = time.monotonic()
-        self._awaiting_suback = self._nothing_arrived = self._subscribed = self._backlog_taken = False
+        self._probe_id: int | None = None
+        self._probed_at = self._next_probe_at = 0.0
+        self._nothing_arrived = self._subscribed = self._probe_answered = False
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_unsubscribe = self._on_unsubscribe
         client.on_message = lambda _client, _data, message: self._arrived.append(message)
 
     def run(self, host: str, port: int, session_expiry: int) -> None:
@@ -68,7 +80,7 @@ class Session:
         with connection, selectors.DefaultSelector() as selector:
             selector.register(connection, selectors.EVENT_READ)
             while not self._intake.stop.is_set():
-                wait = POLL_SECONDS
+                wait = POLL_SECONDS if self._nothing_arrived else _BUSY_PROBE_SECONDS
                 while (
                     self._connected()
                     and len(self._arrived) < _BATCH
@@ -81,7 +93,7 @@ class Session:
                 self._client.loop_misc()
                 if not self._connected():
                     raise FedbanditError(self._refusal or self._why_disconnected())
-                self._check_backlog()
+                self._check_progress()
             self._client.disconnect()
 
     def _connect(self, host: str, port: int, session_expiry: int) -> socket.socket:
@@ -112,45 +124,64 @@ class Session:
         self._since = time.monotonic()
         self._settled_at = self._since + _SETTLE_SECONDS * flags.session_present
         if not flags.session_present:
-            self._marks = []  # packet ids start afresh
-        self._subscribe()
-
-    def _subscribe(self) -> None:
-        self._awaiting_suback = self._nothing_arrived = True
+            self._marks, self._topics = [], [self._topic]  # packet ids start afresh
+            if self._had_session:
+                self._intake.inbox.warn("the broker had lost our session: messages sent while we were away may be lost")
         self._client.subscribe(self._topic, qos=1)
 
     def _on_subscribe(self, _client: Client, _data: Any, _id: int, reasons: list[ReasonCode], _: Any) -> None:
         if reasons[0].is_failure:
             self._refusal = f"the broker refused the subscription: {reasons[0]}"
             return
-        self._awaiting_suback, self._subscribed = False, True
-        self._intake.trouble(None)
+        self._subscribed = True
+        self._save([])
+
+    def _on_unsubscribe(self, _client: Client, _data: Any, packet_id: int, _reasons: Any, _: Any) -> None:
+        self._probe_answered |= packet_id == self._probe_id
+
+    def _save(self, bodies: list[bytes]) -> None:
+        self._intake.take(bodies, {"format": 1, "marks": list(self._marks), "topics": list(self._topics)})
 
     def _take(self) -> None:
         arrived, self._arrived = self._arrived, []
         known, marks, fresh = set(self._marks) if arrived else (), [], []
         for message in arrived:
             mark = message.mid << 32 | zlib.crc32(message.payload)
-            if not message.retain:  # a retained message is an old one, sent again with every subscription
+            # A retained message is an old one, sent again with every subscription.
+            if not message.retain and self._is_ours(message.topic):
                 self._nothing_arrived = False
                 marks += [mark] * (message.qos > 0)
                 fresh += [] if message.dup and mark in known else [bytes(message.payload)]
+                if message.qos == 0:
+                    self._intake.inbox.warn("messages come at QoS 0, which an outage may lose; publish with QoS 1")
         if fresh:
             self._marks = [*self._marks, *marks][-_MARKS:]
-            self._intake.take(fresh, {"format": 1, "marks": list(self._marks)})
+            self._save(fresh)
         for message in arrived:
             self._client.ack(message.mid, message.qos)
 
-    def _check_backlog(self) -> None:
-        """MQTT does not say where a backlog ends. It has, when all is acknowledged and a round trip brings nothing."""
-        if self._backlog_taken or self._awaiting_suback or not self._subscribed:
-            return
+    def _is_ours(self, topic: str) -> bool:
+        """An earlier topic's is, until its backlog has been taken. Without state, such a topic cannot be known."""
+        return any(topic_matches_sub(re.sub(r"^\$(share/[^/]+|queue)/", "", own), topic) for own in self._topics)
+
+    def _check_progress(self) -> None:
+        """MQTT does not say where a backlog ends. It has, when all is acknowledged and a round trip brings nothing.
+
+        The round trip also ends the subscriptions to earlier topics.
+        """
         now = time.monotonic()
-        if (self._nothing_arrived and now >= self._settled_at) or now > self._since + _BACKLOG_SECONDS:
-            self._backlog_taken = True
-            self._intake.caught_up()
-        elif not self._nothing_arrived:
-            self._subscribe()
+        if self._probe_answered:
+            quiet = self._nothing_arrived and self._probed_at >= self._settled_at
+            if quiet or self._probed_at > self._since + _BACKLOG_SECONDS:
+                self._intake.caught_up(self._probed_at - (0 if quiet else _BACKLOG_SECONDS))
+            if quiet and len(self._topics) > 1:
+                self._topics = [self._topic]
+                self._save([])
+            self._probe_id, self._probe_answered = None, False
+            self._next_probe_at = now + (_PROBE_SECONDS if quiet else _BUSY_PROBE_SECONDS)
+        if self._subscribed and self._probe_id is None and now >= self._next_probe_at:
+            self._probed_at, self._nothing_arrived = now, True
+            _, self._probe_id = self._client.unsubscribe(self._topics[1:] or [_NO_TOPIC])
 
 
 def _has_buffered_bytes(connection: socket.socket) -> bool:

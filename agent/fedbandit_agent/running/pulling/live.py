@@ -19,7 +19,8 @@ _SAVE_SECONDS = 1.0
 
 def play_live(site: Site, new_player: Callable[[], Player], stop: Event, watch: Watch) -> None:
     """Play to the horizon, until the source runs out, or until stopped; then report."""
-    syncs = SyncThread(site.sync, lambda: site.experiment.spec.sync.interval, site.setup.link)
+    syncs = SyncThread(site, site.setup.link, site.setup.experiment, site.setup.name)
+    site.sync_is_due = syncs.ask
     try:
         syncs.wait_for_first(LAST_SYNC_SECONDS, patient=False)
         _play(site, syncs, new_player, stop, watch)

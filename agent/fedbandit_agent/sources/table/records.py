@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
+from uuid import UUID
 
 import numpy as np
 
@@ -64,19 +65,25 @@ def _text(value: object, line: int) -> str:
 
 
 def parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[Batch]:
-    """Rows are numbered from 1."""
+    """A file, or a folder of them as Spark writes it. Rows are numbered from 1."""
     need_extra("pyarrow", "parquet", "reading Parquet")
     import pyarrow
-    import pyarrow.parquet
+    import pyarrow.dataset
+
+    def texts(column: Any) -> list[str]:
+        if getattr(column.type, "storage_type", column.type) == pyarrow.binary(16):  # a UUID, with or without its name
+            values = getattr(column, "storage", column).to_pylist()
+            return ["" if value is None else str(UUID(bytes=value)) for value in values]
+        return list(column.cast(pyarrow.string()).fill_null("").to_pylist())
 
     try:
-        with path.open("rb") as data, pyarrow.parquet.ParquetFile(data) as file:
-            headings = file.schema_arrow.names
-            names = [headings[column_index(name, headings)] for name in wanted]
-            first = 1
-            for batch in file.iter_batches(16 * BATCH_ROWS, columns=list(dict.fromkeys(names)), use_threads=False):
-                columns = [batch[name].cast(pyarrow.string()).fill_null("").to_pylist() for name in names]
-                yield Batch(columns, np.arange(first, first + len(batch)))
-                first += len(batch)
+        path.stat()
+        table = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive" if path.is_dir() else None)
+        headings = table.schema.names
+        names = [headings[column_index(name, headings)] for name in wanted]
+        first = 1
+        for batch in table.to_batches(list(dict.fromkeys(names)), batch_size=16 * BATCH_ROWS, use_threads=False):
+            yield Batch([texts(batch[name]) for name in names], np.arange(first, first + len(batch)))
+            first += len(batch)
     except pyarrow.ArrowException as error:
         raise InputError(f"cannot read it as Parquet: {error}") from None

@@ -44,6 +44,7 @@ class Table(SimulatedSource):
     encoding: str = "utf-8"
 
     _file: Path = PrivateAttr()
+    _is_folder: bool = PrivateAttr(False)
     _log: Log = PrivateAttr()
     _checked: Spec | None = PrivateAttr(None)
 
@@ -74,10 +75,11 @@ class Table(SimulatedSource):
 
     @property
     def _format(self) -> str:
-        return self.format or _FORMATS.get(Path(self.path).suffix.lower(), "csv")
+        return self.format or _FORMATS.get(Path(self.path).suffix.lower(), "parquet" if self._is_folder else "csv")
 
     def prepare(self, folder: Path, site: str | None = None) -> Outline:
         self._file = folder / self.path
+        self._is_folder = self._file.is_dir()
         with self._blamed():
             if self._format == "csv":
                 with self._text() as file:
