@@ -8,8 +8,8 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from . import dashboard
-from .operations.service import Service
-from .operations.worker import Worker
+from .operations.running.service import Service
+from .operations.running.worker import Worker
 from .settings import Settings
 from .web import api, monitoring, problems
 from .web.access import Authenticator

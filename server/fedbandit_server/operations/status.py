@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fedbandit_protocol import FIRST_RELEASE, RELEASE
-from fedbandit_protocol.arrays import Array, numbers
+from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.view import FIELDS, LEADING
@@ -23,7 +23,8 @@ from ..model.running_totals import lifetime
 from ..model.shares import recent_shares
 from ..model.timers import Timer
 from ..storage import history
-from . import periods, upkeep
+from . import upkeep
+from .figures import periods
 from .transaction import Transaction
 
 MAX_ARMS_IN_METRICS = 20
@@ -156,41 +157,6 @@ def _other_traffic(experiment: ExperimentState, members: list[Member]) -> dict[s
     }
 
 
-def get_history(
-    transaction: Transaction, arms: int, since: float | None = None, until: float | None = None
-) -> dict[str, Any]:
-    """The history of the best `arms` arms."""
-    experiment = transaction.experiment
-    chosen = _best_arms(experiment, arms).tolist()
-    points = periods.within(history.points(transaction.connection, experiment, transaction.now), since, until)
-    for point in points:
-        point["rewards"] = sum(point["counts"])
-        for name, before_added in (
-            ("estimates", None),
-            ("counts", 0),
-            ("means", None),
-            ("shares", 0),
-            ("recent", None),
-        ):
-            if name in point:
-                point[name] = [point[name][arm] if arm < len(point[name]) else before_added for arm in chosen]
-    return {"arms": [experiment.spec.arms[arm] for arm in chosen], "points": points}
-
-
-def sites(transaction: Transaction, agents: int, offset: int, arms: int) -> dict[str, Any]:
-    """Some agents' own means and counts, for the best `arms` arms."""
-    experiment = transaction.experiment
-    chosen, names = _best_arms(experiment, arms), experiment.reports.names()[offset : offset + agents]
-    counts, means, _ = (values[:, chosen] for values in experiment.reports.of_agents(names).tally)
-    return {
-        "arms": [experiment.spec.arms[arm] for arm in chosen],
-        "agents": names,
-        "agent_count": experiment.reports.size,
-        "counts": [numbers(row) for row in counts],
-        "means": [numbers(row) for row in np.where(counts > 0, means, np.nan)],
-    }
-
-
 def _verdict(transaction: Transaction) -> Verdict:
     upkeep.review(transaction)
     experiment, first_decision_at = transaction.experiment, None
@@ -199,16 +165,6 @@ def _verdict(transaction: Transaction) -> Verdict:
         points = history.points(transaction.connection, experiment, transaction.now)
         first_decision_at = next((point["time"] for point in points if point["decisions"]), None)
     return judge(comparer, experiment.reports.standing(), experiment.reports.compared_names(), first_decision_at)
-
-
-def _best_arms(experiment: ExperimentState, most: int) -> Array:
-    """Their positions, in the spec's order. The leader is taken first, and then the other arms in play."""
-    spec, reports = experiment.spec, experiment.reports
-    scores, others = (
-        spec.reward.sign * reports.exact_view()["estimates"],
-        np.arange(len(spec.arms)) != reports.standing().leader,
-    )
-    return np.sort(np.lexsort((-scores, ~spec.in_play, others))[:most])
 
 
 def _members(experiment: ExperimentState) -> list[Member]:

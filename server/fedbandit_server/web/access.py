@@ -9,9 +9,9 @@ from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.messages.http import is_from_another_site
 
 from ..operations import tokens
+from ..operations.running.worker import Worker
 from ..operations.tokens import Grant
 from ..operations.transaction import NO_EXPERIMENT
-from ..operations.worker import Worker
 
 ADMIN = Grant("admin")
 

@@ -27,6 +27,7 @@ from fedbandit_protocol.messages.report import Report
 
 from ..model.replies import encode
 from ..operations import experiments, status, syncing, tokens
+from ..operations.figures import tables
 from ..operations.tokens import Grant, TokenRequest
 from ..operations.transaction import NO_EXPERIMENT, Job
 from . import documents as doc
@@ -228,7 +229,7 @@ async def get_history(
 ) -> Response:
     """Decisions, estimates, counts and traffic over time, for the best `arms` arms."""
     await backend.traffic.save(name)
-    return _json(await backend.worker.call(name, lambda t: status.get_history(t, arms, *_period(t.now, since, until))))
+    return _json(await backend.worker.call(name, lambda t: tables.get_history(t, arms, *_period(t.now, since, until))))
 
 
 @router.get(_ONE + "/sites", dependencies=[READER], response_model=doc.Sites)
@@ -240,7 +241,7 @@ async def get_sites(
     arms: Annotated[int, Query(ge=1, le=1000, description="Give the best this many arms")] = 100,
 ) -> Response:
     """Each agent's own means and counts."""
-    return _json(await backend.worker.call(name, status.sites, agents, offset, arms))
+    return _json(await backend.worker.call(name, tables.sites, agents, offset, arms))
 
 
 @router.post(_ONE + "/tokens", response_model=doc.NewToken, openapi_extra=_body(TokenRequest))

@@ -12,9 +12,9 @@ from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_experiment_name
 
 from ..operations import experiments, status
+from ..operations.running.worker import Worker
 from ..operations.tokens import Grant
 from ..operations.transaction import NO_EXPERIMENT
-from ..operations.worker import Worker
 from ..settings import Settings
 from .access import Access, Authenticator, allows
 from .health import Health

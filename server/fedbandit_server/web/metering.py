@@ -17,8 +17,8 @@ from uvicorn.protocols.http.auto import AutoHTTPProtocol
 from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.messages.http import without_upgrade
 
+from ..operations.running.worker import Worker
 from ..operations.transaction import Job, Transaction
-from ..operations.worker import Worker
 
 MAX_HEAD_BYTES = 64 * 2**10
 """A request's line and headers. uvicorn sets no limit on them."""

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from fedbandit_protocol.errors import Problem
 
+from ..operations.running.worker import Worker
 from ..operations.transaction import NO_EXPERIMENT
-from ..operations.worker import Worker
 from ..storage import store
 
 _GONE = "gone"

@@ -11,6 +11,7 @@ from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import PLAIN_FIELDS
 from fedbandit_server.model import experiment
 from fedbandit_server.operations import experiments, status, syncing
+from fedbandit_server.operations.figures import tables
 from fedbandit_server.operations.transaction import Job
 from fedbandit_server.storage import history
 from tests.support.services import report
@@ -185,13 +186,13 @@ def test_history_is_bounded_spread_out_and_kept(replica, new_replica, clock, mon
         clock.now += 1
         replicas[seq % 2].sync("x", report(seq, [seq + 1, 1]))
     replica.revise(add_arms=["c"])
-    points = new_replica().call("e", status.get_history, 3)["points"]
+    points = new_replica().call("e", tables.get_history, 3)["points"]
     times = [point["time"] for point in points]
     assert len(points) in (10, 11)
     assert (times[0], times[-1]) == (1001, 1100)
     assert all(0 < later - earlier <= 25 for earlier, later in pairwise(times))
     assert all(point["counts"] == [point["time"] - 1000, 1, 0] for point in points)
-    assert replica.call("e", status.get_history, 1)["arms"] == ["a"]
+    assert replica.call("e", tables.get_history, 1)["arms"] == ["a"]
 
 
 @pytest.mark.parametrize("wrong_by", [86_400, -86_400])
@@ -200,7 +201,7 @@ def test_one_wrong_reading_of_the_clock_neither_stops_the_history_nor_shows_in_i
     for seq in range(8):
         clock.now = 100_000 + 100 * seq + wrong_by * (seq == 3)
         replica.sync("x", report(seq, [seq + 1, 1]))
-    points = replica.call("e", status.get_history, 2)["points"]
+    points = replica.call("e", tables.get_history, 2)["points"]
     assert [point["counts"][0] for point in points] == [1, 2, 3, 5, 6, 7, 8]
 
 
@@ -212,10 +213,10 @@ def test_a_month_of_history_is_bounded_and_fine_for_the_last_hours(replica, new_
         clock.now += step
         replica.sync("x", report(seq, [seq + 1, 2 * seq + 2], [1, seq % 2]))
     restarted = new_replica()
-    times = [point["time"] for point in restarted.call("e", status.get_history, 2)["points"]]
+    times = [point["time"] for point in restarted.call("e", tables.get_history, 2)["points"]]
     gaps = [later - earlier for earlier, later in pairwise(times)]
     assert len(times) <= 101 and times[0] == start + 7200 and max(gaps[-10:]) <= 600 and max(gaps) < 3 * 86_400
-    some = restarted.call("e", status.get_history, 2, times[-5], times[-2])["points"]
+    some = restarted.call("e", tables.get_history, 2, times[-5], times[-2])["points"]
     assert [point["time"] for point in some] == times[-5:-1]
     period = restarted.call("e", status.status, 0, clock.now - 600)["period"]
     assert period["since"] <= clock.now - 600 and period["counts"] == [

@@ -6,6 +6,7 @@ import pytest
 
 from fedbandit_protocol.errors import InputError
 from fedbandit_server.operations import experiments, status, tokens
+from fedbandit_server.operations.figures import tables
 from fedbandit_server.operations.transaction import NO_EXPERIMENT
 from fedbandit_server.storage import transfer
 from fedbandit_server.storage.database import open_database
@@ -31,7 +32,7 @@ def source(tmp_path, clock):
 
 
 def everything(replica):
-    jobs = status.status, experiments.list_revisions, lambda transaction: status.get_history(transaction, 10)
+    jobs = status.status, experiments.list_revisions, lambda transaction: tables.get_history(transaction, 10)
     return [replica.call("e", job) for job in jobs], replica.call(NO_EXPERIMENT, tokens.list_tokens)
 
 

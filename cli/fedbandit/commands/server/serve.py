@@ -15,7 +15,7 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_server.app import create_app
 from fedbandit_server.operations import spec_files
-from fedbandit_server.operations.service import Service
+from fedbandit_server.operations.running.service import Service
 from fedbandit_server.serving import HttpServer
 from fedbandit_server.settings import Settings
 from fedbandit_server.storage.database import open_database

@@ -19,11 +19,11 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from fedbandit_protocol.errors import FedbanditError, Problem
 
-from ..model.experiment import ExperimentState
-from ..storage import store
-from ..storage.database import cause_of
-from . import upkeep
-from .transaction import NO_EXPERIMENT, Deferred, Job, Transaction
+from ...model.experiment import ExperimentState
+from ...storage import store
+from ...storage.database import cause_of
+from .. import upkeep
+from ..transaction import NO_EXPERIMENT, Deferred, Job, Transaction
 
 logger = logging.getLogger(__name__)
 P = ParamSpec("P")

@@ -6,9 +6,9 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array, numbers, ratio, widened
 
-from ..storage import history
-from ..storage.history import Point
-from .transaction import Transaction
+from ...storage import history
+from ...storage.history import Point
+from ..transaction import Transaction
 
 _TOTALS = ("decisions", "syncs", "bytes_up", "bytes_down")
 

@@ -12,11 +12,11 @@ from typing import Any, Concatenate, NamedTuple
 
 from fedbandit_protocol.errors import Problem
 
-from ..model.experiment import ExperimentState
-from ..storage import store
+from ...model.experiment import ExperimentState
+from ...storage import store
+from ..syncing import Waiting, still_waiting
+from ..transaction import NO_EXPERIMENT, Job, Transaction
 from .service import P, Service, T, unavailable
-from .syncing import Waiting, still_waiting
-from .transaction import NO_EXPERIMENT, Job, Transaction
 
 _LARGEST_GROUP = 1000
 _LONG_FAILURE = 3.0

@@ -1,0 +1,1 @@
+"""Figures over time and by site, for charts and tables."""

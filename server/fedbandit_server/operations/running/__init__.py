@@ -1,0 +1,1 @@
+"""What runs the jobs: the queue, and the transactions that it fills."""
