@@ -105,9 +105,10 @@ class LiveFleet(Fleet):
             due = world.now + world.random.randrange(1, 25)
             world.pause(lambda due=due: site.joined and world.now >= max(due, self._link_up_at[host]))
             as_of, position = site.clock.now(), site.feeds.positions.get(name) or 0
-            if messages := topic[position:]:
+            if position < len(topic):
+                messages = [message for message in topic[position:] if message]
                 try:
-                    statuses = site.take([event for event, _, _ in messages], name, position + len(messages))
+                    statuses = site.take([event for event, _, _ in messages], name, len(topic))
                 except StateError:
                     continue
                 for (_, reward, made), status in zip(messages, statuses, strict=True):
@@ -159,8 +160,8 @@ class LiveFleet(Fleet):
                 self._synced_at[host] = began
                 if host.link.has_reported:
                     self._unreported.discard(host)
-            for _ in range(self.world.random.randrange(1, 6)):
-                self.world.pause()
+            due = self.world.now + self.world.random.choice((1, 5, 20, 60))
+            self.world.pause(lambda due=due: self.world.now >= due)
 
     def _apply(self, host, site, taken):
         """The application. As over HTTP, an answer comes after the save, and an unanswered reward is sent again."""
@@ -227,6 +228,13 @@ class LiveFleet(Fleet):
     def may_copy(self, host):
         """A copy cannot know whether the original went on to report what it took before its first sync."""
         return super().may_copy(host) and host not in self._unreported
+
+    def _copy(self, host):
+        """A copy reads the same topic. Without a default it would count again what the original has read since, which
+        is a stated limit, so there it finds those messages gone."""
+        copy, topic = super()._copy(host), self._topics[host]
+        self._topics[copy] = [None] * len(topic) if self._default is None else topic
+        return copy
 
     def committed(self, agent, report):
         host = self._writers[report.writer]

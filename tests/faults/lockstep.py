@@ -47,6 +47,7 @@ class LockstepFleet(Fleet):
     def boot(self, host, setup):
         puller = Puller(setup, host.process.new_lock)
         puller._stop = _Waits(self.world)
+        restores = self.world.happened["restored database"]
 
         def watch(t, pulls):
             arm, reward = int(pulls[0][0, 0]), float(pulls[1][0, 0])
@@ -56,7 +57,8 @@ class LockstepFleet(Fleet):
             try:
                 puller.join()
                 puller.play(lambda learner: _SOURCE.open(learner.spec, learner.rows), watch=watch)
-                self._finished.add(host)
+                if self.world.happened["restored database"] == restores:  # or else its last meeting may be undone
+                    self._finished.add(host)
                 host.displaced = True  # nothing restarts an agent that has finished
             except Superseded:
                 self.displaced(host)

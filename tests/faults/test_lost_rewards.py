@@ -164,7 +164,7 @@ def test_a_kafka_feed_keeps_its_position_when_a_broker_is_added(shared_server, n
         with sidecar_of(tmp_path, shared_server, name, feeds=[broker.settings]) as sidecar:
             decide_for(sidecar, range(20))
             broker.send(*successes(range(20)))
-            eventually(lambda: totals(sidecar.status())[0] == 20)
+            eventually(lambda: sidecar.status()["feeds"][0]["messages"] == 20)  # which counts those on disk
         both = broker.settings | {"url": f"kafka://{broker.hosts},{broker.hosts}"}
         with sidecar_of(tmp_path, shared_server, name, feeds=[both]) as sidecar:
             caught_up(sidecar)
