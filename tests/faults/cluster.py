@@ -80,7 +80,7 @@ class Cluster:
     def serve(self, requests):
         """Commit the requests as one group at either replica, and give their results; None where it crashed."""
         world, i = self._world, self._world.random.randrange(2)
-        self._clock.now += 0.1
+        self._clock.now += 0.01  # slowly, as points of history are dear and no concern here
         self.database.failing = lambda: world.strikes("failed commit")
         results = self.replicas[i].run(
             [Job("e", lambda transaction, r=r: self._route(transaction, r)) for r in requests]

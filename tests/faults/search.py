@@ -78,6 +78,8 @@ def main():
             if played.failure:
                 failures += 1
                 print(played, flush=True)
+            if (done := played.seed + 1 - options.first) % 250 == 0:
+                print(f"{done:,} played, {failures:,} failed, {time.process_time():.0f} s of CPU", flush=True)
     for event, times in sorted(happened.items()):
         print(f"{times:8,} {event}")
     print(f"{options.schedules - failures:,} of {options.schedules:,} passed, in {time.process_time():.0f} s of CPU")
