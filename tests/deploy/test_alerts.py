@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 
@@ -20,3 +21,18 @@ def test_the_rules_are_valid_and_read_only_metrics_that_exist(shared_server, new
         assert shown >= set(values.split("|")), name
     for page in pages:
         subprocess.run([program("promtool"), "check", "metrics"], input=page, text=True, check=True)
+
+
+def test_an_alert_fires_for_a_database_that_is_down_and_for_a_server_that_is_gone(tmp_path):
+    def firing(minute, *names):
+        samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in names]
+        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+        return {"expr": query, "eval_time": f"{minute}m", "exp_samples": samples}
+
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": "fedbandit_database_up", "values": "1x4 0x4 stale"}],
+        "promql_expr_test": [firing(4), firing(8, "FedbanditDatabaseDown"), firing(14, "FedbanditServerGone")],
+    }
+    (file := tmp_path / "t.yaml").write_text(json.dumps({"rule_files": [str(DEPLOY / "alerts.yaml")], "tests": [test]}))
+    subprocess.run([program("promtool"), "test", "rules", file], check=True)

@@ -131,3 +131,8 @@ def test_scaling_down_drains_the_agents_that_go(tmp_path):
         assert sorted(done.decode().splitlines()) == [
             f"drain http://fedbandit-agent-{n}.fedbandit-agent:8100 --wait 240" for n in numbers
         ]
+
+
+def test_agents_that_pull_stay_at_their_horizon():
+    [agents] = [each for each in yaml.safe_load_all(render(REMOTE).stdout) if each["kind"] == "StatefulSet"]
+    assert {"name": "FEDBANDIT_STAY", "value": "true"} in agents["spec"]["template"]["spec"]["containers"][0]["env"]

@@ -47,7 +47,7 @@ class LiveFleet(Fleet):
     """A reward is *owed* from when its sidecar says so. It is let off only if no report holds it while
 
     - the state that holds it is destroyed, or
-    - another state's report displaces that state's.
+    - another state's report displaces that state's, or has closed the reward's decision.
     """
 
     options = SiteOptions(max_open=1000, serves_application=True)
@@ -70,7 +70,7 @@ class LiveFleet(Fleet):
         self._writers, self._last_writer, self._ousted = {}, {}, set()
         self._busy, self._unanswered = set(), {}
         """The hosts whose application is at work; and by host, the reward that it has to send again."""
-        self._unreported, self._synced_at, self._swept_at = set(), {}, {}
+        self._unreported, self._started_at, self._synced_at, self._swept_at = set(), {}, {}, {}
         self._database_was_restored = False
         self._has_feed, self._topics = world.random.random() < 0.5, defaultdict(list)
         """By host, each message with its reward and the time of its decision."""
@@ -85,7 +85,7 @@ class LiveFleet(Fleet):
         if clock.now() != self.world.now:
             self._timeless.add(host)
         taken = {}  # each reward that this process has accepted, with the time of its decision
-        self._writers[site.session.writer] = host
+        self._writers[site.session.writer], self._started_at[host] = host, self.world.now
         host.process.spawn(lambda: self._sync(host, site, taken))
         host.process.spawn(lambda: self._apply(host, site, taken))
         host.process.spawn(lambda: self._close_windows(host, site))
@@ -116,7 +116,7 @@ class LiveFleet(Fleet):
                     excused = host in self._timeless or host.name in self.forked
                     require(status == "accepted" or excused, f"a reward that was published in time is {status}")
                     if status == "accepted":
-                        self._take(host, reward)
+                        self._take(host, reward, made)
                         taken[reward] = made
                     else:
                         self._unsure[host.name] |= {reward} & self._accepted[host.name]
@@ -179,6 +179,7 @@ class LiveFleet(Fleet):
                 if site.save_error:
                     continue
                 decision, made = site.decide(None, [arms[arm]]), world.now
+                self._unreported |= set() if host.link.has_reported else {host}
                 if not self._saved(site):
                     site.withdraw(decision)
                     continue
@@ -205,7 +206,7 @@ class LiveFleet(Fleet):
                 status in ("expired" if late else "accepted", "duplicate"), f"a saved decision's reward is {status}"
             )
             if status == "accepted":
-                self._take(host, reward)
+                self._take(host, reward, made)
                 taken[reward] = made
             elif status == "expired":
                 world.happened["late reward"] += 1
@@ -216,17 +217,18 @@ class LiveFleet(Fleet):
             for _ in range(world.random.randrange(8)):
                 world.pause()
 
-    def _take(self, host, reward):
+    def _take(self, host, reward, made):
         self.world.happened["reward"] += 1
         self._accepted[host.name].add(reward)
         if not host.link.has_reported:
             self._unreported.add(host)
         last = self._writers.get(self._last_writer.get(host.name), host)
-        if last is host or not host.link.has_reported:
+        may_have_closed_elsewhere = self._default is not None and made <= self._started_at[host]
+        if last is host or not (host.link.has_reported or may_have_closed_elsewhere):
             self._owed[host.name][reward] = host
 
     def may_copy(self, host):
-        """A copy cannot know whether the original went on to report what it took before its first sync."""
+        """A copy cannot know whether the original went on to report what it decided or took before its first sync."""
         return super().may_copy(host) and host not in self._unreported
 
     def _copy(self, host):

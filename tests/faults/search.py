@@ -5,6 +5,7 @@ python -m tests.faults.search --replay 417        # one seed, with all that happ
 """
 
 import argparse
+import gc
 import logging
 import shutil
 import sys
@@ -65,6 +66,7 @@ def main():
     parser.add_argument("--replay", type=int, metavar="SEED")
     options = parser.parse_args()
     logging.disable()
+    gc.freeze()
     with searching() as play:
         if options.replay is not None:
             played = play(options.replay)

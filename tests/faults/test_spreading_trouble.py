@@ -8,9 +8,11 @@ import sqlite3
 import ssl
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
+from functools import partial
 
 import httpx
 import psutil
@@ -215,7 +217,10 @@ def test_a_frozen_database_shows_in_the_metrics_and_the_log_even_with_tokens_on(
         reader = {"authorization": f"Bearer {server.http.post('/v1/tokens', json={'role': 'read'}).json()['token']}"}
         with frozen(postgres):
             assert "\nfedbandit_database_up 0" in server.http.get("/metrics", headers=reader, timeout=9).text
-            assert server.http.post(f"{E}/agents/x/sync", json=report(0), timeout=20).status_code == 503
+            with ThreadPoolExecutor(20) as threads:  # none is left to pile up
+                post = partial(server.http.post, json=report(0), timeout=20)
+                replies = threads.map(post, [f"{E}/agents/{agent}/sync" for agent in range(20)])
+                assert {reply.status_code for reply in replies} == {503}
             assert "the database fails: it has not answered" in server.log
         eventually(lambda: sync(server).status_code == 200)
         assert server.http.get("/metrics", headers={"authorization": "Bearer wrong"}).status_code == 401
@@ -250,10 +255,9 @@ def test_several_hosts_an_sql_ascii_database_and_pgbouncer(postgres, file, tmp_p
     port, folder = free_port(), postgres.folder
     (folder / "users").write_text('"fedbandit" ""')
     (folder / "pgbouncer.ini").write_text(
-        f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = "
-        f"{port}\n"
-        "auth_type = trust\nauth_file = users\npool_mode = transaction\nunix_socket_dir =\nserver_reset_query_always "
-        "= 1\n"
+        f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = trust\nauth_file = users\npool_mode = transaction\nserver_reset_query_always = 1\n"
     )
     with subprocess.Popen([program("pgbouncer"), "-q", "pgbouncer.ini"], **postgres.as_user()) as bouncer:
         try:
@@ -302,7 +306,7 @@ def test_a_server_follows_an_edited_file_as_far_as_it_can_and_never_undoes_an_op
         return server.http.get(E).json()["spec"]
 
     file = write_file(tmp_path / "e.toml", name="e", arms=["a", "b"], policy={"floor": 0.1})
-    with ServerProcess(tmp_path, file, env={"FEDBANDIT_PORT": "tcp://10.0.0.1:8000"}) as server:
+    with ServerProcess(tmp_path, file) as server:
         Agent(server.url, "e", "x", state=tmp_path / "x").close()
         change = {"add_arms": ["own"], "retire_arms": ["a"], "set": {"policy.floor": 0.2}}
         server.http.post(f"{E}/revisions", json=change).raise_for_status()
@@ -313,6 +317,14 @@ def test_a_server_follows_an_edited_file_as_far_as_it_can_and_never_undoes_an_op
         assert spec["sync"]["interval"] == 5 and start_with() == spec
         assert start_with(reward={"kind": "binary"}, sync={"interval": 5}) == spec
         assert "reward.kind is 'binary' here but 'real' on the server" in server.log
+
+
+def test_the_variable_that_kubernetes_sets_for_a_service_is_no_port(tmp_path):
+    """The missing certificate ends the command once it has read its options."""
+    done = fedbandit(
+        "serve", "--tls-key", "key.pem", env={"FEDBANDIT_PORT": "tcp://127.0.0.1:80"}, status=2, cwd=tmp_path
+    )
+    assert "tcp://" not in done.stderr and "--tls-cert" in done.stderr
 
 
 def test_a_renewed_certificate_is_loaded(tmp_path):

@@ -2,7 +2,11 @@
 
 import ctypes
 import getpass
+import socketserver
+import struct
 import subprocess
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import confluent_kafka
@@ -104,6 +108,37 @@ class KafkaCluster(Carrier):
             self._sent += 1
             self._producer.produce(TOPIC, body, partition=self._sent % self._partitions)
         assert self._producer.flush(60) == 0
+
+
+@contextmanager
+def kafka_that_refuses_logins():
+    """Gives the port of as much of a broker as a failed login takes. The test cluster has no SASL."""
+    handshake, versions, authenticate, why = 17, 18, 36, b"Authentication failed: Invalid username or password"
+    known = [(3, 0, 4), (handshake, 0, 1), (versions, 0, 0), (authenticate, 0, 0)]
+    replies = {
+        (versions, 0): struct.pack(">hi", 0, len(known)) + b"".join(struct.pack(">hhh", *each) for each in known),
+        (handshake, 1): struct.pack(">hih5s", 0, 1, 5, b"PLAIN"),
+        (authenticate, 0): struct.pack(">hh", 58, len(why)) + why + struct.pack(">i", 0),
+    }
+    unsupported_version = struct.pack(">hihhh", 35, 1, versions, 0, 0)
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            key = None
+            with suppress(OSError):
+                while key != authenticate and (size := self.rfile.read(4)):
+                    key, version, number = struct.unpack_from(">hhi", self.rfile.read(int.from_bytes(size)))
+                    body = replies.get((key, version), unsupported_version)
+                    self.wfile.write(struct.pack(">ii", 4 + len(body), number) + body)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.02,))
+        thread.start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+            thread.join()
 
 
 class LogFile(Carrier):

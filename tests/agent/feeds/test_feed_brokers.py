@@ -9,7 +9,7 @@ import pytest
 import trustme
 from confluent_kafka import Consumer, TopicPartition
 
-from tests.support.brokers import TOPIC, KafkaCluster, Mosquitto
+from tests.support.brokers import TOPIC, KafkaCluster, Mosquitto, kafka_that_refuses_logins
 from tests.support.inboxes import Recorder, make_feed, rewards
 from tests.support.needs import program
 from tests.support.servers import eventually, free_port
@@ -155,3 +155,12 @@ def test_kafka_hands_its_login_to_the_client_library(tmp_path, monkeypatch):
         "group.id": "fedbandit-test",
     }
     assert "hunter2" not in repr(feed) + feed.address()
+
+
+def test_a_kafka_login_that_fails_reads_as_one(inbox):
+    with kafka_that_refuses_logins() as port:
+        settings = {"kind": "kafka", "url": f"127.0.0.1:{port}", "topic": "t", "username": "u", "password": "hunter2"}
+        with inbox.following(settings, wait=False):
+            message = eventually(lambda: inbox.message)
+    assert message.startswith("the login failed") and "Invalid username or password" in message
+    assert "hunter2" not in message

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import subprocess
 import threading
 from contextlib import closing, contextmanager, suppress
 
@@ -12,6 +13,7 @@ from fedbandit_agent.addresses import server_url
 from fedbandit_agent.errors import Unreachable
 from fedbandit_agent.sync.connection import Connection, Reply
 from fedbandit_protocol.errors import FedbanditError, InputError
+from tests.support.needs import program
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 
@@ -175,6 +177,47 @@ def test_an_unknown_authority_is_an_error_and_not_an_outage(tls):
         with pytest.raises(FedbanditError, match="--ca") as caught:
             get(link)
         assert not isinstance(caught.value, Unreachable)
+
+
+def test_a_certificate_for_another_name_brings_no_advice_to_name_its_authority(tls, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tls[0]))
+    with scripted(tls[1](answering(OK))) as port, closing(Connection(f"https://localhost:{port}")) as link:
+        with pytest.raises(FedbanditError, match="mismatch") as caught:
+            get(link)
+        assert "--ca" not in str(caught.value)
+
+
+def test_an_authority_from_openssl_req_is_trusted_though_python_is_strict(tmp_path, monkeypatch):
+    """It has no key usage, which Python demands from 3.13 on."""
+
+    def issue(name, *options):
+        key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"
+        command = [program("openssl"), "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem", *options]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+
+    def strict(**options):
+        context = default(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    def script(peer):
+        with own.wrap_socket(peer, server_side=True) as inner:
+            answering(OK)(inner)
+
+    issue("ca")
+    issue("server", "-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1")
+    own, default = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context
+    own.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    with scripted(script) as port, closing(Connection(f"https://127.0.0.1:{port}", ca=tmp_path / "ca.pem")) as link:
+        assert get(link).body == b"hi"
+
+
+def test_a_redirect_to_another_address_is_not_followed():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        moved = f"HTTP/1.1 308 Moved\r\nLocation: http://127.0.0.1:{other.getsockname()[1]}/x\r\nContent-Length: 0"
+        with scripted(answering(f"{moved}\r\n\r\n".encode())) as port, local(port, token="secret") as link:
+            assert get(link, 2).status == 308
 
 
 def test_plain_http_goes_through_a_proxy_with_its_login(proxy_is):
