@@ -32,7 +32,7 @@ async def get_dashboard(request: Request) -> Response:
     return response
 
 
-@router.get("/dashboard/{file}", response_class=Response, responses={200: {"content": {"*/*": {}}}})
+@router.get("/dashboard/{file:path}", response_class=Response, responses={200: {"content": {"*/*": {}}}})
 async def get_dashboard_file(request: Request, file: str) -> Response:
     """One of the dashboard's scripts, styles and pictures."""
     if file not in _paths():
@@ -59,7 +59,8 @@ def _file_response(request: Request, path: Path) -> Response:
 @cache
 def _paths() -> dict[str, Path]:
     """All that may be asked for. The chart script is the one in the installed plotly, which is not imported."""
-    own = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES and path != _PAGE}
+    files = [path for path in _STATIC.rglob("*") if path.suffix in _MEDIA_TYPES and path != _PAGE]
+    own = {path.relative_to(_STATIC).as_posix(): path for path in files}
     return own | {_PLOTLY: Path(str(distribution("plotly").locate_file(f"plotly/package_data/{_PLOTLY}")))}
 
 

@@ -2,6 +2,7 @@
 apart before that."""
 
 import json
+import zlib
 from bisect import bisect_right
 from dataclasses import asdict
 from typing import Any
@@ -80,11 +81,14 @@ def _in_true_order(by_time: list[Point]) -> list[Point]:
 
 
 def _point(experiment: ExperimentState) -> bytes:
+    """`removed` is a checksum of the agents that are left out, so that their past is not taken for news."""
+    removed = {"removed": zlib.crc32(encode(sorted(experiment.removed)))} if experiment.removed else {}
     view, recent = experiment.reports.exact_view(), recent_estimates(experiment.reports.comparer())
     rows = {"estimates": view["estimates"], "counts": view["counts"], "means": view["pooled_means"]}
     rows |= {"shares": recent_shares(experiment).round(4)} | ({} if recent is None else {"recent": recent.estimates})
     return encode(
         {"decisions": experiment.reports.decisions(), "agents": view.agents}
         | asdict(experiment.traffic)
+        | removed
         | {name: numbers(values) for name, values in rows.items()}
     )

@@ -226,10 +226,13 @@ async def get_history(
     arms: Annotated[int, Query(ge=1, le=MAX_ARMS)] = MAX_ARMS,
     since: _Time = None,
     until: _Time = None,
+    arm: Annotated[tuple[str, ...], Query(max_length=100, description="Count these arms among the best")] = (),
 ) -> Response:
     """Decisions, estimates, counts and traffic over time, for the best `arms` arms."""
     await backend.traffic.save(name)
-    return _json(await backend.worker.call(name, lambda t: tables.get_history(t, arms, *_period(t.now, since, until))))
+    return _json(
+        await backend.worker.call(name, lambda t: tables.get_history(t, arms, *_period(t.now, since, until), arm))
+    )
 
 
 @router.get(_ONE + "/sites", dependencies=[READER], response_model=doc.Sites)
@@ -239,9 +242,14 @@ async def get_sites(
     agents: Annotated[int, Query(ge=1, le=1000, description="Give this many agents, in order of name")] = 100,
     offset: Annotated[int, Query(ge=0, le=MAX_AGENTS, description="Skip this many agents first")] = 0,
     arms: Annotated[int, Query(ge=1, le=1000, description="Give the best this many arms")] = 100,
+    arm_offset: Annotated[int, Query(ge=0, le=MAX_ARMS, description="Skip this many arms first")] = 0,
+    preferences: Annotated[
+        bool, Query(description="Say which sites do better with another arm than the leader, and put those first")
+    ] = False,
 ) -> Response:
     """Each agent's own means and counts."""
-    return _json(await backend.worker.call(name, tables.sites, agents, offset, arms))
+    job = tables.sites_by_preference if preferences else tables.sites
+    return _json(await backend.worker.call(name, job, agents, offset, arms, arm_offset))
 
 
 @router.post(_ONE + "/tokens", response_model=doc.NewToken, openapi_extra=_body(TokenRequest))

@@ -198,12 +198,27 @@ class History(Model):
     points: list[Point]
 
 
+class Preference(Model):
+    agent: str
+    arm: str
+    clear: bool = Field(description="Whether it beats the leader there by more than chance explains")
+
+
+class Preferences(Model):
+    """Sites that do better with another arm than the leader. Under `personal`, each site's best arm."""
+
+    count: int = Field(description="Of all sites, those whose arm is not the leader")
+    first: list[Preference] = Field(description="The first few of all sites")
+    listed: list[Preference] = Field(description="Those of the sites in this answer")
+
+
 class Sites(Model):
     arms: list[str]
     agents: list[str]
     agent_count: int
     counts: list[Row]
     means: list[Row]
+    preferences: Preferences | None = None
 
 
 class TokenEntry(Model):
