@@ -98,8 +98,7 @@ def load_experiment(path: Path) -> Experiment:
         spec = parse(Spec, keys)
         one_pass = spec.horizon is None and outline.supply is not None
         if one_pass:
-            rounds = max((outline.supply or {}).get(agent.name, 0) * agent.gap for agent in spec.agents or [])
-            spec = parse(Spec, keys | {"horizon": max(rounds, 1)})
+            spec = parse(Spec, keys | {"horizon": outline.rounds_for_one_pass(spec)})
         notes = list(outline.notes)
         if ":" not in spec.policy_name and spec.policy_name not in SIMULATOR_ONLY:
             notes += make_policy(spec).check(spec)
@@ -134,13 +133,15 @@ def _with_source_keys(keys: dict[str, Any], outline: Outline) -> dict[str, Any]:
     """The keys with the `arms`, `agents` and `observes` that they leave to the source."""
     if outline.arms is None:
         return keys
-    if outline.observes is None:
+    if outline.observes is None and not outline.shared:
         return {"arms": outline.arms} | keys
-    keys = {"arms": outline.arms, "agents": list(outline.observes)} | keys
+    keys = {"arms": outline.arms, "agents": 1 if outline.observes is None else list(outline.observes)} | keys
     bare = parse(Spec, keys)
     known = {*outline.arms, *bare.retired}
     if (arm := next((arm for arm in bare.arms if arm not in known), None)) is not None:
         raise InputError(f"the source has no rewards for the arm {shown(arm)}{suggestion(arm, outline.arms)}", "arms")
+    if outline.observes is None:
+        return keys
     agents = []
     for agent in bare.agents or []:
         if agent.name not in outline.observes:

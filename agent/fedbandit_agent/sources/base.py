@@ -23,10 +23,18 @@ class Outline:
     arms: list[str] | None = None
     observes: dict[str, list[str]] | None = None
     """Each site, in natural order, with the arms that it has rewards for."""
+    shared: bool = False
+    """Whether it has no sites, so that any agents, by default one, draw from the same rewards."""
     supply: dict[str, int] | None = None
-    """How many rewards each site has, if they run out."""
+    """How many rewards each site has, if they run out. Shared ones have one entry."""
     notes: list[str] = field(default_factory=list)
     """What the user should hear, such as how many rows were skipped."""
+
+    def rounds_for_one_pass(self, spec: Spec) -> int:
+        supply, agents = self.supply or {}, spec.agents or []
+        if self.shared:
+            supply = dict.fromkeys((agent.name for agent in agents), -(-sum(supply.values()) // len(agents)))
+        return max(1, *(supply.get(agent.name, 0) * agent.gap for agent in agents))
 
 
 class Rewards(ABC):

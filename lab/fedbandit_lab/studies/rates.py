@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbandit_agent.sources.table import delimited
-from fedbandit_agent.sources.table.cells import Batch, RowError
-from fedbandit_agent.sources.table.numbers import Numbers
+from fedbandit_agent.sources.table.reading import delimited
+from fedbandit_agent.sources.table.reading.cells import Batch, RowError
+from fedbandit_agent.sources.table.reading.numbers import Numbers
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError
 
@@ -71,5 +71,5 @@ def _header(file: io.StringIO) -> delimited.Header:
 
 
 def _column(batches: list[Batch], place: int, header: delimited.Header, lines: Array) -> Array:
-    cells = [cell for batch in batches for cell in batch.columns[place]]
-    return Numbers(None, "," if header.delimiter == ";" else ".", lambda: [Batch([cells], lines)]).read(cells, lines)
+    whole = Batch([[cell for batch in batches for cell in batch.columns[place]]], lines)
+    return Numbers(None, "," if header.delimiter == ";" else ".", lambda: [whole], {0: "reward"}).read(whole, 0)

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedbandit_agent.learning.rows import Rows
-from fedbandit_agent.sources.table import cells
+from fedbandit_agent.sources.table.reading import cells
 from fedbandit_agent.sources.table.source import Table
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import parse
@@ -179,7 +179,8 @@ def test_a_fault_is_named_with_its_line(tmp_path, content, message):
         ("t.jsonl", '{"sites": "a", "arm": 1, "gain": 1}', "did you mean 'sites'"),
         pytest.param("t.jsonl", "[" * 100_000, "line 1: JSON Lines", id="deep"),
         ("t.parquet", "site,arm,gain", "cannot read it as Parquet"),
-        ("t.xlsx", "", "save the table in it as CSV"),
+        ("t.xlsx", "site,arm,gain", "cannot read it as a workbook"),
+        ("t.csv.gz", "", "unpack the table in it"),
         ("absent.csv", None, "No such file"),
     ],
 )

@@ -1,1 +1,1 @@
-"""The `table` source: a real log of rewards by site and arm, in CSV, TSV, JSON Lines or Parquet."""
+"""The `table` source: a real log of rewards by site and arm, in a file or a data frame."""

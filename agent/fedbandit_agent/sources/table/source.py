@@ -1,14 +1,13 @@
 """The `[source]` section of a table, and how the table fits an experiment."""
 
-import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self, TextIO
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError, listed, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name
@@ -16,100 +15,135 @@ from fedbandit_protocol.experiment.spec import Spec
 
 from ...learning.rows import Rows
 from ..base import Outline, Rewards, SimulatedSource
-from . import delimited
-from .cells import Batch, RowError, folded
-from .log import Log, read_log
-from .numbers import Numbers
-from .records import json_batches, parquet_batches
+from . import decisions
+from .log import EVERYWHERE, Columns, Log, are_hits, read_log
+from .reading.cells import Batch, RowError, folded
+from .reading.file import TableFile
+from .reading.records import json_batches
 from .rewards import TableRewards, arm_places
+from .shares import shares_move
 
-_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet", ".pq": "parquet"}
-_PACKED = (".xlsx", ".xls", ".ods", ".zip", ".gz", ".bz2", ".xz", ".zst")
-_Columns = Annotated[
+_Names = Annotated[
     list[Name],
     Field(min_length=1, max_length=16),
     BeforeValidator(lambda names: names if isinstance(names, list) else [names]),
 ]
 
 
-class Table(SimulatedSource):
-    path: str = Field(pattern="^[^\x00]+$")
-    site: _Columns
-    arm: _Columns
-    reward: Name
+class Table(TableFile, SimulatedSource):
+    site: _Names | None = None
+    arm: _Names | None = None
+    reward: Name | None = None
+    count: Name | None = None
+    time: Name | None = None
+    time_format: Name | None = None
+    probability: Name | None = None
     order: Literal["resample", "sequential"] = "resample"
-    format: Literal["csv", "jsonl", "parquet"] | None = None
-    delimiter: str | None = Field(None, pattern='^[^"\r\n\x00]$')
-    decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8"
 
-    _file: Path = PrivateAttr()
-    _is_folder: bool = PrivateAttr(False)
+    _is_decision_log: bool = PrivateAttr(False)
     _log: Log = PrivateAttr()
     _checked: Spec | None = PrivateAttr(None)
 
-    @field_validator("encoding")
-    @classmethod
-    def _known(cls, encoding: str) -> str:
-        try:
-            io.TextIOWrapper(io.BytesIO(), encoding)
-        except LookupError:
-            raise InputError(f"unknown encoding {shown(encoding)}; try utf-8, utf-16 or cp1252") from None
-        return encoding
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if len({folded(name) for name in self._wanted}) < len(self._wanted):
-            raise InputError("`site`, `arm` and `reward` must name different columns")
-        if self._format != "csv" and (self.delimiter or self.decimal):
-            raise InputError("`delimiter` and `decimal` are for CSV and TSV only")
         if self.delay is not None and self.order == "sequential":
             raise InputError('`delay` needs rewards that never run out: it does not go with order = "sequential"')
-        if self.format is None and self.path.lower().endswith(_PACKED):
-            raise InputError(f"{shown(self.path)} is a workbook or an archive; save the table in it as CSV")
+        if self.time and self.order == "sequential":
+            raise InputError('`time` draws from the rows of one time, so it does not go with order = "sequential"')
+        if self.time_format and not self.time:
+            raise InputError("`time_format` needs `time`, the column of times")
         return self
 
     @property
-    def _wanted(self) -> list[str]:
-        return [*self.site, *self.arm, self.reward]
+    def log(self) -> Log:
+        """What `prepare` has read."""
+        return self._log
 
     @property
     def _format(self) -> str:
-        return self.format or _FORMATS.get(Path(self.path).suffix.lower(), "parquet" if self._is_folder else "csv")
+        return "jsonl" if self._is_decision_log else super()._format
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        if self._is_decision_log:
+            with self._text() as file:
+                yield from json_batches(decisions.outcomes(file), wanted)
+        else:
+            yield from super().batches(wanted)
 
     def prepare(self, folder: Path, site: str | None = None) -> Outline:
-        self._file = folder / self.path
-        self._is_folder = self._file.is_dir()
-        with self._blamed():
-            if self._format == "csv":
-                with self._text() as file:
-                    usual = "," if self._header(file).delimiter == ";" else "."
-                numbers = Numbers(self.decimal, usual, self._batches)
-            else:
-                numbers = Numbers(".", ".", self._batches)
-            log = self._log = read_log(self._batches(), numbers, len(self.site), site)
-        self._checked = None
+        self.locate(folder)
+        with self.blamed():
+            self._is_decision_log = decisions.is_decision_log(self._file)
+            log = self._log = read_log(self, self._columns(), self.time_format, site)
+        self._checked, sequential = None, self.order == "sequential"
+        if EVERYWHERE in log.sites:
+            supply = {EVERYWHERE: log.supply(EVERYWHERE)} if sequential else None
+            return Outline(arms=list(log.arms), shared=True, supply=supply, notes=self._notes())
         names = sorted(log.arms, key=log.arms.__getitem__)
-        spans = {name: log.span(name) for name in log.sites if site in (None, name)}
-        supply = {name: int(log.edges[span.stop] - log.edges[span.start]) for name, span in spans.items()}
-        notes = [f"{self._file}, {self._at(line)}: {remark}" for line, remark in log.lookalikes[:5]]
-        if log.skipped:
-            rows = f"{log.skipped:,} row{'s' * (log.skipped > 1)}"
-            notes.append(f"{self._file}: skipped {rows} with no reward, the first at {self._at(log.first_skipped)}")
+        sites = [name for name in log.sites if site in (None, name)]
         return Outline(
             arms=list(log.arms),
-            observes={name: [names[i] for i in (log.pairs[span] % MAX_ARMS).tolist()] for name, span in spans.items()},
-            supply=supply if self.order == "sequential" else None,
-            notes=notes,
+            observes={name: [names[i] for i in (log.pairs[log.span(name)] % MAX_ARMS).tolist()] for name in sites},
+            supply={name: log.supply(name) for name in sites} if sequential else None,
+            notes=self._notes(),
         )
 
+    def _columns(self) -> Columns:
+        usual = decisions.COLUMNS if self._is_decision_log else {}
+        site = self.site or ([usual["site"]] if usual else [])
+        arm = self.arm or ([usual["arm"]] if usual else [])
+        reward = self.reward or usual.get("reward")
+        if not arm or not reward:
+            raise InputError(f"under [source], name its column of {'rewards as `reward`' if arm else 'arms as `arm`'}")
+        columns = Columns(site, arm, self.time, self.probability or usual.get("probability"), self.count, reward)
+        if len({*map(folded, columns.wanted)}) < len(columns.wanted):
+            raise InputError("`site`, `arm`, `reward`, `count`, `time` and `probability` must name different columns")
+        return columns
+
+    def _notes(self) -> list[str]:
+        log = self._log
+        notes = [f"{self.place(line)}: {remark}" for line, remark in log.lookalikes[:5]]
+        if log.skipped:
+            rows = f"{log.skipped:,} row{'s' * (log.skipped > 1)}"
+            notes.append(
+                f"{self.place()}: skipped {rows} with no reward, the first at {self.line_name(log.first_skipped)}"
+            )
+        if log.first_not_hits:
+            notes.append(
+                f"{self.place(log.first_not_hits)}: the reward is not a number of successes within the row's count. "
+                "So every row stands for equal rewards, and the spread within rows is lost"
+            )
+        if log.probabilities is None and shares_move(log):
+            notes.append(
+                f"{self.place()}: the arms' shares move over time, so the table's means may mislead. If a policy "
+                "chose the arms, name the column of its logged probabilities as `probability` under [source]"
+            )
+        if log.probabilities is not None and self.order == "sequential" and np.ptp(log.probabilities):
+            notes.append(
+                f'{self.place()}: order = "sequential" takes each row once, whatever its probability, so the '
+                "estimates may mislead. Resampling and `fedbandit evaluate` weight the rows"
+            )
+        if log.periods is not None and (lacking := self._times_lacking(log.periods)):
+            notes.append(
+                f"{self.place()}: in {lacking:,} of {len(log.pairs) * log.period_count:,} cases, a site and arm have "
+                "no row at some time. A pull then draws from their latest earlier time, or else from their first"
+            )
+        return notes
+
+    def _times_lacking(self, periods: Array) -> int:
+        new = np.diff(periods, prepend=-1) != 0
+        new[self._log.edges[:-1]] = True
+        return len(self._log.pairs) * self._log.period_count - int(new.sum())
+
     def rewards(self, spec: Spec, rows: Rows) -> Rewards:
-        with self._blamed():
-            for name in rows.names:
+        if self.time and spec.horizon is None:
+            raise InputError("source.time spreads the horizon over the table's times, so it needs `horizon`", "time")
+        with self.blamed():
+            for name in rows.names if EVERYWHERE not in self._log.sites else ():
                 if name not in self._log.sites:
                     raise InputError(f"it has no rewards for the site {shown(name)}{suggestion(name, self._log.sites)}")
             if spec is not self._checked:
-                self._check_rewards(spec)
+                self.check_rewards(spec)
                 self._checked = spec
             rewards = TableRewards(self._log, spec, rows, self.order == "sequential")
             lacking = (rewards.sizes == 0) & (rows.observes & rows.allowed).any(0)
@@ -122,65 +156,35 @@ class Table(SimulatedSource):
                 )
         return rewards
 
-    def _check_rewards(self, spec: Spec) -> None:
-        """Refuse the first reward, among the experiment's sites and arms, that `[reward]` does not admit."""
-        log, (low, high) = self._log, spec.reward.bounds
-        if spec.reward.kind == "binary":
-            refused = (log.rewards != 0) & (log.rewards != 1)
-        else:
-            refused = ((log.rewards < low) | (log.rewards > high)) & (not spec.reward.clip)
-        used = arm_places(log, spec)[log.pairs % MAX_ARMS] >= 0
-        if spec.agents:
+    def used_pairs(self, spec: Spec) -> Array:
+        """A mask of the log's pairs whose site and arm are the experiment's."""
+        log = self._log
+        used: Array = arm_places(log, spec)[log.pairs % MAX_ARMS] >= 0
+        if spec.agents and EVERYWHERE not in log.sites:
             used &= np.isin(log.pairs // MAX_ARMS, [log.sites.get(agent.name, -1) for agent in spec.agents])
-        refused &= np.repeat(used, np.diff(log.edges))
-        if refused.any():
-            first = log.lines[refused].argmin()
-            try:
-                spec.reward.admit(float(log.rewards[refused][first]))
-            except InputError as error:
-                raise RowError(int(log.lines[refused][first]), str(error)) from None
+        return used
 
-    def _batches(self) -> Iterator[Batch]:
-        if self._format == "parquet":
-            yield from parquet_batches(self._file, self._wanted)
+    def check_rewards(self, spec: Spec) -> None:
+        """Refuse the first row, among the experiment's sites and arms, that `[reward]` does not admit."""
+        for arm in self._log.arms.keys() & spec.arm_index.keys():
+            if line := self._log.line_of_totals(arm):
+                raise RowError(line, f"{shown(arm)} is the total of the other rows; remove it, or list the true `arms`")
+        log, (low, high), means = self._log, spec.reward.bounds, self._log.row_means
+        if spec.reward.kind == "binary":
+            refused = (means != 0) & (means != 1) if log.counts is None else ~are_hits(log.rewards, log.counts)
+        else:
+            refused = ((means < low) | (means > high)) & (not spec.reward.clip)
+        refused &= np.repeat(self.used_pairs(spec), np.diff(log.edges))
+        if not refused.any():
             return
-        with self._text() as file:
-            if self._format == "jsonl":
-                yield from json_batches(file, self._wanted)
-            else:
-                yield from delimited.batches(file, self._header(file))
-
-    def _text(self, errors: str = "strict") -> TextIO:
-        return self._file.open(
-            encoding="utf-8-sig" if self.encoding == "utf-8" else self.encoding, errors=errors, newline=""
-        )
-
-    def _header(self, file: TextIO) -> delimited.Header:
-        return delimited.read_header(file, self._wanted, self.delimiter or delimited.DELIMITERS)
-
-    def _at(self, line: int) -> str:
-        return f"{'row' if self._format == 'parquet' else 'line'} {line}"
-
-    @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        """Put the table's name, and the line, before an error."""
+        row = np.flatnonzero(refused)[log.lines[refused].argmin()]
+        if log.counts is not None and spec.reward.kind == "binary":
+            raise RowError(
+                int(log.lines[row]),
+                f"{shown(self.reward)} is {log.rewards[row]:,.15g}, but the sum of binary rewards is a whole number "
+                f"from 0 to their count, and {shown(self.count)} is {log.counts[row]:,.0f}",
+            )
         try:
-            yield
-        except OSError as error:
-            raise InputError(f"cannot read {self._file}: {error.strerror or error}") from None
-        except UnicodeError:
-            raise InputError(
-                f"{self._file}, line {self._undecodable_line()}: this is not {self.encoding} text; save it as UTF-8, "
-                'or name its encoding under [source], such as encoding = "cp1252" or "utf-16"'
-            ) from None
-        except RowError as error:
-            raise InputError(f"{self._file}, {self._at(error.line)}: {error}") from None
+            spec.reward.admit(float(means[row]))
         except InputError as error:
-            raise InputError(f"{self._file}: {error}") from None
-
-    def _undecodable_line(self) -> int:
-        try:
-            with self._text("replace") as file:
-                return next((line for line, text in enumerate(file, 1) if "\ufffd" in text), 1)
-        except UnicodeError:  # UTF-16 without its byte order mark
-            return 1
+            raise RowError(int(log.lines[row]), str(error)) from None

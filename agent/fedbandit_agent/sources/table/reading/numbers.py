@@ -1,8 +1,8 @@
-"""Rewards as people and spreadsheets write them: 0.5, 0,5, 1 234,5, 50%, $1.50, TRUE, NA."""
+"""Numbers as people and spreadsheets write them: 0.5, 0,5, 1 234,5, 50%, $1.50, TRUE, NA."""
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -30,16 +30,25 @@ _CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹]\s?|\s?[$€£¥₹]$")
 
 
 class Numbers:
-    """Reads one column. Unless `mark` is given, the decimal mark is the one that the column's first telling cell has.
+    """Reads a table's columns of numbers. Unless `mark` is given, the decimal mark is that of the first telling cell.
 
-    `column` reads the column again from its start. `usual` is the mark to assume if no cell tells.
+    `columns` says, by their places in a batch, what messages call them, and those in `whole` hold whole numbers.
+    `again` reads the table from its start. `usual` is the mark to assume if no cell tells.
     """
 
-    def __init__(self, mark: str | None, usual: str, column: Callable[[], Iterable[Batch]]) -> None:
-        self._given, self._usual, self._column = mark, usual, column
+    def __init__(
+        self,
+        mark: str | None,
+        usual: str,
+        again: Callable[[], Iterable[Batch]],
+        columns: dict[int, str],
+        whole: Container[int] = (),
+    ) -> None:
+        self._given, self._usual, self._again, self._columns, self._whole = mark, usual, again, columns, whole
 
-    def read(self, cells: Sequence[str], lines: Array) -> Array:
-        """The cells' values, NaN where there is none."""
+    def read(self, batch: Batch, column: int) -> Array:
+        """The column's values, NaN where there is none."""
+        cells, lines = batch.columns[column], batch.lines
         text = "".join(set(cells).difference(_AS_TEXT))
         mark = self._mark[0] if "." in text or "," in text else "."
         # Plain numbers skip `_number`, with which `benchmarks.table` takes over twice the CPU.
@@ -52,36 +61,46 @@ class Numbers:
         known = {cell: _number(cell, mark) for cell in set(cells)}
         if None in known.values():
             row = next(i for i, cell in enumerate(cells) if known[cell] is None)
-            raise RowError(int(lines[row]), self._refusal(cells[row], mark))
+            raise RowError(int(lines[row]), self._refusal(self._columns[column], cells[row], mark))
         return np.array([known[cell] for cell in cells])
 
-    def _refusal(self, cell: str, mark: str) -> str:
+    def _refusal(self, what: str, cell: str, mark: str) -> str:
         if _number(cell, _GROUPING[mark]) is not None:
-            return f"the reward {shown(cell)} does not fit the decimal mark {mark!r}, {self._mark[1]}"
-        return f"the reward {shown(cell)} is not a finite number; where there is no reward, leave it empty or write NA"
+            return f"the {what} {shown(cell)} does not fit the decimal mark {mark!r}, {self._mark[1]}"
+        hint = "; where there is no reward, leave it empty or write NA" if what == "reward" else ""
+        return f"the {what} {shown(cell)} is not a finite number{hint}"
 
     @cached_property
     def _mark(self) -> tuple[str, str]:
         """The decimal mark, and how it is known."""
         if self._given:
             return self._given, "which this table has; see [source] decimal"
-        ambiguous = None
-        for batch in self._column():
-            for cell, line in zip(batch.columns[-1], batch.lines.tolist(), strict=True):
-                if "." in cell or "," in cell:
-                    marks = [mark for mark in ".," if _number(cell, mark) is not None]
-                    if len(marks) == 1:
-                        return marks[0], f"which {shown(cell)} on line {line} has"
-                    if marks and self._usual not in cell:
-                        ambiguous = ambiguous or (line, cell)
-        if ambiguous:
-            point, comma = (_number(ambiguous[1], mark) for mark in ".,")
+        ambiguous, settled = None, False
+        for line, column, cell in self._marked_cells():
+            values = {mark: value for mark in ".," if (value := _number(cell, mark)) is not None}
+            if len(values) == 1:
+                return next(iter(values)), f"which {shown(cell)} on line {line} has"
+            if values and self._usual not in cell:
+                ambiguous = ambiguous or (line, column, cell)
+                # 1.200 visitors cannot be 1.2.
+                settled |= column in self._whole and not values[_GROUPING[self._usual]].is_integer()
+        if ambiguous and not settled:
+            line, column, cell = ambiguous
+            point, comma = (_number(cell, mark) for mark in ".,")
             raise RowError(
-                ambiguous[0],
-                f'the reward {shown(ambiguous[1])} is ambiguous: under [source], set decimal = "." to read it as '
-                f'{point:g}, or decimal = "," to read it as {comma:g}',
+                line,
+                f'the {self._columns[column]} {shown(cell)} is ambiguous: under [source], set decimal = "." to read '
+                f'it as {point:g}, or decimal = "," to read it as {comma:g}',
             )
         return self._usual, "which is usual in such a file; see [source] decimal"
+
+    def _marked_cells(self) -> Iterator[tuple[int, int, str]]:
+        """The line, column and text of each cell that has a point or a comma."""
+        for batch in self._again():
+            for column in self._columns:
+                for line, cell in zip(batch.lines.tolist(), batch.columns[column], strict=True):
+                    if "." in cell or "," in cell:
+                        yield line, column, cell
 
 
 def _number(cell: str, mark: str) -> float | None:

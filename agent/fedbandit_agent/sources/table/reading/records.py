@@ -1,27 +1,33 @@
-"""JSON Lines and Parquet, whose typed values are handed on as the text that a clean CSV file would hold."""
+"""JSON Lines, Parquet and data frames, whose typed values are handed on as the text that a CSV file would hold."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 from uuid import UUID
 
 import numpy as np
 
 from fedbandit_protocol.errors import InputError, shown
 
-from ...extras import need_extra
-from ...json_path import ABSENT, value_at
+from ....extras import need_extra
+from ....json_path import ABSENT, value_at
 from .cells import BATCH_ROWS, Batch, RowError, column_index, folded
 
+Record = tuple[int, dict[str, Any]]
+"""A line's number, and its JSON object."""
 
-def json_batches(file: TextIO, wanted: Sequence[str]) -> Iterator[Batch]:
+
+def json_records(lines: Iterable[str]) -> Iterator[Record]:
+    return ((line, _record(line, text)) for line, text in enumerate(lines, 1) if text.strip())
+
+
+def json_batches(numbered: Iterator[Record], wanted: Sequence[str]) -> Iterator[Batch]:
     """A key that some records lack is an empty cell there. One that all lack is a wrong column."""
-    numbered = ((line, text) for line, text in enumerate(file, 1) if text.strip())
     unseen, first = set(wanted), None
     while part := list(islice(numbered, BATCH_ROWS)):
-        records = [_record(line, text) for line, text in part]
+        records = [record for _, record in part]
         first = first or list(records[0])
         columns = [[_value(record, name) for record in records] for name in wanted]
         unseen -= {name for name, values in zip(wanted, columns, strict=True) if values.count(ABSENT) < len(values)}
@@ -87,3 +93,23 @@ def parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[Batch]:
             first += len(batch)
     except pyarrow.ArrowException as error:
         raise InputError(f"cannot read it as Parquet: {error}") from None
+
+
+def is_frame(value: object) -> bool:
+    """Whether it is a pandas data frame. An agent never imports pandas, so the frame's own methods do all the work."""
+    return hasattr(value, "iloc") and hasattr(value, "columns")
+
+
+def frame_batches(frame: Any, wanted: Sequence[str]) -> Iterator[Batch]:
+    """Named levels of the index, as `groupby` leaves them, count as columns. NaN is an empty cell, as pandas has it."""
+    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    places = [column_index(name, list(map(str, frame.columns))) for name in wanted]
+    for start in range(0, len(frame), 16 * BATCH_ROWS):
+        part = frame.iloc[start : start + 16 * BATCH_ROWS, places]
+        columns = part.astype(object).where(part.notna(), "").to_numpy().T.tolist()
+        yield Batch([list(map(_frame_text, values)) for values in columns], np.arange(start, start + len(part)) + 1)
+
+
+def _frame_text(value: object) -> str:
+    return value if isinstance(value, str) else str(value).removesuffix(".0")

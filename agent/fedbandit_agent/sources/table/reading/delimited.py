@@ -10,11 +10,9 @@ import numpy as np
 
 from fedbandit_protocol.errors import InputError
 
-from .cells import BATCH_ROWS, Batch, RowError, column_index, folded
+from .cells import BATCH_ROWS, HEADER_WITHIN, Batch, RowError, column_index, folded, header_fit
 
 DELIMITERS = ",;\t|"
-HEADER_WITHIN = 100
-"""The header is one of this many first lines."""
 _MAX_HEADER = 2**20
 
 
@@ -37,8 +35,7 @@ def read_header(file: TextIO, wanted: Sequence[str], delimiters: str) -> Header:
                 headings = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
             except csv.Error:
                 continue
-            fit = len(names.intersection(map(folded, headings))), sum(bool(cell.strip()) for cell in headings)
-            if fit > best:
+            if (fit := header_fit(headings, wanted)) > best:
                 likeliest, best = Header(line, delimiter, headings, []), fit
         if best[0] == len(names):
             break

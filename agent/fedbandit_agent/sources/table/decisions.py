@@ -1,0 +1,43 @@
+"""An agent's decision log as a table, whose rows are its outcomes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fedbandit_protocol.errors import InputError, shown
+
+from .reading.cells import RowError
+from .reading.records import Record, json_records
+
+NEWEST_FORMAT = 2
+COLUMNS = {"site": "agent", "arm": "arm", "reward": "reward", "probability": "probability"}
+"""The table's keys, with the fields that they stand for."""
+_FIELDS = (b"format", b"experiment", b"agent", b"id", b"arm", b"probability")
+
+
+def is_decision_log(path: Path) -> bool:
+    """By its first line, as the file may have any name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        first = file.readline(2**16)
+    return first.startswith(b"{") and set(re.findall(rb'"(\w+)": ?', first)).issuperset(_FIELDS)
+
+
+def outcomes(lines: Iterable[str]) -> Iterator[Record]:
+    """The lines that close a decision. The agent may be writing the last line just now."""
+    whole = (text for text in lines if text.endswith("\n") or text.count("{") == text.count("}"))
+    experiment, found, newest = None, False, 1
+    for line, record in json_records(whole):
+        if (version := record.get("format", 1)) not in range(1, NEWEST_FORMAT + 1):
+            raise RowError(line, f"a decision log of format {shown(version)} needs a newer fedbandit")
+        experiment, newest = experiment or record.get("experiment"), max(newest, version)
+        if record.get("experiment") != experiment:
+            names = f"{shown(experiment)} and {shown(record.get('experiment'))}"
+            raise RowError(line, f"the log mixes the experiments {names}; give each its own `decision_log`")
+        if record.get("type") == "outcome":
+            found = True
+            yield line, record
+    if not found:
+        why = "it is of format 1, from release 0.1.0, which logged only the decisions"
+        raise InputError(f"this decision log holds no rewards: {why if newest == 1 else 'no decision has closed yet'}")
