@@ -204,17 +204,17 @@ def test_the_status_tells_of_a_lost_mqtt_session_and_of_qos_0(shared_server, new
 
 
 def test_a_reward_that_races_with_close_counts_or_raises(shared_server, new_experiment):
-    class Slow(float):
-        """A value that is being read just as the agent closes."""
+    class Slow(datetime):
+        """A time that is being read just as the agent closes."""
 
-        def __float__(self):
+        def timestamp(self):
             reading.set()
             assert closed.wait(60)
-            return 1.0
+            return super().timestamp()
 
     def reward():
         try:
-            answers.append(agent.reward(decision.id, Slow(1)))
+            answers.append(agent.reward(decision.id, 1, time=Slow.now(UTC)))
         except FedbanditError:
             answers.append("raised")
 
