@@ -18,6 +18,7 @@ OPEN = {("GET", "/livez"), ("GET", "/readyz")}
 GUARDED = {
     ("POST", "/v1/decisions"),
     ("POST", "/v1/rewards"),
+    ("POST", "/v1/drain"),
     ("GET", "/v1/status"),
     ("POST", "/ofrep/v1/evaluate/flags/{experiment}"),
     ("GET", "/metrics"),
@@ -124,7 +125,7 @@ def test_only_the_listen_token_opens_any_route_but_the_probes(parts):
     server.http.delete(f"/v1/tokens/{made[-1]['id']}").raise_for_status()
     for method, path in [*OPEN, *GUARDED, ("GET", "/openapi.json")]:
         for token in [None, "wrong", "liste", "admin", *(each["token"] for each in made), "listen"]:
-            request = sidecar.http.build_request(method, path.format(experiment="shop"))
+            request = sidecar.http.build_request(method, path.format(experiment="shop"), content="no JSON")
             del request.headers["authorization"]
             request.headers.update({"authorization": f"Bearer {token}"} if token else {})
             refused = sidecar.http.send(request).status_code == 401
@@ -134,6 +135,8 @@ def test_only_the_listen_token_opens_any_route_but_the_probes(parts):
 def test_schemathesis_finds_no_500(sidecar):
     for found in schemathesis.openapi.from_dict(sidecar.http.get("/openapi.json").json()).get_all_operations():
         for mode in schemathesis.GenerationMode if found.ok().method == "post" else ():
+            if found.ok().path == "/v1/drain":  # after which it would refuse the other tests' decisions
+                continue
 
             @settings(
                 max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -145,6 +148,12 @@ def test_schemathesis_finds_no_500(sidecar):
                 assert case.call(base_url=sidecar.url, headers=TOKEN).status_code < 500
 
             attempt()
+
+
+@pytest.mark.parametrize("body", ['{"wait": -1}', '{"wait": "soon"}', '{"wait": NaN}', '{"timeout": 1}', "[]"])
+def test_a_drain_with_a_bad_body_is_refused_and_drains_nothing(body, sidecar):
+    assert sidecar.http.post("/v1/drain", content=body).status_code == 422
+    assert sidecar.post("/v1/decisions", {})["arm"]
 
 
 def test_prometheus_reads_metrics_that_agree_with_status_and_the_server(parts):

@@ -49,7 +49,7 @@ def test_every_document_has_its_declared_shape(http):
     assert http.put(E, json={"name": "e", "arms": ["a", "b"]}).status_code == 200
     assert http.put("/v1/experiments/7", json={"name": 7, "arms": 2, "agents": 2, "horizon": 5}).status_code == 201
     documents.ViewDocument.model_validate(http.post(SYNC, json=report(0)).json())
-    documents.Identity.model_validate(http.post(E + "/revisions", json={"add_arms": ["c"]}).json())
+    documents.Revised.model_validate(http.post(E + "/revisions", json={"add_arms": ["c"]}).json())
     documents.NewToken.model_validate(http.post(E + "/tokens", json={"agent": "x"}).json())
     for path, model in {
         "/v1/experiments": documents.Summaries,
