@@ -15,6 +15,7 @@ from fedbandit_agent.learning.chooser import Chooser
 from fedbandit_agent.learning.randomness import Stream
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.running import site
+from fedbandit_agent.running.clock import SiteClock
 from fedbandit_lab.simulation import simulator
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_protocol.errors import InputError
@@ -72,7 +73,7 @@ def test_agents_and_the_simulator_choose_alike(policy, case, shared_server, new_
     created = shared_server.http.put(f"/v1/experiments/{plan.spec.name}", json=plan.spec.document()).json()
     monkeypatch.setattr(simulator, "Chooser", partial(Chooser, salt=created["id"]))
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(site, "time", SimpleNamespace(time=lambda: clock.now))
+    monkeypatch.setattr(site, "SiteClock", lambda: SiteClock(lambda: clock.now))
     # The background thread would close windows at whatever moment of the test's clock it happened to wake.
     monkeypatch.setattr("fedbandit_agent.running.live_agent._UPKEEP_SECONDS", 3600)
 
