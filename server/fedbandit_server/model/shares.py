@@ -3,6 +3,8 @@
 Each site's own recent shares are taken first. Those of all recent rewards would swing with whoever synced last.
 """
 
+from typing import cast
+
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, ratio
@@ -24,11 +26,9 @@ def recent_shares(experiment: ExperimentState) -> Array:
     if FOLDED in experiment.members and np.count_nonzero(weights) > 1:
         weights *= [name != FOLDED for name in names]
     if weights.any() and not experiment.meetings:
-        present = np.flatnonzero(
-            (weights > 0) & (reports.at >= reports.at[weights > 0].max() - experiment.silence_allowed)
-        )
-        rates = _rates([experiment.members[names[row]] for row in present.tolist()], weights[present])
-        weights = np.bincount(present, rates, len(weights))
+        sites = np.flatnonzero(weights)
+        members = [experiment.members[names[row]] for row in sites.tolist()]
+        weights[sites] = _rates(members, weights[sites], experiment.silence_allowed)
     if np.count_nonzero(weights) > _MOST_SITES:
         marks = (np.arange(_MOST_SITES) + 0.5) / _MOST_SITES * weights.sum()
         weights = np.bincount(weights.cumsum().searchsorted(marks), minlength=len(weights)) * 1.0
@@ -42,20 +42,32 @@ def recent_shares(experiment: ExperimentState) -> Array:
     return ratio(shares, shares.sum(keepdims=True))
 
 
-def _rates(members: list[Member], decisions: Array) -> Array:
+def _rates(members: list[Member], decisions: Array, silence: float) -> Array:
     """In proportion to each site's decisions a second. Lifetime totals would favour whichever site synced last.
 
     A site made n decisions in the t seconds between its last two reports. Where that is little to go by, its rate is
     drawn towards p, what its earlier decisions suggest at the growth of the whole fleet:
 
         rate = (n + p u) / (t + u),    u = _PRIOR_SECONDS + _PRIOR_DECISIONS / p
+
+    A t longer than `silence` held a pause, in which the decisions may have come at any time. It counts as the fleet's
+    usual t, with n at most p t.
     """
-    earlier, seconds = np.array([(member.earlier_decisions, member.at - member.earlier_at) for member in members]).T
-    timed = (seconds > 0) & (earlier > 0) & (decisions >= earlier)
-    made, seconds, earlier = (decisions - earlier) * timed, seconds * timed, np.where(timed, earlier, decisions)
-    if not made.any():
-        return decisions
-    prior = earlier * made.sum() / (earlier @ seconds)
+    earlier, earlier_at, at = np.array([(each.earlier_decisions, each.earlier_at, each.at) for each in members]).T
+    # Only a second report shows that the others are absent, and not just about to come back from the same pause.
+    present = at >= earlier_at.max() - silence
+    timed = (at > earlier_at) & (earlier > 0) & (decisions >= earlier)
+    made, seconds, earlier = (
+        (decisions - earlier) * timed,
+        (at - earlier_at) * timed,
+        np.where(timed, earlier, decisions),
+    )
+    paused = seconds > silence
+    steady = present & timed & ~paused
+    if not made[steady].any():
+        return cast(Array, decisions * present)
+    prior = earlier * made[steady].sum() / (earlier[steady] @ seconds[steady])
+    seconds = np.where(paused, np.median(seconds[steady]), seconds)
+    made = np.where(paused, np.minimum(made, prior * seconds), made)
     worth = _PRIOR_SECONDS + _PRIOR_DECISIONS / prior
-    rates: Array = (made + prior * worth) / (seconds + worth)
-    return rates
+    return cast(Array, present * (made + prior * worth) / (seconds + worth))

@@ -17,12 +17,12 @@ export const token = {
   forget: () => sessionStorage.removeItem(KEY),
 };
 
-/** The document at /v1/experiments, or at the parts below it. */
-export async function read(signal, parts = [], query = {}) {
+/** The document at /v1/experiments, or at the parts below it. A list in `query` repeats its key. */
+export async function read(signal, parts = [], query = {}, secret = token.get()) {
   const url = new URL(["v1/experiments", ...parts.map(encodeURIComponent)].join("/"), location.href);
-  url.search = new URLSearchParams(query);
+  url.search = new URLSearchParams(Object.entries(query).flatMap(([key, value]) => [value].flat().map((each) => [key, each])));
   const reply = await fetch(url, {
-    headers: token.get() ? { authorization: `Bearer ${token.get()}` } : {},
+    headers: secret ? { authorization: `Bearer ${secret}` } : {},
     cache: "no-store",
     signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE)]),
   });

@@ -1,109 +1,119 @@
 // Which page shows, keeping it up to date, and what happens when the server refuses or is away.
 
+import { address, linkTo } from "./address.js";
 import { Refusal, read, token } from "./api.js";
-import { fill, find, h } from "./dom.js";
+import { fill, find, h } from "./common/dom.js";
+import { clock } from "./common/format.js";
 import { ExperimentPage } from "./experiment.js";
 import { showList } from "./list.js";
+import { SignIn } from "./signin.js";
 
-const PAGES = ["token", "missing", "list", "experiment"];
-const PAUSE = 1500;
-/** The pause is at least this many times what an update took, so a large experiment costs its server little. */
+const PAGES = ["loading", "token", "missing", "list", "experiment"];
+const [SHORTEST_PAUSE, LONGEST_PAUSE] = [1500, 15_000];
+/** The pause is this many times what an update usually takes, so a large experiment costs its server little. */
 const SPARING = 8;
+/** An update that takes longer gets a banner. With the pause before it, that is within 5 s of the last figures. */
+const STALLED = 3000;
 
 const experimentPage = new ExperimentPage(refresh);
+const signIn = new SignIn(navigate);
 let visit = new AbortController();
 let timer;
 let showing = null;
-let updated = null;
+/** The address whose page was last asked for, and when its figures last came. */
+let [opened, updated] = [null, null];
+/** What the last few updates took. The quickest counts as usual, so that one stall slows no later update. */
+let durations = [];
 
-/** The experiment that the address names, as in #/mirrors; "" for the list. */
-function named() {
-  const name = location.hash.slice(2);
-  try {
-    return decodeURIComponent(name);
-  } catch {
-    return name;
+/** Figures never stay under an address that is not theirs, even if the server does not answer for the new one. */
+function navigate() {
+  const { name, period } = address();
+  if (name !== opened?.name || showing?.page === "token") {
+    [updated, durations] = [null, [0, 0, 0]];
+    fill(find("#updated"));
+    fill(find("#loading h1"), name || "Experiments");
+    show("loading", name || "Experiments");
   }
+  opened = { name, period };
+  experimentPage.choose(period);
+  refresh();
+}
+
+function stop() {
+  clearTimeout(timer);
+  visit.abort();
 }
 
 async function refresh() {
-  clearTimeout(timer);
-  visit.abort();
+  stop();
   const { signal } = (visit = new AbortController());
   const began = performance.now();
-  let pause = PAUSE;
+  const stall = setTimeout(() => signal.aborted || showTrouble("The server is slow to answer.", "Still waiting…"), STALLED);
   try {
-    await update(named(), signal);
-    pause = Math.max(PAUSE, SPARING * (performance.now() - began));
-    updated = new Date().toLocaleTimeString("en", { hourCycle: "h23" });
+    await update(signal);
+    durations = [...durations.slice(1), performance.now() - began];
+    updated = clock(Date.now() / 1000);
     fill(find("#updated"), `Updated ${updated}`);
     find("#trouble").hidden = true;
   } catch (error) {
     if (signal.aborted) return;
-    if (error instanceof Refusal && [401, 403].includes(error.status)) return askForToken(error);
-    if (error instanceof Refusal && [404, 422].includes(error.status) && named()) showMissing();
-    else showTrouble(error);
+    const status = error instanceof Refusal ? error.status : null;
+    if (status === 401 || status === 403) return askForToken(status);
+    if ((status === 404 || status === 422) && opened.name) showMissing();
+    else showTrouble(status ? `The server cannot answer: ${error.message}.` : "The server cannot be reached.", "Trying again…");
+    if (!status) console.warn(error);
+  } finally {
+    clearTimeout(stall);
   }
+  const pause = Math.min(LONGEST_PAUSE, Math.max(SHORTEST_PAUSE, SPARING * Math.min(...durations)));
   if (!signal.aborted && !document.hidden) timer = setTimeout(refresh, pause);
 }
 
-async function update(name, signal) {
-  if (name) return experimentPage.update(name, signal, () => show("experiment", name));
+async function update(signal) {
+  const { name, period } = opened;
+  if (name) return experimentPage.update(name, period, signal, () => show("experiment", name));
   const { experiments } = await read(signal);
   if (experiments.length === 1 && !location.hash) {
-    history.replaceState(null, "", `#/${encodeURIComponent(experiments[0].name)}`);
-    return update(named(), signal);
+    history.replaceState(null, "", linkTo(experiments[0].name));
+    opened = address();
+    return update(signal);
   }
   showList(experiments);
   show("list", "Experiments");
 }
 
 function show(page, title) {
-  find("#forget").hidden = !token.get();
-  if (showing === `${page} ${title}`) return;
+  find("#account").hidden = !token.get();
+  if (showing?.page === page && showing.title === title) return;
   for (const id of PAGES) find(`#${id}`).hidden = id !== page;
   document.title = `${title} · fedbandit`;
   if (showing) find(`#${page} h1`).focus();
-  showing = `${page} ${title}`;
+  showing = { page, title };
 }
 
 function showMissing() {
-  fill(find("#missing .name"), named());
+  fill(find("#missing .name"), opened.name);
   find("#trouble").hidden = true;
   show("missing", "No such experiment");
 }
 
-function showTrouble(error) {
-  const cause = error instanceof Refusal ? `The server cannot answer: ${error.message}.` : "The server cannot be reached.";
-  const age = updated ? ` What you see is from ${updated}.` : "";
-  if (!(error instanceof Refusal)) console.warn(error);
-  fill(find("#trouble"), h("strong", {}, cause), `${age} Trying again…`);
+function showTrouble(cause, next) {
+  fill(find("#trouble"), h("strong", {}, cause), updated && ` What you see is from ${updated}.`, ` ${next}`);
   find("#trouble").hidden = false;
 }
 
-function askForToken({ status }) {
-  const reason = status === 401 ? "The server does not know that token." : "That token does not open this page.";
-  fill(find("#refusal"), token.get() && reason);
-  if (status === 401) token.forget();
-  updated = null;
+function askForToken(status) {
+  stop();
+  signIn.open(status);
   fill(find("#updated"));
   find("#trouble").hidden = true;
   show("token", "Token");
   find("#secret").focus();
 }
 
-find("#token").addEventListener("submit", (event) => {
-  event.preventDefault();
-  token.set(find("#secret").value.trim());
-  event.target.reset();
-  refresh();
-});
-find("#forget").addEventListener("click", () => {
-  token.forget();
-  location.reload();
-});
-addEventListener("hashchange", refresh);
+find("#change").addEventListener("click", () => askForToken(null));
+addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && find("#token").hidden) refresh();
+  if (!document.hidden && showing.page !== "token") refresh();
 });
-refresh();
+navigate();

@@ -1,7 +1,7 @@
 // What the experiment is, and its four totals.
 
-import { fill, find, h } from "./dom.js";
-import { bytes, counted, whole } from "./format.js";
+import { fill, find, h } from "../common/dom.js";
+import { bytes, whole } from "../common/format.js";
 
 /** How much of the horizon has been played, from 0 to 1; null where there is no telling. */
 export function progress({ spec, decisions }) {
@@ -19,16 +19,17 @@ export function showTotals(status) {
     spec.sync.mode,
     `objective ${spec.objective}`,
     `${spec.reward.goal === "max" ? "higher" : "lower"} is better`,
+    spec.privacy && `private, ε = ${spec.privacy.epsilon}`,
     spec.revision > 1 && `revision ${spec.revision}`,
   ];
-  fill(find("#facts"), facts.map((fact) => fact && h("li", {}, fact)));
+  fill(find("#facts"), facts.filter(Boolean).map((fact) => h("li", {}, fact)));
 
   const [played, sent] = [progress(status), traffic.bytes_up + traffic.bytes_down];
-  const rewards = view.counts.reduce((sum, count) => sum + count, 0);
+  const observed = view.counts.reduce((sum, count) => sum + count, 0);
   const presence = absent ? `${whole(absent)} absent` : "none absent";
   fill(
     find("#totals"),
-    total("Decisions", whole(status.decisions), played === null ? counted(rewards, "reward") : `${Math.floor(100 * played)}% of the horizon`),
+    total("Decisions", whole(status.decisions), played === null ? `${whole(observed)} observed` : `${Math.floor(100 * played)}% of the horizon`),
     total("Agents", whole(status.agent_count), view.agents ? presence : "none reporting", absent > 0 && view.agents > 0),
     total("Syncs", whole(traffic.syncs), traffic.syncs ? `${bytes(sent / traffic.syncs)} each` : "none yet"),
     total("Bytes", bytes(sent), `${bytes(traffic.bytes_up)} up`, false, `${bytes(traffic.bytes_down)} down`),

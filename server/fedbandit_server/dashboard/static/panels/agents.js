@@ -1,0 +1,90 @@
+// The agents, absentees first, with their last syncs and their traffic.
+
+import { badge, find, h, label } from "../common/dom.js";
+import { ago, bytes, clock, whole } from "../common/format.js";
+import { Table, numbers } from "../common/table.js";
+
+/** The status lists this many. The server finds any other by name. */
+export const MOST_AGENTS = 1000;
+/** Milliseconds without a key, after which the server is asked. */
+const TYPING = 250;
+
+export class Agents {
+  #status = null;
+  #found = null;
+  #typing;
+
+  constructor(refresh) {
+    this.table = new Table(find("#agents"), "agents", 10, () => {
+      this.show(this.#status);
+      clearTimeout(this.#typing);
+      if (this.query(this.#status)) this.#typing = setTimeout(refresh, TYPING);
+    });
+  }
+
+  reset() {
+    this.table.reset();
+    this.#found = null;
+  }
+
+  /** What to ask the server, if the reader seeks a name that the status may not list. */
+  query({ agents, agent_count: count }) {
+    return count > agents.length && this.table.wanted ? { agents: MOST_AGENTS, find: this.table.wanted } : null;
+  }
+
+  showFound(text, { agents }) {
+    this.#found = { text, agents };
+    this.show(this.#status);
+  }
+
+  show(status) {
+    const { spec, agent_count: count, time, other_traffic: other } = (this.#status = status);
+    const asking = this.query(status);
+    const answered = asking && this.#found?.text === asking.find;
+    const agents = answered ? this.#found.agents : status.agents;
+    const unlisted = count > agents.length && agents.length === MOST_AGENTS;
+    find("#agents").hidden = count === 0 && !other.bytes_up;
+    this.table.show(
+      [
+        { title: "Agent", cell: (agent) => agentLabel(agent, spec) },
+        // Ages are by the server's clock, as this device's may be wrong.
+        { ...numbers("Last sync", (agent) => time - (agent.last_sync ?? 0)), class: "number double", cell: (agent) => lastSync(agent, time) },
+        agents.some((agent) => agent.version) && { title: "Version", cell: (agent) => agent.version ?? "–" },
+        numbers("Decisions", (agent) => agent.decisions ?? null, whole),
+        numbers("Syncs", (agent) => agent.traffic.syncs, whole),
+        numbers("Up", (agent) => agent.traffic.bytes_up, bytes),
+        numbers("Down", (agent) => agent.traffic.bytes_down, bytes),
+      ],
+      agents,
+      {
+        order: "Absentees first.",
+        about: unlisted ? `Only the first ${whole(agents.length)} are listed and sorted; a search covers all ${whole(count)}.` : "",
+        footer: remainders(status),
+        total: count,
+        nothing: asking && !answered ? "Searching…" : count ? "No match" : "None has reported",
+      },
+    );
+  }
+}
+
+function agentLabel({ name, absent, removed, revision }, spec) {
+  const behind = !removed && revision != null && revision < spec.revision;
+  const badges = [absent && badge("bad", "absent"), removed && badge("plain", "removed"), behind && badge("warn", `on revision ${revision}`)];
+  return h("span", { class: "labelled" }, label(name), badges);
+}
+
+function lastSync({ last_sync: last }, now) {
+  if (last === undefined) return "–";
+  if (last === null) return "never";
+  return [ago(now - last), " ", h("time", { class: "quiet", datetime: new Date(1000 * last).toISOString() }, clock(last))];
+}
+
+/** The rows that it takes for the table to add up to the totals. */
+function remainders({ agents, agent_count: count, traffic, other_traffic: other }) {
+  const rest = (key) => agents.reduce((left, agent) => left - agent.traffic[key], traffic[key] - other[key]);
+  const unlisted = Object.fromEntries(["syncs", "bytes_up", "bytes_down"].map((key) => [key, rest(key)]));
+  return [
+    count > agents.length && { name: `${whole(count - agents.length)} more, not listed`, traffic: unlisted },
+    other.bytes_up > 0 && { name: "Refused, or not yet reporting", traffic: other },
+  ].filter(Boolean);
+}

@@ -1,0 +1,70 @@
+// The heat map: each site's own mean for each arm, and which sites do better with another arm than the leader.
+
+import { ranked } from "../common/arms.js";
+import { fill, find, h, label } from "../common/dom.js";
+import { counted, named, rewardFormats, whole } from "../common/format.js";
+import { armHeadings, square, strengths } from "../common/heat.js";
+import { Pager, scrolling } from "../common/table.js";
+
+/** A mean of fewer rewards gets no colour. */
+const ENOUGH = 10;
+
+export class Sites {
+  constructor(refresh) {
+    this.table = h("table", { class: "heat" });
+    this.columns = new Pager("arms", 12, refresh);
+    this.rows = new Pager("sites", 10, () => {
+      this.columns.page = 0;
+      refresh();
+    });
+    find("#sites").append(scrolling("sites by arm", this.table), h("div", { class: "pagers" }, this.rows.element, this.columns.element));
+  }
+
+  reset() {
+    for (const pager of [this.rows, this.columns]) pager.first(0);
+    fill(this.table);
+    fill(find("#sites p"));
+  }
+
+  query() {
+    const { rows, columns } = this;
+    return { preferences: true, agents: rows.size, offset: rows.page * rows.size, arms: columns.size, arm_offset: columns.page * columns.size };
+  }
+
+  show(status, sites) {
+    const { spec } = status;
+    const { arms, agents, counts, means, preferences } = sites;
+    this.rows.first(sites.agent_count);
+    this.columns.first(spec.arms.length);
+    const out = new Map(ranked(status).filter((arm) => !arm.playing).map((arm) => [arm.name, arm.state]));
+    const firm = means.map((row, site) => row.map((mean, arm) => (counts[site][arm] < ENOUGH || out.has(arms[arm]) ? null : mean)));
+    const [colours, { estimate }] = [strengths(firm, spec.reward.goal), rewardFormats(spec.reward.kind)];
+    const line = (agent, site) => {
+      const own = preferences.listed.find((each) => each.agent === agent);
+      const cell = (arm, column) => {
+        const mark = own?.arm === arm && (own.clear ? "best" : "favoured");
+        const meaning = { best: "; clearly better here than the leader", favoured: "; this site's best so far" }[mark] ?? "";
+        return square(estimate(means[site][column]), colours[site][column], mark, `${whole(counts[site][column])} observed${meaning}`);
+      };
+      return h("tr", {}, h("th", { scope: "row" }, label(agent)), arms.map(cell));
+    };
+    fill(find("#sites p"), caption(status, sites));
+    fill(
+      this.table,
+      h("thead", { style: `--columns: ${arms.length}` }, h("tr", {}, h("th", { scope: "col" }, "Site"), armHeadings(arms, out))),
+      h("tbody", {}, agents.map(line)),
+    );
+  }
+}
+
+function caption({ spec, leader }, { preferences: { count, first }, agent_count: sites }) {
+  if (leader === null) return "Each site's own mean for each arm, once there are rewards.";
+  const pairs = (total) => {
+    const some = first.map(({ agent, arm }) => `${named(arm)} at ${named(agent)}`).join(", ");
+    return total > first.length ? `${some}, and ${whole(total - first.length)} more` : some;
+  };
+  const key = " Cells are each site's own means; bluer is better.";
+  if (spec.objective === "personal") return `Best so far: ${pairs(sites)}. Each is outlined, solidly if it clearly beats ${named(leader)} there.${key}`;
+  if (!count) return `No site is clearly better off with another arm than the leader.${key}`;
+  return `At ${whole(count)} of ${counted(sites, "site")} another arm is clearly better than the leader (outlined): ${pairs(count)}.${key}`;
+}

@@ -1,0 +1,83 @@
+// The verdict, the commands that it advises, and the notices that bear on it.
+
+import { aimed, command, copyable } from "../common/commands.js";
+import { badge, fill, find, h } from "../common/dom.js";
+import { counted, listed, named, whole } from "../common/format.js";
+import { progress } from "./totals.js";
+
+/** The arm to name, and what it is. */
+export function headline({ finished, outcome, winner, leader }) {
+  if (finished) return { arm: finished, state: "served", tone: "plain" };
+  if (outcome === "changed") return { arm: leader, state: "leads after a change", tone: "warn" };
+  if (winner !== null) return { arm: winner, state: "winner", tone: "good" };
+  if (outcome === "tie") return { arm: leader, state: "tie", tone: "good" };
+  return { arm: leader, state: "leader", tone: "open" };
+}
+
+const isAlone = (spec) => spec.arms.length - new Set([...spec.retired, ...(spec.paused ?? [])]).size === 1;
+
+export function showVerdict(status) {
+  const [tone, advice] = adviceOn(status);
+  const commands = status.view.agents ? (status.commands ?? []).map(aimed) : [startCommand(status)];
+  find("#verdict").className = `card verdict ${tone}`;
+  fill(
+    find("#verdict"),
+    h("header", { "aria-live": "polite" }, h("h2", {}, title(status)), badge(tone, advice)),
+    h("p", {}, status.view.agents ? status.message : "No agent has reported. Start each one with its site's file:"),
+    commands.map(copyable),
+  );
+  fill(find("#notices"), notices(status));
+}
+
+function title(status) {
+  const { spec } = status;
+  const { arm, state } = headline({ ...status, finished: spec.finished });
+  const name = h("span", { class: "name" }, arm);
+  if (arm === null) return "No rewards yet";
+  if (state === "served") return ["Finished on ", name];
+  if (isAlone(spec)) return [name, " is the only arm in play"];
+  if (spec.objective === "personal") return "Each site has its own best arm";
+  return [name, { winner: " wins", tie: " ties" }[state] ?? " leads"];
+}
+
+function adviceOn(status) {
+  if (status.spec.finished) return ["plain", "No longer exploring"];
+  if (!status.view.agents) return ["plain", "Waiting for agents"];
+  if (isAlone(status.spec)) return ["plain", "Nothing to compare"];
+  if (status.spec.objective === "personal") return ["open", "No one winner"];
+  if (status.outcome === "changed") return ["warn", "The earlier winner no longer holds"];
+  if (status.outcome === "running") return progress(status) === 1 ? ["warn", "Ended with no winner"] : ["open", "Too early to stop"];
+  if (status.warnings.length) return ["warn", "Read the warning first"];
+  if (progress(status) === 1) return ["good", `Ended with a ${status.outcome}`];
+  return status.absent_count ? ["warn", "Check the absentees first"] : ["good", "Safe to stop"];
+}
+
+function startCommand({ spec, agents }) {
+  const pulls = spec.sync.mode === "lockstep";
+  return command("agent", "FILE", "--name", agents[0]?.name ?? "NAME", ...(pulls ? [] : ["--listen", "127.0.0.1:8100"]));
+}
+
+const notice = (tone, lead, text) => h("p", { class: `notice ${tone}` }, h("strong", {}, lead), ` ${text}`);
+
+function notices(status) {
+  const { spec, view, absent_count: absent, warnings, metrics } = status;
+  const breaches = Object.entries(metrics ?? {})
+    .map(([name, { breached }]) => [name, breached.filter((arm) => !spec.retired.includes(arm))])
+    .filter(([, arms]) => arms.length);
+  return [
+    ...breaches.map(([name, arms]) => notice("bad", `Past the limit on ${named(name)}:`, `${listed(arms)}. Such an arm cannot win.`)),
+    absent > 0 && view.agents > 0 && absences(status),
+    ...warnings.map((warning) => notice("warn", "Warning.", warning)),
+  ];
+}
+
+function absences({ agents, absent_count: absent, meeting }) {
+  const absentees = agents.filter((agent) => agent.absent).map((agent) => agent.name);
+  // Between any two meetings someone is awaited for a moment; that is news only when it is an absentee.
+  const awaited = new Set(meeting?.waiting_for);
+  const late = absentees.filter((name) => awaited.has(name));
+  const whom = late.length === absentees.length ? (absent === 1 ? "it" : "them") : listed(late);
+  const waiting = late.length ? ` Meeting ${whole((meeting.closed ?? -1) + 1)} is waiting for ${whom}.` : "";
+  const lead = `${counted(absent, "agent")} ${absent === 1 ? "is" : "are"} absent:`;
+  return notice("bad", lead, `${listed(absentees, absent)}.${waiting}`);
+}
