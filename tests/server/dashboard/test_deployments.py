@@ -55,7 +55,7 @@ def main_path(tab, http, url, midway=lambda: None):
     eventually(lambda: lines("estimates") == [pytest.approx(0.2)])
     tab.go(url + "/#/shop?since=24h")
     shows("#period", "12,000 decisions")
-    assert tab.run("document.querySelector('#trouble').hidden")
+    eventually(lambda: tab.run("document.querySelector('#trouble').hidden"))
     tab.click("#forget")
     shows("#token", "needs a token")
 
