@@ -155,7 +155,9 @@ class LiveFleet(Fleet):
                 return
             else:
                 # Its open decisions may have been closed for it by a report of another state.
-                before = set() if host.name in self.forked and self._default is not None else before
+                # After a restore, that state's report may also have replaced its own within one commit.
+                if self._torn(host.name) or (host.name in self.forked and self._default is not None):
+                    before = set()
                 require(before <= self._ever_held[host.name], f"{host.process.label} synced without all its rewards")
                 self._synced_at[host] = began
                 if host.link.has_reported:

@@ -201,7 +201,7 @@ def test_its_feeds_carry_on_with_no_replay_and_no_loss(kind, old, shared_server,
             eventually(lambda: sidecar.status()["feeds"][0]["caught_up"])
             first, second = (json.dumps({"id": sidecar.post("/v1/decisions", {})["id"], "value": 1}) for _ in range(2))
             carrier.send(first)
-            eventually(lambda: sum(sidecar.status()["counts"]) == 1)
+            eventually(lambda: sidecar.status()["feeds"][0]["messages"] == 1)  # which counts those on disk
         carrier.send(second)
         with Sidecar(tmp_path, *arguments) as sidecar:
             [feed] = eventually(lambda: (feeds := sidecar.status()["feeds"])[0]["caught_up"] and feeds)
