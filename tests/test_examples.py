@@ -27,3 +27,11 @@ def test_the_offer_that_sells_most_leads_though_it_sells_last():
     status = json.loads(example("shop", "--json").splitlines()[-1])
     assert status["leader"] == "free-shipping" and sum(status["view"]["counts"]) == 3000
     assert status["view"]["estimates"][1] == pytest.approx(0.4, abs=0.07)
+
+
+def test_a_data_frame_becomes_a_plot_of_regret_against_bytes_in_under_15_lines(tmp_path):
+    script = ROOT / "examples" / "notebook" / "notebook.py"
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 and "sync.every" in done.stdout, done.stderr
+    assert (tmp_path / "regret_bytes.pdf").read_bytes().startswith(b"%PDF")
+    assert len(script.read_text().splitlines()) < 15

@@ -3,6 +3,7 @@
 import pkgutil
 import sys
 from pathlib import Path
+from traceback import walk_tb
 
 from fedbandit_protocol.errors import InputError
 
@@ -15,4 +16,17 @@ def load_object(name: str, folder: Path | None = None) -> object:
     try:
         return pkgutil.resolve_name(name)
     except Exception as error:  # importing runs the user's code, which may raise anything
-        raise InputError(f"cannot load {name!r}: {type(error).__name__}: {error}") from error
+        raise InputError(f"cannot load {name!r}: {described(error, name.partition(':')[0])}") from error
+
+
+def described(error: Exception, module: str) -> str:
+    """The error, after the file and line at which it left the user's module, or the package that holds that."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    package = module.partition(".")[0]
+    places = [
+        f"{frame.f_code.co_filename}, line {line}: "
+        for frame, line in walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] == package
+    ]
+    return f"{''.join(places[-1:])}{type(error).__name__}: {error}"

@@ -14,17 +14,32 @@ if TYPE_CHECKING:
     from fedbandit_protocol.errors import FedbanditError as FedbanditError
     from fedbandit_protocol.errors import InputError as InputError
 
-# Each is imported when first used, so that the command starts quickly.
+    from .api.client import Client as Client
+    from .api.comparison import Comparison as Comparison
+    from .api.comparison import compare as compare
+    from .api.evaluation import Evaluation as Evaluation
+    from .api.evaluation import evaluate as evaluate
+    from .api.simulation import Simulation as Simulation
+    from .api.simulation import simulate as simulate
+
+# Each is imported when first used, so that the command starts quickly and an agent stays small.
 _HOMES = {
     "Agent": "fedbandit_agent.running.agent",
+    "Client": "fedbandit.api.client",
+    "Comparison": "fedbandit.api.comparison",
     "Decision": "fedbandit_agent.learning.ledger",
+    "Evaluation": "fedbandit.api.evaluation",
     "FedbanditError": "fedbandit_protocol.errors",
     "InputError": "fedbandit_protocol.errors",
     "Policy": "fedbandit_agent.policies",
+    "Simulation": "fedbandit.api.simulation",
     "Situation": "fedbandit_agent.policies",
     "StateError": "fedbandit_agent.errors",
     "Superseded": "fedbandit_agent.errors",
     "Unreachable": "fedbandit_agent.errors",
+    "compare": "fedbandit.api.comparison",
+    "evaluate": "fedbandit.api.evaluation",
+    "simulate": "fedbandit.api.simulation",
 }
 
 if not TYPE_CHECKING:

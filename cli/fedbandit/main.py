@@ -17,6 +17,7 @@ _COMMANDS = {
     "drain": "drain:drain",
     "check": "check:check",
     "compare": "lab.compare:compare",
+    "evaluate": "lab.evaluate:evaluate",
     "init": "init:init",
     "create": "server.manage:create",
     "revise": "server.manage:revise",

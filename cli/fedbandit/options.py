@@ -12,6 +12,7 @@ DEFAULT_DB = "sqlite:///fedbandit.db"
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results and plots here.")]
+Figures = Annotated[str, typer.Option(metavar="FORMATS", help="Save the plots as any of png,pdf,svg.")]
 Trace = Annotated[bool, typer.Option("--trace", help="With --out: write every decision to decisions.csv.")]
 Server = Annotated[str, typer.Option(envvar="FEDBANDIT_SERVER", metavar="URL", help="The server's address.")]
 Token = Annotated[

@@ -12,7 +12,7 @@ from fedbandit_lab.simulation.comparison import plans_for, schedule
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_protocol.errors import FedbanditError
 from tests.support.commands import fedbandit, read_result, read_trace, write_file
-from tests.support.plans import OWN_POLICY, UNEVEN, keys_of
+from tests.support.plans import OWN_POLICY, REAL, UNEVEN, keys_of
 
 
 def invoke(*arguments):
@@ -54,6 +54,17 @@ def test_a_baseline_has_no_bytes_and_cannot_run(file, tmp_path):
         ({}, ["compare", "--policy", ","], "at least one policy"),
         ({}, ["compare", "--policy", "co-ucb,alpha=two"], "'co-ucb,alpha=two': policy.alpha"),
         ({}, ["compare", "--policy", "co-ucb", "--objective", "best"], "objective"),
+        ({}, ["compare"], "say what to compare"),
+        ({}, ["compare", "--sweep", "sync.evry=1,2"], "'sync.evry=1'.*did you mean 'every'"),
+        ({}, ["compare", "--sweep", "sync.every=1,0"], "'sync.every=0'.*greater than or equal to 1"),
+        ({}, ["compare", "--sweep", "sync.every="], "needs a list of values"),
+        ({}, ["compare", "--sweep", "sync.every=1", "10"], "what is '10'"),
+        ({}, ["compare", "--sweep", "seed=1", "--sweep", "seed=2"], "names a key twice"),
+        ({}, ["compare", "--sweep", "horizon.x=1"], "only a table has keys"),
+        ({}, ["compare", "--sweep", "sync.every=1,2", "--policy", "co-ucb,every=5"], "has its own schedule"),
+        ({}, ["compare", "--sweep", "policy.flor=0", "--policy", "thompson"], "none of these policies has"),
+        ({}, ["simulate", "--figures", "pdf"], "--figures needs --out"),
+        ({}, ["evaluate"], "there is no log to evaluate"),
         ({"agents": UNEVEN}, ["compare", "--policy", "co-ucb", "pf-ucb"], "'pf-ucb': pf-ucb needs every agent"),
     ],
 )
@@ -101,3 +112,46 @@ def test_a_policy_is_found_by_its_entry_point(file, tmp_path, monkeypatch):
     lines = invoke("compare", path, "--policy", "exact", "exact_ucb:ExactUcb", "co-ucb", "--trials", 2).splitlines()
     by_name, by_class, other = (line.split()[1:] for line in lines[-3:])
     assert by_name == by_class != other
+
+
+def test_a_sweep_gives_what_files_with_those_values_give(file, tmp_path):
+    sweeps = "--sweep", "sync.every=1,50", "--sweep", "source.means=[0,0,0,1],[2,0,0,0]"
+    shown = invoke("compare", file(sync={"growth": 2}), *sweeps, "--trials", 3, "--out", tmp_path / "all")
+    rows = list(csv.DictReader((tmp_path / "all" / "comparison.csv").read_text().splitlines()))
+    assert [(row["sync.every"], row["source.means"][1]) for row in rows] == [
+        ("1", "0"),
+        ("1", "2"),
+        ("50", "0"),
+        ("50", "2"),
+    ]
+    assert "sync.every" in shown and (tmp_path / "all" / "sweep.png").exists()
+    source = REAL["source"] | {"means": [2, 0, 0, 0]}
+    invoke("simulate", file(sync={"every": 50}, source=source), "--trials", 3, "--out", tmp_path / "one")
+    assert read_result(tmp_path / "all")["policies"][3] == read_result(tmp_path / "one") | {
+        "label": "feducb-ue, sync.every=50, source.means=[2,0,0,0]",
+        "sweep": {"sync.every": 50, "source.means": [2, 0, 0, 0]},
+    }
+
+
+def test_figures_come_in_the_formats_asked_for_and_no_earlier_one_stays(file, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "regret.png").touch()
+    invoke("simulate", file(), "--out", out, "--figures", "pdf,SVG")
+    assert sorted(path.name for path in out.glob("regret.*")) == ["regret.pdf", "regret.svg"]
+    assert (out / "regret.pdf").read_bytes().startswith(b"%PDF") and "<svg" in (out / "bytes.svg").read_text()
+    with pytest.raises(FedbanditError, match="any of png,pdf,svg; not 'jpg'"):
+        invoke("simulate", file(), "--out", out, "--figures", "jpg")
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "message"),
+    [
+        ("unfinished", "x = 1\ndef f(:\n", "line 2: SyntaxError"),
+        ("failing", "import json\n\njson.loads('{')\n", "line 3: JSONDecodeError"),
+        ("lacking", "import no_such_library\n", "line 1: ModuleNotFoundError"),
+    ],
+)
+def test_a_policy_that_cannot_be_loaded_names_its_file_and_line(file, tmp_path, module, code, message):
+    (tmp_path / f"{module}.py").write_text(code)
+    with pytest.raises(FedbanditError, match=f"{module}.py, {message}"):
+        invoke("simulate", file(f"{module}:Mine"))

@@ -43,9 +43,15 @@ class SiteFile:
     site: SiteSettings
     source: Source | None
     feeds: list[Feed]
+    document: dict[str, Any] = field(repr=False)
+    """All its keys, as given."""
+    policy_class: type[Policy] | None = None
+    """The policy, where Python code has given the class itself."""
 
     def own_policy(self) -> type[Policy] | None:
         """The user's class, if the file names one as `module:Class`."""
+        if self.policy_class is not None:
+            return self.policy_class
         policy = self.keys.get("policy")
         name = policy.get("name") if isinstance(policy, dict) else None
         return load_policy_class(name, self.path.parent) if isinstance(name, str) and ":" in name else None
@@ -75,7 +81,10 @@ class Experiment:
 
 
 def read_site_file(path: Path) -> SiteFile:
-    text, keys = read_toml(path)
+    return site_file_of(path, *read_toml(path))
+
+
+def site_file_of(path: Path, text: str, keys: dict[str, Any], policy_class: type[Policy] | None = None) -> SiteFile:
     with blaming(path, text):
         known = [*Spec.model_fields, *SiteSettings.model_fields, "source", "feeds"]
         for key in keys:
@@ -86,14 +95,18 @@ def read_site_file(path: Path) -> SiteFile:
         if not isinstance(tables := keys.get("feeds", []), list):
             raise InputError("write each feed as a [[feeds]] table, with double brackets", "feeds")
         feeds = [_section(FEEDS, table, "feeds", i) for i, table in enumerate(tables)]
-    return SiteFile(path, text, {key: keys[key] for key in Spec.model_fields if key in keys}, site, source, feeds)
+    shared = {key: keys[key] for key in Spec.model_fields if key in keys}
+    return SiteFile(path, text, shared, site, source, feeds, keys, policy_class)
 
 
 def load_experiment(path: Path) -> Experiment:
     """Read and check a file that describes a whole experiment."""
-    file = read_site_file(path)
-    outline = file.source.prepare(path.parent) if file.source else Outline()
-    with blaming(path, file.text):
+    return experiment_of(read_site_file(path))
+
+
+def experiment_of(file: SiteFile) -> Experiment:
+    outline = file.source.prepare(file.path.parent) if file.source else Outline()
+    with blaming(file.path, file.text):
         keys = _with_source_keys(file.keys, outline)
         spec = parse(Spec, keys)
         one_pass = spec.horizon is None and outline.supply is not None

@@ -1,8 +1,11 @@
 """The short tables that close a run, a simulation, a comparison or a reproduction."""
 
+import html
+import io
 import math
 import sys
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -18,7 +21,42 @@ _PIPED_WIDTH = 250
 """In a file or a pipe, each row stays on one line."""
 
 
+@dataclass(frozen=True)
+class Summary:
+    """A heading, a table and closing remarks, for a terminal or a notebook. All of it stays text in either."""
+
+    heading: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    remarks: Sequence[str] = ()
+
+    def show(self, console: Console | None = None) -> None:
+        console = console or Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+        console.print(Text(self.heading, style="bold"), soft_wrap=True)
+        console.print(plain_table(self.header, self.rows))
+        for remark in self.remarks:
+            console.print(Text(remark), soft_wrap=True)
+
+    def text(self) -> str:
+        self.show(Console(file=(text := io.StringIO()), width=_PIPED_WIDTH, color_system=None, force_jupyter=False))
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def html(self) -> str:
+        def within(tag: str, texts: Iterable[str]) -> str:
+            return "".join(f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>' for text in texts)
+
+        rows = "".join(f"<tr>{within('td', row)}</tr>" for row in self.rows)
+        table = f"<table><thead><tr>{within('th', self.header)}</tr></thead><tbody>{rows}</tbody></table>"
+        # The classes keep a notebook from reading two prices as a formula.
+        whole = within("strong", [self.heading]) + table + within("p", self.remarks)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{whole}</div>'
+
+
 def show_result(result: "Result") -> None:
+    result_summary(result).show()
+
+
+def result_summary(result: "Result") -> Summary:
     document = result.document()
     trials, traffic = document["trials"], document["traffic"]
     each, first = (" per trial", " (first trial)") if trials > 1 else ("", "")
@@ -39,16 +77,12 @@ def show_result(result: "Result") -> None:
         up, down = decimal(round(traffic["bytes_up"])), decimal(round(traffic["bytes_down"]))
         rows.append(("bytes", f"{up} up, {down} down{each} ({'measured' if traffic['measured'] else 'estimated'})"))
     heading = f"{document['experiment']}: {document['policy']}, objective {document['objective']}"
-    show_table(heading + (f", {trials:,} trials" if trials > 1 else ""), [], rows)
-    say(document["message"])
-    for warning in document["warnings"]:
-        say(f"warning: {warning}")
+    remarks = [document["message"], *(f"warning: {warning}" for warning in document["warnings"])]
+    return Summary(heading + (f", {trials:,} trials" if trials > 1 else ""), [], rows, remarks)
 
 
 def show_table(heading: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
-    console.print(Text(heading, style="bold"), soft_wrap=True)
-    console.print(plain_table(header, rows))
+    Summary(heading, header, list(rows)).show()
 
 
 def plain_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Container[str] = ()) -> Table:

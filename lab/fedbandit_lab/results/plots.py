@@ -1,9 +1,11 @@
 """What every plot shares: one look, means with their standard errors, and names that stay text."""
 
+import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import matplotlib
@@ -13,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.errors import InputError, shown
 
 _STYLE = {
     "font.size": 9,
@@ -24,10 +27,42 @@ _STYLE = {
     "grid.alpha": 0.3,
     "legend.frameon": False,
     "text.usetex": False,
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
 }
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's palette, which colour-blind readers can tell apart."""
 _DASHES = ("-", "--", "-.", ":")
+_MISSING_GLYPHS = "Glyph .* missing|Matplotlib currently does not support"
+FORMATS = ("png", "pdf", "svg")
+_formats = ContextVar[Sequence[str]]("formats", default=("png",))
+
+
+class _NotebookFigure(Figure):
+    """A notebook shows it although pyplot, with its global state, has never been used."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(image := io.BytesIO(), format="png", dpi=100)
+        return image.getvalue()
+
+
+@contextmanager
+def saved_as(formats: str | Sequence[str]) -> Iterator[None]:
+    """Within this, each figure is saved in these formats, given as a list or as in `png,pdf`."""
+    names = formats.replace(",", " ").split() if isinstance(formats, str) else formats
+    wanted = [str(name).lower().lstrip(".") for name in names]
+    if not wanted or not set(wanted).issubset(FORMATS):
+        raise InputError(f"figures are saved as any of {','.join(FORMATS)}; not {shown(formats)}")
+    token = _formats.set(wanted)
+    try:
+        yield
+    finally:
+        _formats.reset(token)
+
+
+def remove(path: Path) -> None:
+    """An earlier run's figure would pass for this one's, in whatever format."""
+    for name in FORMATS:
+        path.with_suffix(f".{name}").unlink(missing_ok=True)
 
 
 def literal(text: str, limit: int = 70) -> str:
@@ -40,12 +75,15 @@ def colour(series: int) -> str:
 
 
 @contextmanager
-def figure(path: Path, title: str, rows: int = 1, columns: int = 1) -> Iterator[list[Axes]]:
-    """A figure's panels, row by row. On leaving, it gets one legend for all of them and is saved."""
+def figure(path: Path | None, title: str, rows: int = 1, columns: int = 1) -> Iterator[list[Axes]]:
+    """A figure's panels, row by row. On leaving, it gets one legend for all of them.
+
+    With a `path`, it is then saved there, with the ending of each format that is wanted.
+    """
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", _MISSING_GLYPHS)
         size = (7.0, 4.4) if columns == 1 else (min(4.6 * columns, 11.5), 3.2 * rows + 0.9)
-        canvas = Figure(figsize=size, layout="constrained")
+        canvas = _NotebookFigure(figsize=size, layout="constrained")
         panels = list(canvas.subplots(rows, columns, squeeze=False).flat)
         canvas.suptitle(literal(title, 130))
         yield panels
@@ -53,7 +91,15 @@ def figure(path: Path, title: str, rows: int = 1, columns: int = 1) -> Iterator[
         if len(series) > 1:
             labels = [literal(str(label), 45) for label in series]
             canvas.legend(series.values(), labels, loc="outside lower center", ncols=min(len(labels), 2 + columns))
-        canvas.savefig(path, dpi=100)
+        if path is not None:
+            remove(path)
+            for name in _formats.get():
+                canvas.savefig(path.with_suffix(f".{name}"), dpi=100)
+
+
+def figure_of(panel: Axes) -> Figure:
+    assert isinstance(panel.figure, Figure)
+    return panel.figure
 
 
 def mean_and_error(values: Array) -> tuple[Array, Array]:

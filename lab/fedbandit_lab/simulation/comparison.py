@@ -1,11 +1,14 @@
-"""Several policies on the same instances, scored under one objective."""
+"""Several policies on the same instances, scored under one objective, and each at several values of some keys."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
-from fedbandit_agent.config.site_file import Experiment
+from fedbandit_agent.config.from_python import plain, policy_table
+from fedbandit_agent.config.site_file import Experiment, SiteFile, experiment_of, site_file_of
 from fedbandit_agent.config.toml_file import setting_of
 from fedbandit_agent.policies import Policy
 from fedbandit_protocol.errors import InputError, shown
@@ -13,52 +16,168 @@ from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..baselines import BASELINES
-from ..results import plots
-from ..results.csvfile import write_csv
-from ..results.files import curve_rows, write_json
-from ..results.result import Result, final_regrets, over_time, standard_error
+from ..results.result import Result, final_regrets, standard_error
 from .trials import Plan
 
-COMPARISON_FORMAT = 1
-"""The version of a comparison's `result.json`."""
+MAX_VARIANTS = 1000
 _SCHEDULE_KEYS = ("every", "growth")
 _SYNC_KEYS = ("mode", *_SCHEDULE_KEYS)
 
 
-def plans_for(
-    experiment: Experiment, policies: Sequence[str], objective: str | None, delay: int = 0
-) -> dict[str, Plan]:
-    """A plan for each `NAME[,KEY=VALUE...]`, by that label. A key is a setting of the policy, or of `[sync]`.
+@dataclass(frozen=True)
+class Variant:
+    """One policy at one point of a sweep."""
 
-    The file's `[policy]` settings go to the policy that it names. A schedule in the file goes to every policy that
-    is not given one; with neither, each policy has its own default.
+    policy: str
+    """The policy's label."""
+    plan: Plan
+    point: dict[str, Any] = field(default_factory=dict)
+    """The value of each swept key."""
+    notes: Sequence[str] = ()
+
+    @property
+    def label(self) -> str:
+        return ", ".join([self.policy, *(f"{key}={written(value)}" for key, value in self.point.items())])
+
+
+@dataclass(frozen=True)
+class _Contender:
+    label: str
+    settings: dict[str, Any]
+    """`name`, and settings of the policy or of `[sync]`."""
+    policy_class: type[Policy] | None = None
+
+
+def written(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+
+
+def variants(
+    file: SiteFile, policies: Sequence[object], sweep: Mapping[str, Any], objective: str | None, delay: int
+) -> list[Variant]:
+    """Each policy, or else the file's, at each combination of the swept keys' values."""
+    found: dict[str, Variant] = {}
+    for point in _points(sweep, max(len(policies), 1)):
+        if objective and "objective" in point:
+            raise InputError("give the objective or sweep it, not both")
+        try:
+            own = {key: value for key, value in point.items() if not (policies and key.startswith("policy."))}
+            experiment = experiment_of(_changed(file, own) if own else file)
+            settings = {key.removeprefix("policy."): value for key, value in point.items() if key not in own}
+            plans = plans_for(experiment, policies, objective, delay, settings)
+        except InputError as error:
+            where = ", ".join(f"{key}={written(value)}" for key, value in point.items())
+            raise InputError(f"--sweep {shown(where, 200)}: {error}" if point else str(error)) from None
+        for label, plan in plans.items():
+            _refuse_overruled(label, plan.spec, point)
+            kept = {key: value for key, value in point.items() if key in own or _has_setting(plan, key)}
+            variant = Variant(label, plan, kept, [*experiment.notes, *plan.check()])
+            found.setdefault(variant.label, variant)
+    return list(found.values())
+
+
+def _points(sweep: Mapping[str, Any], policies: int) -> Iterator[dict[str, Any]]:
+    values = [plain(list(each) if isinstance(each, Set | Iterator) else each) for each in sweep.values()]
+    for key, each in zip(sweep, values, strict=True):
+        if not isinstance(each, list) or not each or None in each:
+            raise InputError(f"--sweep {shown(key)} needs a list of values, as in sync.every=1,10,100")
+    if policies * math.prod(map(len, values)) > MAX_VARIANTS:
+        raise InputError(f"a comparison's policies times its sweep's points may be at most {MAX_VARIANTS:,}")
+    return (dict(zip(sweep, point, strict=True)) for point in product(*values))
+
+
+def _changed(file: SiteFile, point: dict[str, Any]) -> SiteFile:
+    """The file with these values of its dotted keys. Its lines no longer hold them, so errors name no line."""
+    keys = file.document
+    for key, value in point.items():
+        keys = _with_value(keys, key.split("."), value)
+    return site_file_of(file.path, "", keys, None if "policy.name" in point else file.policy_class)
+
+
+def _with_value(table: Any, path: list[str], value: object) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise InputError(f"only a table has keys, so there is no {shown(path[0])} here")
+    if len(path) > 1:
+        return table | {path[0]: _with_value(table.get(path[0], {}), path[1:], value)}
+    replaced = _SCHEDULE_KEYS if path[0] in _SCHEDULE_KEYS else ()
+    return {key: each for key, each in table.items() if key not in replaced} | {path[0]: value}
+
+
+def _has_setting(plan: Plan, key: str) -> bool:
+    return key.removeprefix("policy.") in type(plan.policy()).model_fields
+
+
+def _refuse_overruled(label: str, spec: Spec, point: dict[str, Any]) -> None:
+    for key in _SYNC_KEYS:
+        if point.get(f"sync.{key}", getattr(spec.sync, key)) != getattr(spec.sync, key):
+            raise InputError(f"--policy {shown(label)} has its own schedule, so --sweep sync.{key} would not vary it")
+
+
+def plans_for(
+    experiment: Experiment,
+    policies: Sequence[object],
+    objective: str | None,
+    delay: int = 0,
+    swept: Mapping[str, Any] | None = None,
+) -> dict[str, Plan]:
+    """A plan for each policy, by its label; with none, for the file's own.
+
+    A policy is `NAME[,KEY=VALUE...]`, or whatever `policy_table` takes. A key is a setting of the policy, or of
+    `[sync]`. The file's `[policy]` settings go to the policy that it names, and the `swept` ones to those that have
+    them. A schedule in the file goes to every policy that is not given one; with neither, each has its own default.
     """
     base, plans = replace(Plan.of(experiment, delay), own_aim=False), {}
-    keys = experiment.spec.document() | {"objective": objective or experiment.spec.objective}
-    for label in _labels(policies):
-        if label in plans:
-            raise InputError(f"--policy {shown(label)} is given twice")
-        name, *pairs = label.split(",")
+    for contender in _contenders(policies, experiment):
+        if contender.label in plans:
+            raise InputError(f"--policy {shown(contender.label)} is given twice")
         try:
-            settings = dict(map(setting_of, pairs))
-            sync = _sync_table(experiment, {key: settings.pop(key) for key in _SYNC_KEYS if key in settings})
-            stated = experiment.spec.policy if name == experiment.spec.policy_name else {}
-            spec = parse(Spec, keys | {"policy": stated | settings | {"name": name}, "sync": sync})
-            plans[label] = _without_needless_extras(replace(base, spec=spec))
-            plans[label].check()
+            plan = _plan(base, experiment, contender, objective)
+            if settings := {key: value for key, value in (swept or {}).items() if _has_setting(plan, key)}:
+                plan = _plan(base, experiment, replace(contender, settings=contender.settings | settings), objective)
+            plan.check()
         except InputError as error:
-            raise InputError(f"--policy {shown(label)}: {error}") from None
+            raise InputError(f"--policy {shown(contender.label)}: {error}") from None
+        plans[contender.label] = plan
+    for key in swept or ():
+        if not any(_has_setting(plan, key) for plan in plans.values()):
+            raise InputError(f"none of these policies has the setting {shown(key)}")
     return plans
 
 
-def _labels(policies: Sequence[str]) -> list[str]:
-    """Commas part policies as well as settings, which have a `=`."""
-    labels: list[str] = []
-    for piece in filter(None, map(str.strip, ",".join(policies).split(","))):
-        labels.append(f"{labels.pop()},{piece}" if "=" in piece and labels else piece)
-    if not labels:
+def _plan(base: Plan, experiment: Experiment, contender: _Contender, objective: str | None) -> Plan:
+    settings = dict(contender.settings)
+    sync = _sync_table(experiment, {key: settings.pop(key) for key in _SYNC_KEYS if key in settings})
+    is_the_files = settings.get("name") == experiment.spec.policy_name
+    policy = (experiment.spec.policy if is_the_files else {}) | settings
+    keys = {"objective": objective or experiment.spec.objective, "policy": policy, "sync": sync}
+    own = contender.policy_class or (base.policy_class if is_the_files else None)
+    return _without_needless_extras(
+        replace(base, spec=parse(Spec, experiment.spec.document() | keys), policy_class=own)
+    )
+
+
+def _contenders(policies: Sequence[object], experiment: Experiment) -> list[_Contender]:
+    if not policies:
+        name, own = experiment.spec.policy_name, experiment.file.policy_class
+        return [_Contender(own.__name__ if own else name, {"name": name})]
+    found: list[_Contender] = []
+    for policy in policies:
+        if not isinstance(policy, str):
+            table, own = policy_table(plain(policy))
+            pairs = (f"{key}={written(value)}" for key, value in table.items() if key != "name")
+            found.append(_Contender(",".join([own.__name__ if own else str(table.get("name")), *pairs]), table, own))
+            continue
+        for piece in filter(None, map(str.strip, policy.split(","))):  # Commas part policies as well as settings.
+            if "=" in piece and found:
+                last = found.pop()
+                found.append(
+                    replace(last, label=f"{last.label},{piece}", settings=last.settings | dict([setting_of(piece)]))
+                )
+            else:
+                found.append(_Contender(piece, {"name": piece}))
+    if not found:
         raise InputError("name at least one policy after --policy")
-    return labels
+    return found
 
 
 def _sync_table(experiment: Experiment, given: dict[str, Any]) -> dict[str, Any]:
@@ -83,16 +202,17 @@ def schedule(spec: Spec) -> str:
     return pace + ", live" * (spec.sync.mode == "live")
 
 
-def standings(results: dict[str, Result]) -> list[dict[str, Any]]:
-    """A row for each policy. `excess` is its regret less that of the policy with the least, paired by trial."""
-    least = min(map(final_regrets, results.values()), key=lambda regrets: regrets.mean())
-    rows = []
-    for label, result in results.items():
+def standings(compared: Sequence[Variant], results: Sequence[Result]) -> list[dict[str, Any]]:
+    """A row for each variant. `excess` is its regret less that of the one with the least, paired by trial."""
+    least = min(map(final_regrets, results), key=lambda regrets: regrets.mean())
+    swept, rows = dict.fromkeys(key for variant in compared for key in variant.point), []
+    for variant, result in zip(compared, results, strict=True):
         document, excess = result.document(), final_regrets(result) - least
         leaders = zip(result.verdicts, result.true_best or [], strict=True)
         rows.append(
             {
-                "policy": label,
+                "policy": variant.policy,
+                **swept | variant.point,
                 "objective": document["objective"],
                 "schedule": schedule(result.spec),
                 **{key: document[key] for key in ("trials", "regret", "regret_se", "regret_worst")},
@@ -104,44 +224,3 @@ def standings(results: dict[str, Result]) -> list[dict[str, Any]]:
             }
         )
     return rows
-
-
-def write_comparison(results: dict[str, Result], out: Path) -> None:
-    """Write result.json, comparison.csv, curves.csv, and the plots of regret against rounds and against bytes."""
-    out.mkdir(parents=True, exist_ok=True)
-    rows, spec = standings(results), next(iter(results.values())).spec
-    head = {"format": COMPARISON_FORMAT, "experiment": spec.name, "objective": spec.objective}
-    documents = [result.document() | {"label": label} for label, result in results.items()]
-    write_json(out / "result.json", head | {"trials": rows[0]["trials"], "policies": documents})
-    write_csv(out / "comparison.csv", list(rows[0]), (row.values() for row in rows))
-    curves = ((label, *row) for label, result in results.items() for row in curve_rows(result))
-    write_csv(out / "curves.csv", ["policy", "round", "regret", "bytes"], curves)
-    title = f"{spec.name}, objective {spec.objective} ({rows[0]['trials']:,} trials ± one standard error)"
-    finals = [row["regret"] for row in rows]
-    log = "y" if max(finals) > 10 * min(finals) > 0 else ""
-    with plots.figure(out / "regret.png", title) as (panel,):
-        for series, (label, result) in enumerate(results.items()):
-            plots.curve(panel, *over_time(result), label, series)
-        plots.label(panel, "Round", "Regret, all agents", "", log)
-        if log:
-            panel.set_ylim(bottom=min(finals) / 10)
-    plot_regret_against_bytes(results, out / "regret_bytes.png", title, log)
-
-
-def plot_regret_against_bytes(results: dict[str, Result], path: Path, title: str, log: str = "y") -> None:
-    """Each policy's path through a run, ending in a dot. One with no wire form is a level line at its final regret."""
-    with plots.figure(path, title) as (panel,):
-        for series, (label, result) in enumerate(results.items()):
-            regrets, colour = over_time(result)[1], plots.colour(series)
-            mean, error = plots.mean_and_error(regrets[:, -1])
-            if result.bytes is None:
-                panel.axhline(float(mean), color=colour, linestyle=":", gid=f"{label} (no wire form)")
-            else:
-                spent = result.bytes.sum(1).mean(0)
-                plots.curve(panel, spent, regrets, label, series)
-                panel.errorbar(spent[-1], mean, error, fmt="o", color=colour, capsize=3)
-        metered = any(result.bytes is not None for result in results.values())
-        x_label = "Bytes so far, all agents, both ways (estimated)"
-        plots.label(panel, x_label, "Regret so far, all agents", "A dot marks the horizon", log + "x" * metered)
-        if log and (least := min(final_regrets(result).mean() for result in results.values())) > 0:
-            panel.set_ylim(bottom=least / 10)

@@ -33,6 +33,7 @@ from .meter import SAMPLES, for_all_trials, sync_count
 from .simulator import Simulation
 
 _T = TypeVar("_T")
+MAX_TRIALS = 100_000
 _BATCH_CELLS = 40_000
 """Trials x agents x arms in a batch: enough to hide Python's overhead, and few enough for the processor's cache."""
 _DELAYED_CELLS = 10_000_000
@@ -56,6 +57,8 @@ class Plan:
     metered: bool = True
     own_aim: bool = True
     """Whether `pf-ucb` is scored on its mixed means rather than under the objective."""
+    policy_class: type[Policy] | None = None
+    """The policy, where Python code has given the class itself."""
 
     @classmethod
     def of(cls, experiment: Experiment, delay: int = 0) -> "Plan":
@@ -66,13 +69,16 @@ class Plan:
                 "so it cannot be simulated; use `fedbandit run`"
             )
         file = experiment.file
-        return cls(experiment.spec, source, file.path.parent.resolve(), delay, experiment.one_pass, file.site.min_batch)
+        settings = file.path.parent.resolve(), delay, experiment.one_pass, file.site.min_batch
+        return cls(experiment.spec, source, *settings, policy_class=file.policy_class)
 
     def policy(self) -> Policy | Baseline:
         name = self.spec.policy_name
         if name in BASELINES:
             return parse(BASELINES[name], {k: v for k, v in self.spec.policy.items() if k != "name"}, "policy")
-        return make_policy(self.spec, load_policy_class(name, self.folder) if ":" in name else None)
+        return make_policy(
+            self.spec, self.policy_class or (load_policy_class(name, self.folder) if ":" in name else None)
+        )
 
     def check(self) -> list[str]:
         """The policy's warnings; an `InputError` if the plan cannot be simulated."""
@@ -99,6 +105,8 @@ class Plan:
 @contextmanager
 def spread_over(jobs: int = 1, scheduler: str | None = None) -> Iterator[None]:
     """Within this, work goes to so many processes (-1: one for each core), or to the cluster of a Dask scheduler."""
+    if type(jobs) is not int or not (jobs >= 1 or jobs == -1):
+        raise InputError("--jobs takes 1 or more, or -1 for one process for each core")
     if scheduler is None:
         cores = joblib.cpu_count()
         with joblib.parallel_config(n_jobs=cores if jobs == -1 else min(jobs, cores)):

@@ -100,7 +100,8 @@ class Table(TableFile, SimulatedSource):
             raise InputError("`site`, `arm`, `reward`, `count`, `time` and `probability` must name different columns")
         return columns
 
-    def _notes(self) -> list[str]:
+    def remarks(self) -> list[str]:
+        """What the user should hear about the table itself."""
         log = self._log
         notes = [f"{self.place(line)}: {remark}" for line, remark in log.lookalikes[:5]]
         if log.skipped:
@@ -118,6 +119,11 @@ class Table(TableFile, SimulatedSource):
                 f"{self.place()}: the arms' shares move over time, so the table's means may mislead. If a policy "
                 "chose the arms, name the column of its logged probabilities as `probability` under [source]"
             )
+        return notes
+
+    def _notes(self) -> list[str]:
+        """Those remarks, and what is to be said about pulling from it."""
+        log, notes = self._log, self.remarks()
         if log.probabilities is not None and self.order == "sequential" and np.ptp(log.probabilities):
             notes.append(
                 f'{self.place()}: order = "sequential" takes each row once, whatever its probability, so the '

@@ -3,25 +3,30 @@
 from typing import Annotated, Any
 
 import typer
-from rich.filesize import decimal
 
-from fedbandit_agent.config.site_file import load_experiment
-from fedbandit_lab.simulation.trials import simulate_each
+from fedbandit_agent.config.toml_file import setting_of
+from fedbandit_protocol.errors import InputError, shown
 
-from ...options import File, Out
-from ...output.summary import amount, say, show_notes, show_table
-from .simulate import Delay, Jobs, Scheduler, Trials, parallel_with_progress
+from ...api import comparison
+from ...options import Figures, File, Out
+from .simulate import Delay, Jobs, Scheduler, Trials, working
 
 
 def compare(
     context: typer.Context,
     file: File,
     policy: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             metavar="P...", help="The policies, each with any settings: thompson feducb-ue,scale=0.5,every=20"
         ),
-    ],
+    ] = None,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUES", help="Vary any key of the file, as in sync.every=1,10,100. It may be repeated."
+        ),
+    ] = None,
     trials: Trials = 20,
     objective: Annotated[
         str | None, typer.Option(help="traffic, sites, pooled or personal.", metavar="NAME", show_default="the file's")
@@ -30,25 +35,33 @@ def compare(
     delay: Delay = 0,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
+    figures: Figures = "png",
 ) -> None:
-    """Simulate several policies on the same instances, and score them under one objective."""
-    from fedbandit_lab.simulation.comparison import plans_for, standings, write_comparison  # it loads matplotlib
+    """Simulate several policies, or several values of a key, on the same instances, and score them alike."""
+    if context.args and not policy:
+        raise InputError(f"what is {shown(context.args[0])}? Policies follow --policy, and --sweep takes KEY=1,2,3")
+    swept = dict(map(_values_of, sweep or []))
+    if len(swept) < len(sweep or []):
+        raise InputError("--sweep names a key twice; give all its values at once, as in sync.every=1,10,100")
+    with working("Comparing"):
+        result = comparison.compare(
+            file,
+            [*(policy or []), *context.args],
+            trials,
+            sweep=swept,
+            objective=objective,
+            delay=delay,
+            jobs=jobs,
+            scheduler=scheduler,
+            out=out,
+            figures=figures,
+        )
+    result._summary().show()
 
-    experiment = load_experiment(file)
-    plans = plans_for(experiment, [*policy, *context.args], objective, delay)
-    show_notes([*experiment.notes, *(note for plan in plans.values() for note in plan.check())])
-    with parallel_with_progress(f"Comparing {len(plans)} policies", out, jobs, scheduler):
-        results = dict(zip(plans, simulate_each(list(plans.values()), range(trials)), strict=True))
-    rows = standings(results)
-    heading = f"{experiment.spec.name}: objective {rows[0]['objective']}, means of {trials:,} trials ± standard error"
-    show_table(heading, ["policy", "schedule", "regret", "worst", "syncs", "bytes"], map(_cells, rows))
-    if any(row["policy"].startswith("thompson") and row["schedule"].startswith("every") for row in rows):
-        say("thompson syncs far less on its own schedule: --policy thompson,growth=1.2")
-    if out is not None:
-        write_comparison(results, out)
 
-
-def _cells(row: dict[str, Any]) -> list[str]:
-    regret = amount(row["regret"]) + ("" if row["regret_se"] is None else f" ± {amount(row['regret_se'])}")
-    size = "-" if row["bytes_up"] is None else decimal(round(row["bytes_up"] + row["bytes_down"]))
-    return [row["policy"], row["schedule"], regret, amount(row["regret_worst"]), f"{row['syncs']:,.0f}", size]
+def _values_of(pair: str) -> tuple[str, list[Any]]:
+    """Values are as in a file, so they may be lists; but text needs no quotation marks."""
+    key, _ = setting_of(pair)
+    text = pair.partition("=")[2]
+    values = setting_of(f"key=[{text}]")[1]
+    return key, values if isinstance(values, list) else [setting_of(f"key={each}")[1] for each in text.split(",")]

@@ -7,11 +7,14 @@ from typing import Annotated, Literal
 
 import typer
 
+from fedbandit_lab.simulation.trials import MAX_TRIALS
 from fedbandit_lab.studies.rates import read_rates
 from fedbandit_protocol.errors import InputError
 
+from ...api.results import at_work
+from ...options import Figures
 from ...output.summary import say, show_table
-from .simulate import MAX_TRIALS, Jobs, Scheduler, parallel_with_progress
+from .simulate import Jobs, Scheduler, working
 
 
 def reproduce(
@@ -33,6 +36,7 @@ def reproduce(
     seed: Annotated[int, typer.Option(min=0, max=2**62, metavar="N", help="The seed of the trials.")] = 1,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
+    figures: Figures = "png",
 ) -> None:
     """Redo a paper's experiments, draw its figures, and judge its claims."""
     from fedbandit_lab.studies import aae_lcb, claims, feducb_ue  # they load matplotlib
@@ -44,7 +48,7 @@ def reproduce(
     size = study.QUICK if quick else study.FULL
     size = replace(size, horizon=horizon or size.horizon, trials=trials or size.trials, seed=seed)
     tell = partial(typer.echo, err=True)
-    with parallel_with_progress(f"Reproducing {paper}", out, jobs, scheduler):
+    with at_work([], jobs, scheduler, out, figures), working(f"Reproducing {paper}"):
         findings = study.reproduce(size, out, tell) if rates is None else aae_lcb.reproduce(size, out, tell, rates)
     if size.horizon < study.FULL.horizon or size.trials < study.FULL.trials:
         findings.notes.append("This run is smaller than the paper's, so its verdicts are not verdicts on the paper.")

@@ -18,6 +18,7 @@ from fedbandit_lab.processes.worker import RunServer
 from fedbandit_protocol.errors import InputError
 
 from ... import options
+from ...api.results import saving_figures
 from ...output.summary import say, show_notes, show_result
 from .local_server import local_server
 
@@ -79,10 +80,12 @@ def run(
     token: options.Token = None,
     ca: options.Ca = None,
     plain: options.Plain = False,
+    figures: options.Figures = "png",
 ) -> None:
     """Play an experiment to its horizon, with a server process and one process for each agent."""
     _prepare(out, trace)
     with ExitStack() as held:
+        held.enter_context(saving_figures(out, figures))
         local = None if server else held.enter_context(local_server())
         experiment = load_experiment(file)
         show_notes(experiment.notes)

@@ -1,23 +1,20 @@
 """`fedbandit simulate`, and the options that the lab's commands share."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from fedbandit_agent.config.site_file import blaming, load_experiment
-from fedbandit_lab.simulation import trials as lab
-from fedbandit_lab.simulation.trials import spread_over
+from fedbandit_lab.simulation.trials import MAX_TRIALS
 from fedbandit_protocol.errors import InputError
 
-from ...options import File, Out, Trace
-from ...output.summary import show_notes, show_result
-
-MAX_TRIALS = 100_000
+from ...api import simulation
+from ...options import Figures, File, Out, Trace
+from ...output.summary import show_notes
 
 Trials = Annotated[int, typer.Option(min=1, max=MAX_TRIALS, metavar="N", help="How many independent trials.")]
 Delay = Annotated[int, typer.Option(min=0, metavar="ROUNDS", help="How long a view takes to reach its agent.")]
@@ -38,33 +35,34 @@ def simulate(
     delay: Delay = 0,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
+    figures: Figures = "png",
 ) -> None:
     """Play an experiment in this process, with the agents' own code, and estimate its bytes."""
     if trace and out is None:
         raise InputError("--trace needs --out, the folder for decisions.csv")
-    experiment = load_experiment(file)
-    plan = lab.Plan.of(experiment, delay)
-    with blaming(file, experiment.file.text):
-        show_notes([*experiment.notes, *plan.check()])
-    with parallel_with_progress(f"Simulating {trials:,} trial{'s' * (trials > 1)}", out, jobs, scheduler):
-        result = lab.simulate(plan, range(trials), trace)
-    show_result(result)
-    if out is not None:
-        from fedbandit_lab.results.files import write_results  # it loads matplotlib
+    with working(f"Simulating {trials:,} trial{'s' * (trials > 1)}"):
+        result = simulation.simulate(
+            file, trials, trace=trace, delay=delay, jobs=jobs, scheduler=scheduler, out=out, figures=figures
+        )
+    result._summary().show()
 
-        write_results(result, out)
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        show_notes([record.getMessage()])
 
 
 @contextmanager
-def parallel_with_progress(task: str, out: Path | None, jobs: int, scheduler: str | None) -> Iterator[None]:
-    """Spread the work within and show a clock for it. `out` is made first, so that no work is lost to a bad path."""
-    if jobs == 0:
-        raise InputError("--jobs takes 1 or more, or -1 for one process for each core")
-    if out is not None:
-        out.mkdir(parents=True, exist_ok=True)
+def working(task: str) -> Iterator[None]:
+    """Show a clock for the work within, and its notes as they come."""
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn(task, markup=False), TimeElapsedColumn()
     clock = Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal)
-    with spread_over(jobs, scheduler), clock:
-        clock.add_task(task)
-        yield
+    logger, notes = logging.getLogger("fedbandit"), _Notes(logging.WARNING)
+    logger.addHandler(notes)
+    try:
+        with clock:
+            clock.add_task(task)
+            yield
+    finally:
+        logger.removeHandler(notes)

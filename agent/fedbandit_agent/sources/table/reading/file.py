@@ -24,6 +24,7 @@ _FORMATS = (
     | dict.fromkeys((".parquet", ".pq"), "parquet")
     | dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "xlsx")
 )
+TABLE_ENDINGS = (".csv", ".tsv", *_FORMATS)
 _PACKED = (".zip", ".gz", ".bz2", ".xz", ".zst")
 
 
