@@ -18,6 +18,7 @@ OPEN_TO = {
     f"POST {ONE}/agents/{{agent}}/sync": {"own"},
     f"GET {ONE}/agents/{{agent}}": {"own", *READERS},
     f"GET {ONE}/spec": {"own", *READERS},
+    f"GET {ONE}/watch": {"own", *READERS},
     f"GET {ONE}": READERS,
     f"GET {ONE}/revisions": READERS,
     f"GET {ONE}/history": READERS,
@@ -68,7 +69,8 @@ def test_every_route_opens_to_the_declared_tokens_and_no_others(http):
     del http.headers["authorization"]
     # Besides the routers, the app has one route of its own: the dashboard under a prefix without its last slash.
     routes = [(method, route.path_format) for router in ROUTERS for route in router.routes for method in route.methods]
-    paths = http.app.openapi()["paths"]
+    assert {path for method, path in routes if method == "HEAD"} == {"/livez", "/readyz"}
+    routes, paths = [route for route in routes if route[0] != "HEAD"], http.app.openapi()["paths"]
     assert sorted(routes) == sorted((method.upper(), path) for path in paths for method in paths[path])
     assert {getattr(route, "path_format", "") for route in http.app.routes} <= {"", *paths}
     walked = set()
@@ -80,7 +82,7 @@ def test_every_route_opens_to_the_declared_tokens_and_no_others(http):
             assert http.get(template).status_code not in (401, 403)
             continue
         walked.add(name)
-        path = template.format(name="e", agent="x", id="none") + "?agent=x"
+        path = template.format(name="e", agent="x", id="none") + "?agent=x&wait=0"
         for who in sorted(tokens, key="admin".__eq__):
             status = http.request(method, path, headers=bearer(tokens[who])).status_code
             if who == "admin" or who in OPEN_TO[name]:
