@@ -16,7 +16,7 @@ from fedbandit_agent.sources.table.source import Table
 from fedbandit_lab.simulation.trials import Plan, simulate
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import parse
-from tests.support.commands import write_file
+from tests.support.commands import fedbandit, read_result, read_trace, write_file
 from tests.support.needs import shared_data
 
 BINARY = {"reward": {"kind": "binary"}}
@@ -133,6 +133,16 @@ def test_a_site_that_keeps_only_its_own_rows_spreads_the_horizon_as_the_others_d
     own.prepare(tmp_path, "y")
     rewards = own.open(experiment.spec, Rows.of(experiment.spec, [0], [1]))
     assert [rewards.go_to(t) or rewards.means.item() for t in (1, 2, 3, 4)] == [2, 2, 3, 3]
+
+
+@pytest.mark.parametrize(("source", "keys"), [({"time": "day"}, {"horizon": 40}), ({"order": "sequential"}, {})])
+def test_real_agents_get_from_a_shared_table_what_simulated_ones_do(tmp_path, source, keys):
+    table = "day,variant,visitors,orders\n1,A,20,3\n1,B,15,9\n2,A,10,9\n2,B,8,2\n"
+    experiment = load(tmp_path, table, SHOP | source, agents=2, **BINARY, **keys)
+    fedbandit("run", tmp_path / "e.toml", "--out", tmp_path, "--trace")
+    simulated = simulate(Plan.of(experiment), range(1), trace=True)
+    assert [reward for *_, reward in read_trace(tmp_path)] == simulated.trace["reward"].tolist()
+    assert read_result(tmp_path)["regret"] == pytest.approx(simulated.regrets[0, -1])
 
 
 def in_order(folder, times, **source):

@@ -25,7 +25,7 @@ def is_decision_log(path: Path) -> bool:
 
 
 def outcomes(lines: Iterable[str]) -> Iterator[Record]:
-    """The lines that close a decision. The agent may be writing the last line just now."""
+    """The lines that close a decision, which alone have a reward. The agent may be writing the last line just now."""
     whole = (text for text in lines if text.endswith("\n") or text.count("{") == text.count("}"))
     experiment, found, newest = None, False, 1
     for line, record in json_records(whole):
@@ -35,7 +35,7 @@ def outcomes(lines: Iterable[str]) -> Iterator[Record]:
         if record.get("experiment") != experiment:
             names = f"{shown(experiment)} and {shown(record.get('experiment'))}"
             raise RowError(line, f"the log mixes the experiments {names}; give each its own `decision_log`")
-        if record.get("type") == "outcome":
+        if record.get("reward") is not None:
             found = True
             yield line, record
     if not found:
