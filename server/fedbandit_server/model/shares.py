@@ -14,7 +14,7 @@ from .member import FOLDED, Member
 
 _MOST_SITES = 1000
 """Of more, a sample is taken, in proportion to their traffic."""
-_PRIOR_DECISIONS, _PRIOR_SECONDS = 100.0, 1.0
+_PRIOR_DECISIONS, _PRIOR_SECONDS = 50.0, 1.0
 """A site's last two reports tell its rate once they are well over this far apart."""
 
 
@@ -48,7 +48,7 @@ def _rates(members: list[Member], decisions: Array, silence: float) -> Array:
     A site made n decisions in the t seconds between its last two reports. Where that is little to go by, its rate is
     drawn towards p, what its earlier decisions suggest at the growth of the whole fleet:
 
-        rate = (n + p u) / (t + u),    u = _PRIOR_SECONDS + _PRIOR_DECISIONS / p
+        rate = (n + p u) / (t + u),    u = _PRIOR_SECONDS + _PRIOR_DECISIONS / max(p, n/t)
 
     A t longer than `silence` held a pause, in which the decisions may have come at any time. It counts as the fleet's
     usual t, with n at most p t.
@@ -69,5 +69,5 @@ def _rates(members: list[Member], decisions: Array, silence: float) -> Array:
     prior = earlier * made[steady].sum() / (earlier[steady] @ seconds[steady])
     seconds = np.where(paused, np.median(seconds[steady]), seconds)
     made = np.where(paused, np.minimum(made, prior * seconds), made)
-    worth = _PRIOR_SECONDS + _PRIOR_DECISIONS / prior
+    worth = _PRIOR_SECONDS + _PRIOR_DECISIONS / np.maximum(prior, ratio(made, seconds))
     return cast(Array, present * (made + prior * worth) / (seconds + worth))

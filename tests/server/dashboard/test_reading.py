@@ -187,6 +187,18 @@ def test_the_split_is_steady_through_syncs_in_turn_a_pause_and_a_readmission(tab
     assert [*map(number, tab.column("period", "Share"))] == pytest.approx([1 / 3] * 3, abs=0.1)
 
 
+def test_sites_that_tell_of_a_pause_in_turn_do_not_seem_to_trade_traffic(tab, show, server):
+    """Each makes 1,000 decisions a second, but for 15 s in the middle, and goes on syncing every 3 s."""
+    split = Experiment(server, arms=["a", "b", "c"], objective="personal", sync={"interval": 3})
+    for second in range(1, 61):
+        site, made = second % 3, 1000 * (min(second, 20) + max(0, second - 35))
+        split.report(str(site), [made * (arm == site) for arm in range(3)], [1] * 3)
+    show(split)
+    shares = np.array([tab.series("allocation")[arm] for arm in "abc"]).T[6:]
+    gap = ~shares.any(-1)
+    assert 10 <= gap.sum() <= 15 and shares[~gap] == pytest.approx(1 / 3, abs=0.05)
+
+
 def test_arms_in_play_come_first_and_retired_ones_are_marked(tab, show, server):
     old = [f"old-{i}" for i in range(8)]
     renewed = Experiment(server, arms=old)

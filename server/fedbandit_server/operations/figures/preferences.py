@@ -8,9 +8,9 @@ from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 from fedbandit_protocol.statistics.verdict.standing import best_among, well_known
 
-_RISK = 0.01
-"""The chance that any of identical sites is ever marked."""
-_RHO = 20.0
+_RISK = 0.05
+"""A bound on the chance that any of identical sites is ever marked."""
+_RHO = 10.0
 _LEAST_REWARDS = 10
 """Fewer real rewards tell too little of their own noise."""
 
@@ -31,7 +31,7 @@ def preferences(comparer: Comparer, leader: int) -> tuple[Array, Array]:
     permitted = np.broadcast_to(spec.in_play & comparer.permitted, reports.tally.counts.shape)
     for part in reports.parts():
         tally = Tally(*(values[part] for values in reports.tally))
-        better = candidates & _clearly_better(spec, tally, leader, reports.tally.counts.size)
+        better = candidates & clearly_better(spec, tally, leader, reports.tally.counts.size)
         personal = spec.objective == "personal"
         among = well_known(spec, tally.counts, tally.means, permitted[part]) if personal else better
         preferred[part] = best = best_among(spec, tally.means, among)
@@ -39,26 +39,25 @@ def preferences(comparer: Comparer, leader: int) -> tuple[Array, Array]:
     return preferred, clear
 
 
-def _clearly_better(spec: Spec, tally: Tally, leader: int, tests: int) -> Array:
+def clearly_better(spec: Spec, tally: Tally, leader: int, tests: int) -> Array:
     """A mask of the cells that beat the leader's in their row. The page is watched all the time and has many cells, so
     the bar is the verdict's own boundary, with the risk shared among them:
 
-        z² > (1 + ρ/c) (ln(1 + c/ρ) + 2 ln(tests / risk)),    c = n₁ + n₂
+        z² > (1 + ρ/c) (ln(1 + c/ρ) + 2 ln(tests / risk)),    c = min(n₁, n₂)
 
     A real reward's z² is (x₁ − x₂)² / (v (1/n₁ + 1/n₂)), with v the larger of the two variances, as a cell that has
     not met a rare reward yet understates its own. A binary one's is the G statistic, which holds for rare successes.
     """
     counts, means, variances = tally
     theirs, their_mean, their_variance = (values[:, leader, None] for values in tally)
-    both = np.maximum(counts + theirs, 1.0)
+    both, fewer = np.maximum(counts + theirs, 1.0), np.maximum(np.minimum(counts, theirs), 1.0)
     if spec.reward.kind == "binary":
         pooled = (counts * means + theirs * their_mean) / both
         z_squared = 2 * (counts * _divergence(means, pooled) + theirs * _divergence(their_mean, pooled))
     else:
         noise = np.maximum(np.maximum(variances, their_variance), 1e-18 * their_mean**2 + 1e-100)
-        enough = np.minimum(counts, theirs) >= _LEAST_REWARDS
-        z_squared = enough * (means - their_mean) ** 2 * counts * theirs / (both * noise)
-    bar = (1 + _RHO / both) * (np.log1p(both / _RHO) + 2 * np.log(tests / _RISK))
+        z_squared = (fewer >= _LEAST_REWARDS) * (means - their_mean) ** 2 * counts * theirs / (both * noise)
+    bar = (1 + _RHO / fewer) * (np.log1p(fewer / _RHO) + 2 * np.log(tests / _RISK))
     better: Array = (spec.reward.sign * (means - their_mean) > 0) & (z_squared > bar)
     return better
 

@@ -4,6 +4,7 @@ import { ranked } from "../common/arms.js";
 import { MOST_COLOURS, REST } from "../common/colours.js";
 import { fill, find } from "../common/dom.js";
 import { whole } from "../common/format.js";
+import { allocation } from "./allocation.js";
 import { Chart } from "./chart.js";
 import { estimateAxis } from "./scale.js";
 
@@ -14,8 +15,6 @@ const CHARTS = {
   bytes: "Bytes up and down over time",
   syncs: "Syncs over time",
 };
-/** As for an absent agent: this many sync intervals with no reward are a pause in traffic. */
-const MISSED_INTERVALS = 3;
 
 export class HistoryCharts {
   /** The arms that the reader has asked for, besides the best. */
@@ -70,12 +69,11 @@ export class HistoryCharts {
   }
 
   #showAllocation(spec, points, frame, arms, some) {
-    const paused = pauses(points, MISSED_INTERVALS * spec.sync.interval);
-    const rows = points.map((point, i) => (paused[i] ? [] : sharesAt(point)));
-    const series = arms.map((arm) => ({ ...arm, values: rows.map((row) => row[arm.column] ?? 0) }));
-    const rest = (row) => (row.length ? Math.max(0, 1 - row.reduce((sum, share) => sum + share, 0)) : 0);
+    const rows = allocation(points, spec.sync.interval);
+    const series = arms.map((arm) => ({ ...arm, values: rows.map((row) => row?.[arm.column] ?? 0) }));
+    const rest = (row) => (row?.length ? Math.max(0, 1 - row.reduce((sum, share) => sum + share, 0)) : 0);
     if (some) series.push({ key: "", name: "other arms", colour: REST, values: rows.map(rest) });
-    fill(find("#allocation p"), "Each arm's share of the recent decisions.", paused.includes(true) && " A gap is a pause in traffic.");
+    fill(find("#allocation p"), "Each arm's share of the recent decisions.", rows.includes(null) && " A gap is a pause in traffic.");
     const axis = () => ({ type: "linear", range: [0, 1], tickformat: ".0%", hoverformat: ".1%" });
     this.charts.allocation.show({ ...frame, series, axis, stacked: true });
   }
@@ -95,23 +93,4 @@ function frameOf(points, revisions, period) {
   const marks = revisions.filter(({ time }) => time >= times[0] && time <= (period.until ?? Infinity));
   const end = Math.max(times.at(-1), marks.at(-1)?.time ?? 0);
   return { times, marks, span: [times[0], end + (end - times[0]) / 100] };
-}
-
-/** Release 0.1.0 recorded no shares, so those of all rewards until then stand in. */
-function sharesAt({ shares, counts, rewards }) {
-  return rewards ? (shares ?? counts.map((count) => count / rewards)) : [];
-}
-
-/** For each point, whether traffic paused from it to the next: the syncs were too rare, or long brought no reward. */
-function pauses(points, silence) {
-  let [start, end] = [0, 0]; // of the run of points that have the same rewards
-  return points.map((point, i) => {
-    const next = points[i + 1];
-    if (!next) return false;
-    if (next.rewards !== point.rewards) return next.time - point.time > silence * Math.max(1, next.syncs - point.syncs);
-    if (i >= end) {
-      for (start = end = i; points[end + 1]?.rewards === point.rewards; ) end += 1;
-    }
-    return points[end].time - points[start].time > silence;
-  });
 }

@@ -1,0 +1,39 @@
+// The arms' shares at each point of the history, as they are to be drawn.
+
+/** As for an absent agent: this many sync intervals with no reward leave a gap in the chart. */
+const MISSED_INTERVALS = 3;
+/** A site's rate comes from its last two reports, so a pause shows in it for up to this many intervals. */
+const UNSETTLED_INTERVALS = 2;
+
+/** For each point its shares, which hold until the next; or null, if traffic paused in between. */
+export function allocation(points, interval) {
+  const pauses = pausesIn(points, interval);
+  const near = UNSETTLED_INTERVALS * interval;
+  const unsettled = points.map(({ time }) => pauses.some(({ from, to }) => time > from - near && time < to + near));
+  const stretch = points.map(({ time }) => pauses.filter(({ to }) => to <= time).length);
+  return points.map((point, i) => {
+    if (pauses.some(({ from, to }) => to - from > MISSED_INTERVALS * interval && from <= point.time && point.time < to)) return null;
+    if (!unsettled[i] || i === points.length - 1) return sharesAt(point);
+    // Sites tell of a pause one after another, which would read as traffic that moves between them.
+    const settled = points.filter((other, j) => !unsettled[j] && stretch[j] === stretch[i] && other.rewards > 0);
+    return sharesAt(settled.findLast(({ time }) => time < point.time) ?? settled[0] ?? point);
+  });
+}
+
+/** Release 0.1.0 recorded no shares, so those of all rewards until then stand in. */
+const sharesAt = ({ shares, counts, rewards }) => (rewards ? (shares ?? counts.map((count) => count / rewards)) : []);
+
+/** Each {from, to}: a time in which syncs brought no reward for an interval or more, or in which nobody synced. */
+function pausesIn(points, interval) {
+  const pauses = [];
+  let start = points[0];
+  points.slice(1).forEach((point, i) => {
+    const before = points[i];
+    if (point.rewards !== before.rewards) {
+      const silent = point.time - before.time > MISSED_INTERVALS * interval * Math.max(1, point.syncs - before.syncs);
+      pauses.push({ from: start.time, to: silent ? point.time : before.time, rewards: start.rewards });
+      start = point;
+    } else if (point === points.at(-1)) pauses.push({ from: start.time, to: point.time, rewards: start.rewards });
+  });
+  return pauses.filter(({ from, to, rewards }) => rewards > 0 && to - from >= interval);
+}
