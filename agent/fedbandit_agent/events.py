@@ -32,6 +32,8 @@ class RewardEvent(Model):
     key: Key | None = None
     value: Annotated[float, BeforeValidator(_truth_as_number, json_schema_input_type=float | bool)]
     time: Annotated[float | None, BeforeValidator(_time, json_schema_input_type=str | None)] = None
+    metric: Key | None = Field(None, description="The metric that the value is of; left out, it is the reward")
+    event: Key | None = Field(None, description="Names what happened, so that a retry is known for a duplicate")
 
     @model_validator(mode="after")
     def _names_a_decision(self) -> Self:

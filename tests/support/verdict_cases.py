@@ -50,9 +50,9 @@ class _SpecialVisitors:
     def __init__(self, player, part):
         self._chooser, self._rewards, self._part, rows = player._chooser, player.rewards, part, player.learner.rows
         self._who, self._luck = (Stream(player.spec.seed, rows.trials, rows.names, name) for name in ("who", "luck"))
-        self.go_to = self._rewards.go_to
+        self.go_to, player._plays_stretches = self._rewards.go_to, False
 
-    def choose(self, t, pending):
+    def choose(self, t, pending, allowed, context):
         (arms, distribution), self._special = self._chooser.choose(t, pending), self._who.at(t) < self._part
         first = np.arange(distribution.weights.shape[-1]) == 0
         return arms * ~self._special, Distribution(np.where(self._special[..., None], first, distribution.weights))

@@ -30,6 +30,7 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
                 theirs[section] = {
                     key: _held(spec, section, key, table[key], theirs[section].get(key)) for key in table
                 }
+        _compare_visitors(keys, spec, ours, theirs)
         if "arms" in keys:
             ours["arms"] = parse(Spec, {"name": spec.name, "arms": keys["arms"]}).arms
             own_arms = set(ours["arms"])
@@ -43,6 +44,15 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
                     ours["agents"], theirs["agents"] = stated, own.model_dump(include=set(stated))
         if found := differences(ours, theirs, ours):
             raise InputError(f"it does not match the server's experiment: {'; '.join(found[:3])}")
+
+
+def _compare_visitors(keys: dict[str, Any], spec: Spec, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+    """Add these keys to both sides, with what is left out filled in. `[privacy]` need only be no weaker."""
+    stated = {key: keys[key] for key in ("sticky", "context", "metrics") if key in keys}
+    filled = parse(Spec, {"name": spec.name, "arms": 1} | stated).model_dump()
+    ours.update({key: filled.get(key) for key in stated})
+    if isinstance(reward := ours.get("reward"), dict) and reward.get("combine") == "first":
+        theirs["reward"]["combine"] = spec.reward.combine or "first"
 
 
 def _held(spec: Spec, section: str, key: str, stated: object, current: object) -> object:

@@ -10,13 +10,15 @@ from pydantic import Field
 
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.parsing import ExperimentName, Model, dotted, parse
+from fedbandit_protocol.experiment.sections import PrivacySpec
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..feeds import FEEDS, Feed
 from ..learning.rows import Rows
 from ..policies import SIMULATOR_ONLY, Policy, load_policy_class, make_policy
 from ..secrets import Variable
-from ..sources import SOURCES, Outline, Source
+from ..sources import Outline, Source, sources_for
+from .prior import with_prior_read
 from .toml_file import line_of, read_toml
 
 _Section = TypeVar("_Section", bound=Model)
@@ -47,6 +49,11 @@ class SiteFile:
     """All its keys, as given."""
     policy_class: type[Policy] | None = None
     """The policy, where Python code has given the class itself."""
+
+    @property
+    def epsilon(self) -> float | None:
+        """The least privacy that this site accepts."""
+        return float(self.keys["privacy"]["epsilon"]) if "privacy" in self.keys else None
 
     def own_policy(self) -> type[Policy] | None:
         """The user's class, if the file names one as `module:Class`."""
@@ -91,11 +98,13 @@ def site_file_of(path: Path, text: str, keys: dict[str, Any], policy_class: type
             if key not in known:
                 raise InputError(f"unknown key {shown(key)}{suggestion(key, known)}", (key,))
         site = parse(SiteSettings, {key: keys[key] for key in SiteSettings.model_fields if key in keys})
-        source = _section(SOURCES, keys["source"], "source") if "source" in keys else None
+        source = _section(sources_for(keys["source"]), keys["source"], "source") if "source" in keys else None
         if not isinstance(tables := keys.get("feeds", []), list):
             raise InputError("write each feed as a [[feeds]] table, with double brackets", "feeds")
         feeds = [_section(FEEDS, table, "feeds", i) for i, table in enumerate(tables)]
-    shared = {key: keys[key] for key in Spec.model_fields if key in keys}
+        shared = with_prior_read({key: keys[key] for key in Spec.model_fields if key in keys}, path.parent)
+        if "privacy" in shared:
+            parse(PrivacySpec, shared["privacy"], "privacy")
     return SiteFile(path, text, shared, site, source, feeds, keys, policy_class)
 
 

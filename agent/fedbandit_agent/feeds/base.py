@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import Field, JsonValue, model_validator
 
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.experiment.parsing import Model, Value
+from fedbandit_protocol.experiment.parsing import Model, Name, Value
 
 from ..events import RewardEvent, Status
 
@@ -65,6 +65,8 @@ class Fields(Model):
     key: _JsonPath | None = None
     value: _JsonPath | None = None
     time: _JsonPath | None = None
+    metric: _JsonPath | None = None
+    event: _JsonPath | None = None
 
 
 class Feed(Model):
@@ -72,6 +74,8 @@ class Feed(Model):
     fields: Fields | None = None
     value: Value | None = None
     """The reward, where none is read."""
+    metric: Name | None = None
+    """The metric that its values are of, where none is read."""
 
     @model_validator(mode="after")
     def _gives_rewards(self) -> Self:

@@ -50,6 +50,10 @@ _DECIMAL = re.compile(r" *[-+]?[0-9]{1,30}(\.[0-9]{1,30})? *")
 _READERS = {"value": _number, "time": _time}
 
 
+def _section_of(event: RewardEvent) -> str:
+    return "[reward]" if event.metric is None else f"the metric {shown(event.metric)} is unknown, or"
+
+
 class Intake:
     """The way from one running feed to its inbox."""
 
@@ -97,7 +101,7 @@ class Intake:
         self.trouble(None)
         self._log_bad_messages(
             [
-                (f"[reward] does not admit the value {event.value:g}", message)
+                (f"{_section_of(event)} does not admit the value {event.value:g}", message)
                 for (event, message), status in zip(read, statuses, strict=True)
                 if status == "invalid" and isinstance(event, RewardEvent)
             ]
@@ -130,6 +134,8 @@ class Intake:
                 raise InputError(f"it has nothing at {' or '.join(paths)} to name a decision")
         if item.get("value") is None and self._feed.value is not None:
             item = item | {"value": self._feed.value}
+        if item.get("metric") is None and self._feed.metric is not None:
+            item = item | {"metric": self._feed.metric}
         return parse(RewardEvent, item | {key: read(item[key]) for key, read in _READERS.items() if key in item})
 
     def _log_bad_messages(self, bad: list[tuple[str, bytes]]) -> None:

@@ -1,15 +1,16 @@
 """The one way to decide. An application's `decide`, a pulled source and the simulator all choose here."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
 
-from ..policies import Situation
-from .kept_probabilities import to_keep
+from ..policies.base import RandomNumbers, Situation, VisitorRule
 from .learner import QUEUE_ITEMS, Learner
 from .randomness import Stream
 from .sampler import Distribution
@@ -18,6 +19,7 @@ Pending = Sequence[int] | Array
 """For each arm, the decisions whose rewards are awaited."""
 Choice = tuple[int, float, bytes | None]
 """A single row's arm, that arm's probability, and all arms' if a statistic needs them."""
+_LIBRARY = re.compile(r"[/\\](fedbandit_[a-z]+|numpy|pydantic|python3\.[0-9]+(?![/\\]site-packages))[/\\]|^<")
 _MOST_KEPT = 64
 """How many different sets of arms have their distribution kept."""
 
@@ -32,6 +34,10 @@ class Chooser:
     def __init__(self, learner: Learner, salt: str = "") -> None:
         self._learner = learner
         self._stream = Stream(learner.spec.seed, learner.rows.trials, learner.rows.names, "choice" + salt)
+        learner.situation._random = Stream(learner.spec.seed, learner.rows.trials, learner.rows.names, "policy" + salt)
+        self._rule: VisitorRule | None = None
+        self.on_renewal: Callable[[], object] = lambda: None
+        """It is called when the learner has advanced."""
         self._kept: dict[frozenset[int] | None, Distribution] = {}
         self._drawn: dict[frozenset[int] | None, list[Choice]] = {}
         """For a single row, by set of arms: the choices of the times before `_drawn_until`, the latest first."""
@@ -40,14 +46,68 @@ class Chooser:
         self._fresh_until, self._fresh_until_queued = 0, 0
         """No row is stale before both of these, which spares most decisions a look at every row."""
 
-    def choose(self, t: int, pending: Pending, allowed: Array | None = None) -> tuple[Array, Distribution]:
+    def choose(
+        self, t: int, pending: Pending, allowed: Array | None = None, context: Array | None = None
+    ) -> tuple[Array, Distribution]:
         """Each row's arm at time t. `allowed` narrows each row's arms for this decision, leaving at least one."""
-        if allowed is None:
-            self._renew_stale_rows(t, pending)
-            distribution = self._distribution(t, pending, None)
+        if self._learner.spec.context:
+            distribution = self._for_visitors(t, pending, allowed, context)
+        elif allowed is None:
+            distribution = self.standing(t, pending)
         else:
+            self._learner.advance()
             distribution = Distribution(self._weights(replace(self._learner.situation_at(t, pending), allowed=allowed)))
         return distribution.draw(self._stream.at(t)), distribution
+
+    def standing(self, t: int, pending: Pending) -> Distribution:
+        """The rows' distribution at time t. If each decision brings at most one outcome, it stands until `stale_at`."""
+        self._renew_stale_rows(t, pending)
+        return self._distribution(t, pending, None)
+
+    @property
+    def stale_at(self) -> int:
+        return self._fresh_until
+
+    def draw_stretch(self, distribution: Distribution, times: Array) -> Array:
+        """What `choose` would give at each of the times, (times, trials, agents)."""
+        return distribution.draw_many(self._stream.at(times))
+
+    def choose_for_visitor(
+        self, t: int, pending: Pending, among: frozenset[int] | None, context: list[float], uniform: float | None
+    ) -> Choice:
+        """`choose_one` with a context, or with a random number of the visitor's own."""
+        self._learner.limit_queue()
+        if context:
+            distribution = self._for_visitors(t, pending, self._allowed(among), np.array([[context]]))
+        else:
+            self._renew_stale_rows(t, pending)
+            distribution = self._distribution(t, pending, among)
+        arm = distribution.draw(self._stream.at(t) if uniform is None else np.array([[uniform]])).item()
+        return (
+            arm,
+            distribution.probabilities.item(arm),
+            distribution.kept if self._learner.needs_probabilities else None,
+        )
+
+    def _for_visitors(self, t: int, pending: Pending, allowed: Array | None, context: Array | None) -> Distribution:
+        learner = self._learner
+        self._renew_stale_rows(t, pending)
+        if context is None:
+            context = np.full((*learner.rows.shape[:2], len(learner.spec.context)), np.nan)
+
+        def weights(allowed: Array) -> Array:
+            self._rule = self._rule or learner.policy.for_visitors(learner.situation_at(t, pending))
+            return self._rule(context, allowed)
+
+        return Distribution(self._asked(weights, learner.situation.allowed if allowed is None else allowed))
+
+    def _allowed(self, among: frozenset[int] | None) -> Array:
+        allowed = self._learner.situation.allowed
+        if among is None:
+            return allowed
+        given = np.zeros_like(allowed)
+        given[..., list(among)] = True
+        return given & allowed
 
     def choose_one(self, t: int, pending: Pending, among: frozenset[int] | None) -> Choice:
         """`choose` for a single row. One of `among` must be allowed.
@@ -66,7 +126,7 @@ class Chooser:
         distribution = self._distribution(t, pending, among)
         arms = distribution.draw(self._stream.uniforms(np.arange(self._drawn_until - 1, t - 1, -1))).ravel().tolist()
         probabilities = distribution.probabilities
-        kept = to_keep(probabilities) if self._learner.needs_probabilities else None
+        kept = distribution.kept if self._learner.needs_probabilities else None
         choices = {arm: (arm, probabilities.item(arm), kept) for arm in set(arms)}
         self._drawn[among] = [*map(choices.__getitem__, arms)]
         return self._drawn[among]
@@ -75,8 +135,7 @@ class Chooser:
         if among not in self._kept:
             situation = self._learner.situation_at(t, pending)
             if among is not None:
-                given = np.isin(range(len(situation.spec.arms)), list(among))
-                situation = replace(situation, allowed=situation.allowed & given)
+                situation = replace(situation, allowed=self._allowed(among))
             if len(self._kept) >= _MOST_KEPT:
                 self._kept, self._drawn = {}, {}
             self._kept[among] = Distribution(self._weights(situation))
@@ -87,7 +146,9 @@ class Chooser:
         queued = learner.dequeued + len(learner.queue)
         if t < self._fresh_until and queued < self._fresh_until_queued and learner.version == self._version:
             return
-        until = learner.policy.valid_until(t, len(learner.spec.arms))
+        until, self._rule = learner.policy.stale_at(learner.spec, t), None
+        learner.advance()
+        self.on_renewal()
         renewed, self._version, self._drawn_until = learner.version != self._version, learner.version, -1
         if until <= t + 1 and (renewed or t >= self._all_stale_at):  # as for most policies, which keep nothing
             self._stale_at[...] = self._fresh_until = self._all_stale_at = until
@@ -99,33 +160,60 @@ class Chooser:
         self._stale_at[stale], self._stale_at_outcomes[stale] = until, outcomes[stale] + (until - t)
         self._fresh_until, self._all_stale_at = int(self._stale_at.min()), int(self._stale_at.max())
         self._fresh_until_queued = queued + QUEUE_ITEMS * int((self._stale_at_outcomes - outcomes).min())
-        if stale.all():
+        if stale.all() or None not in self._kept:
             self._kept = {}
         elif stale.any():  # in a simulation, where rewards reach the rows at different times
             situation, weights = learner.situation_at(t, pending), self._kept[None].weights.astype(float)
-            if situation.state:  # A policy's own memory cannot be cut into rows.
+            if situation.state or situation.memories:  # These cannot be cut into rows.
                 weights[stale] = self._weights(situation)[stale]
             else:
                 weights[stale] = self._weights(_some_rows(situation, stale))[:, 0]
             self._kept[None] = Distribution(weights)
 
-    def _weights(self, situation: Situation) -> Array:
+    def _weights(self, s: Situation) -> Array:
+        policy = self._learner.policy
+        return self._asked(
+            lambda arms: policy.probabilities(s if arms is s.allowed else replace(s, allowed=arms)), s.allowed
+        )
+
+    def _asked(self, ask: Callable[[Array], Array], allowed: Array) -> Array:
         """The policy's weights of the allowed arms. A finished experiment serves its arm wherever that is allowed."""
-        spec = situation.spec
+        spec = self._learner.spec
         if spec.finished is not None:
-            served = situation.allowed & (np.arange(len(spec.arms)) == spec.arm_index[spec.finished])
-            situation = replace(situation, allowed=np.where(served.any(-1, keepdims=True), served, situation.allowed))
+            served = allowed & (np.arange(len(spec.arms)) == spec.arm_index[spec.finished])
+            allowed = np.where(served.any(-1, keepdims=True), served, allowed)
             if served.any(-1).all():
-                return situation.allowed
+                return allowed
         try:
-            weights: Array = self._learner.policy.probabilities(situation) * situation.allowed
+            weights: Array = ask(allowed) * allowed
         except FedbanditError:
             raise
         except Exception as error:  # a user's policy may raise anything
-            raise FedbanditError(f"the policy {spec.policy_name} failed: {error!r}") from error
-        if weights.shape != situation.allowed.shape:
+            raise FedbanditError(f"the policy {spec.policy_name} failed at {_place_of(error)}: {error!r}") from error
+        if weights.shape != allowed.shape:
             raise FedbanditError(f"the policy {spec.policy_name} gave the shape {weights.shape}: not one per arm")
         return weights
+
+
+def _place_of(error: Exception) -> str:
+    """The last line that the error passed in a file of the policy's author."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not _LIBRARY.search(frame.filename)] or frames
+    return f"{own[-1].filename}, line {own[-1].lineno}"
+
+
+@dataclass(frozen=True)
+class _SomeRows:
+    numbers: RandomNumbers | None
+    marked: Array
+
+    def uniforms(self, pulls: Array) -> Array:
+        assert self.numbers
+        return self.numbers.uniforms(pulls)[self.marked][:, None]
+
+    def normals(self, pulls: Array) -> Array:
+        assert self.numbers
+        return self.numbers.normals(pulls)[self.marked][:, None]
 
 
 def _some_rows(s: Situation, marked: Array) -> Situation:
@@ -136,4 +224,13 @@ def _some_rows(s: Situation, marked: Array) -> Situation:
         return rows
 
     arrays = cut(s.pending), s.decisions[marked][:, None], cut(s.observes), cut(s.allowed)
-    return Situation(s.spec, s.t, s.tally.map(cut), s.sent.map(cut), s.view.map(cut), *arrays, state={})
+    return Situation(
+        s.spec,
+        s.t,
+        s.tally.map(cut),
+        s.sent.map(cut),
+        s.view.map(cut),
+        *arrays,
+        {},
+        _random=_SomeRows(s._random, marked),
+    )

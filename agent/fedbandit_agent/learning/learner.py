@@ -1,8 +1,8 @@
 """The learner: a policy with the statistics and the view that it reads. An agent's has one row, a simulation's many."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,25 +10,47 @@ from fedbandit_protocol.arrays import Array, widened
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.statistics.features import Features
 from fedbandit_protocol.statistics.outcomes import Outcomes
+from fedbandit_protocol.statistics.recent import Recent
 from fedbandit_protocol.statistics.registry import Statistics, needed_statistics
+from fedbandit_protocol.statistics.shared import SharedStatistic
 from fedbandit_protocol.statistics.statistic import Statistic
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..policies import Policy, Situation
-from .kept_probabilities import as_tables
+from .decisions.kept_probabilities import as_tables
 from .rows import Rows
+from .site_statistics.base import Noise, SiteStatistic, Step
+from .site_statistics.batches import Batches
+from .site_statistics.forgetting import Forgetting
+from .site_statistics.noise import secret_noise
+from .site_statistics.number_limits import NumberLimits
 
-QUEUE_ITEMS = 4
+_SITE_STATISTICS = Batches, Forgetting, NumberLimits
+_STEPS_IN_HALF_LIFE = 16
+QUEUE_ITEMS = 5
 """How many items of the queue an outcome takes."""
 _MOST_QUEUED_CELLS = 2**22
 """Outcomes queue up until someone reads the statistics, or until they are this many times all rows and arms."""
 
 
-class Learner:
-    """Rewards, statistics and views go in and out in the user's own sign; inside `situation`, larger is better."""
+class Particulars(NamedTuple):
+    """What an outcome brings in an experiment with context or metrics. For a single row, each is a list."""
 
-    def __init__(self, spec: Spec, policy: Policy, rows: Rows) -> None:
+    context: Any = None
+    """As `Features.coded` gives it."""
+    metrics: Any = None
+
+
+class Learner:
+    """Rewards, statistics and views go in and out in the user's own sign; inside `situation`, larger is better.
+
+    Only a simulation may bring its own `noise`.
+    """
+
+    def __init__(self, spec: Spec, policy: Policy, rows: Rows, noise: Noise | None = None) -> None:
+        self._noise, self._now, self._next_step = noise or secret_noise(spec), 0.0, -np.inf
         self._take_up(spec, policy, rows)
         self._statistics = self.empty_statistics()
         self._own_news: Statistics | None = None
@@ -42,7 +64,7 @@ class Learner:
         self.situation = Situation(
             spec=spec,
             t=1,
-            tally=self.tally,
+            tally=self.known_tally,
             sent=Tally.empty(rows.shape, rows.order),
             view=View.empty(len(spec.arms), self.view_fields, spec.sync.extras),
             pending=np.zeros(len(spec.arms)),
@@ -59,15 +81,29 @@ class Learner:
         """Whether an outcome must bring every arm's probability."""
         self.view_fields = (*policy.view_fields, *(field for kind in kinds for field in kind.view_fields(spec)))
         self._unknown = np.broadcast_to(np.nan, (1, *rows.shape)), np.zeros(0, np.intp)
+        self._own_kinds = {kind.name: kind for kind in _SITE_STATISTICS if kind.needed(spec)}
+        self.half_life = spec.reward.half_life_seconds
 
     def empty_statistics(self) -> Statistics:
         rows, order = self.rows.shape[:2], self.rows.order
-        return {name: kind.start(self.spec, rows, order) for name, kind in needed_statistics(self.spec).items()}
+        kinds = needed_statistics(self.spec) | self._own_kinds
+        return {name: kind.start(self.spec, rows, order) for name, kind in kinds.items()}
 
-    def learn(self, arms: Any, rewards: Any, times: Any, probabilities: Array | bytes | None) -> None:
+    def learn(
+        self, arms: Any, rewards: Any, times: Any, probabilities: Array | bytes | None, more: Particulars | None = None
+    ) -> None:
         """Take an outcome of each row whose reward is not NaN: arrays over the rows, or for a single row, numbers."""
-        self.queue += arms, rewards, times, probabilities
+        self.queue += arms, rewards, times, probabilities, more
         self.limit_queue()
+
+    def learn_stretch(self, arms: Array, rewards: Array, times: Array, probabilities: Array) -> None:
+        """`learn` for each of the first axis, of decisions that shared their probabilities."""
+        self._empty_queue()
+        table, places = (probabilities * self.rows.observes)[None], np.zeros(len(arms), np.intp)
+        outcomes = Outcomes(arms, rewards, times[:, None, None], table, places)
+        for statistic in self._all_statistics():
+            statistic.add(outcomes)
+        self.dequeued += QUEUE_ITEMS * len(arms)
 
     def learn_apart(self, items: list[Any]) -> None:
         """Take outcomes, as the queue would hold them, that must stay out of `own_news`."""
@@ -83,15 +119,34 @@ class Learner:
         tally = self.tally
         others = [each for each in self._all_statistics() if each is not tally]
         for start in range(0, len(self.queue), self._batch) if others else ():
-            outcomes = self._as_outcomes(self.queue[start : start + self._batch], self.needs_probabilities)
+            outcomes = self._as_outcomes(part := self.queue[start : start + self._batch], self.needs_probabilities)
+            if self.spec.context or self.spec.metrics:
+                self._add_particulars(outcomes, [each or Particulars() for each in part[4::QUEUE_ITEMS]])
             for statistic in others:
                 statistic.add(outcomes)
         self.dequeued, self._tallied = self.dequeued + len(self.queue), 0
         self.queue.clear()
 
     def _as_outcomes(self, queue: list[Any], with_probabilities: bool) -> Outcomes:
-        arms, rewards, times = _stacked(queue[::4], np.intp), _stacked(queue[1::4], float), _stacked(queue[2::4], float)
-        return Outcomes(arms, rewards, times, *(self._as_tables(queue[3::4]) if with_probabilities else self._unknown))
+        arms, rewards, times = (_stacked(queue[i::QUEUE_ITEMS], kind) for i, kind in enumerate((np.intp, float, float)))
+        tables = self._as_tables(queue[3::QUEUE_ITEMS]) if with_probabilities else self._unknown
+        return Outcomes(arms, rewards, times, *tables)
+
+    def _add_particulars(self, outcomes: Outcomes, particulars: list[Particulars]) -> None:
+        def stacked(values: list[Any], size: int) -> Array:
+            given = [i for i, each in enumerate(values) if each is not None]
+            array = np.full((len(values), *self.rows.shape[:2], size), np.nan)
+            array[given] = np.reshape([values[i] for i in given], (len(given), *array.shape[1:]))
+            return array
+
+        if self.spec.metrics:
+            outcomes.metrics = stacked([each.metrics for each in particulars], len(self.spec.metrics))
+        if self.spec.context:
+            coded, limits = (
+                stacked([each.context for each in particulars], len(self.spec.context)),
+                self._statistics[NumberLimits.name],
+            )
+            outcomes.columns = cast(NumberLimits, limits).columns(Features.of(self.spec), coded, outcomes.rewards)
 
     def _as_tables(self, probabilities: list[Any]) -> tuple[Array, Array]:
         """The distinct ones, and each outcome's place among them."""
@@ -111,6 +166,7 @@ class Learner:
         self._empty_queue()
         for statistic in self._all_statistics():
             statistic.follow(self.spec, self.situation.view)
+        self.situation.shared = {k: each for k, each in self._statistics.items() if isinstance(each, SharedStatistic)}
 
     @property
     def statistics(self) -> Statistics:
@@ -121,7 +177,7 @@ class Learner:
     @statistics.setter
     def statistics(self, statistics: Statistics) -> None:
         self._empty_queue()
-        self._statistics = statistics
+        self._statistics, self.situation.memories = statistics, None
         self._let_statistics_follow()
         self.version += 1
 
@@ -150,17 +206,56 @@ class Learner:
             self._tallied = len(self.queue)
         return tally
 
-    def receive(self, view: View, sent: Tally) -> None:
-        """Take the view that answered the report of `sent`."""
-        sign = self.spec.reward.sign
-        self.situation.view, self.situation.sent = view.signed(sign), sent.signed(sign)
+    @property
+    def known_tally(self) -> Tally:
+        """What the policy and the reports may know of the tally: under privacy, only what has been released."""
+        return cast(Batches, self._statistics[Batches.name]).tally(self.spec) if self.spec.privacy else self.tally
+
+    def tell_time(self, now: float) -> None:
+        """With a `half_life` in seconds, call it before each decision and report."""
+        self._now = now
+        if self.half_life and now >= self._next_step:
+            self._next_step, self.version = now + self.half_life / _STEPS_IN_HALF_LIFE, self.version + 1
+
+    def advance(self) -> None:
+        """Before the policy is asked, and before a report: forget, release batches, and so on."""
+        if self._own_kinds:
+            if self.spec.privacy or self.spec.context:
+                self._empty_queue()
+            step = Step(
+                self.situation,
+                self._statistics | {Tally.name: self.tally},
+                self._own_news or {},
+                self._now,
+                self._noise,
+            )
+            for name in self._own_kinds:
+                cast(SiteStatistic, self._statistics[name]).advance(step)
+
+    def surprised(self) -> Array:
+        """A mask of the rows that have news for other sites, as of the last `advance`."""
+        if (forgetting := self._statistics.get(Forgetting.name)) is None:
+            return np.zeros(self.rows.shape[:2], bool)
+        return cast(Forgetting, forgetting).surprised(self.situation)
+
+    def note_report(self, rows: Any = ...) -> None:
+        if forgetting := self._statistics.get(Forgetting.name):
+            cast(Forgetting, forgetting).unreported[rows] = 0.0
+
+    def receive(self, view: View, sent: Tally, shared_sent: Statistics | None = None) -> None:
+        """Take the view that answered the report of `sent`, and of those statistics that views hold."""
+        sign, situation = self.spec.reward.sign, self.situation
+        situation.view, situation.sent, situation.memories = view.signed(sign), sent.signed(sign), None
+        situation.shared_sent = self._fitting(shared_sent or {})
         self._let_statistics_follow()
         self.version += 1
 
     def situation_at(self, t: int, pending: Sequence[int] | Array) -> Situation:
         situation = self.situation
         situation.t, situation.pending = t, np.asarray(pending, dtype=float)
-        situation.tally = self.tally.signed(self.spec.reward.sign)
+        situation.tally = self.known_tally.signed(self.spec.reward.sign)
+        if self.spec.privacy:  # A reward that waits in a batch teaches no more than one that has not come.
+            situation.pending = situation.pending + cast(Batches, self._statistics[Batches.name]).waiting
         return situation
 
     def extras(self, tally: Tally) -> dict[str, Array]:
@@ -189,14 +284,23 @@ class Learner:
             allowed=rows.spread(rows.allowed),
             state={k: widened(v, arms) if v.shape[-1:] == (before,) else v for k, v in old.state.items()},
             _derived={},
+            memories=None,
+            shared_sent=self._fitting(old.shared_sent),
         )
         self._let_statistics_follow()
         self.version += 1
 
     def _carried_over(self, statistics: Statistics) -> Statistics:
-        arms = len(self.spec.arms)
-        empty = self.empty_statistics()
-        return {name: statistics[name].widened(arms) if name in statistics else empty[name] for name in empty}
+        empty, kept = self.empty_statistics(), self._fitting(statistics)
+        if Recent.name not in kept:  # It starts anew from the whole tally.
+            kept.pop(Forgetting.name, None)
+        return {name: kept.get(name, each) for name, each in empty.items()}
+
+    def _fitting(self, statistics: Mapping[str, Statistic]) -> Statistics:
+        spec = self.spec
+        return {
+            k: each.widened(len(spec.arms)) for k, each in statistics.items() if each.needed(spec) and each.fits(spec)
+        }
 
 
 def _stacked(values: list[Any], kind: type) -> Array:

@@ -2,7 +2,8 @@
 
 Decisions are numbered in order, and their windows close in that order. Those from `first` on are kept, in parallel
 lists; for those from `closed` on, the window is open. A decision is kept for one more window, to recognise a repeat.
-Without `[reward] default`, it becomes an outcome as soon as its reward comes, and with it, when its window closes.
+It becomes an outcome as soon as its reward comes; or with `[reward] default` or `combine = "sum"`, when its window
+closes.
 """
 
 import math
@@ -15,9 +16,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from fedbandit_protocol.experiment.sections import RewardSpec
+from fedbandit_protocol.statistics.features import Given
 
 from ..events import Status
 from .chooser import Choice
+from .decisions.details import Details
+from .decisions.sticky import EarlierVisits, Visit
+from .learner import Particulars
 
 CLOCKS_DIFFER = 10.0
 """The seconds by which a reward's `time` may lie before its own decision."""
@@ -54,6 +59,7 @@ class Ledger:
         self,
         reward: RewardSpec,
         observes: list[bool],
+        details: Details,
         max_open: int,
         queue: list[Any],
         learn_inherited: Callable[[list[Any]], None],
@@ -80,7 +86,11 @@ class Ledger:
         self._max_open, self._queue, self._learn_inherited = max_open, queue, learn_inherited
         self._rewarded: list[int] | None = [] if journalled else None
         """Where there is a journal, the decisions whose rewards are not in it yet."""
-        self._journalled = 0
+        self._journalled, self.details = 0, details
+        self.earlier_visits: EarlierVisits | None = None
+        """If set, it gets each decision with a key as that is forgotten."""
+        self.on_outcome: Callable[[Visit, str | None, Given | None, float], None] | None = None
+        """If set, it is told of each outcome, with its key, context and reward."""
         self.follow(reward, observes)
 
     def follow(self, reward: RewardSpec, observes: list[bool]) -> None:
@@ -88,6 +98,8 @@ class Ledger:
         before."""
         self._reward, self._observes = reward, observes
         self._window, self._life, self._default = reward.window, reward.window + reward.grace, reward.default
+        self._sums = reward.combine == "sum"
+        self._counts_at_close = self._sums or reward.default is not None
         self.pending = [0] * len(observes)
         """Per arm, the decisions whose reward may yet enter the tally."""
         self._withdrawn = 0
@@ -95,7 +107,7 @@ class Ledger:
         start = self.closed - self.first
         for (arm, _, _), value in zip(self._choices[start:], self._values[start:], strict=True):
             self._withdrawn += value != value
-            self.pending[arm] += observes[arm] and (value is None or (self._default is not None and value == value))
+            self.pending[arm] += observes[arm] and (value is None or (self._counts_at_close and value == value))
 
     @property
     def open(self) -> int:
@@ -105,8 +117,13 @@ class Ledger:
     @property
     def rewards_waiting(self) -> int:
         """Those that have been accepted, and count only when their windows close."""
-        values = self._values[self.closed - self.first :] if self._default is not None else []
+        values = self._values[self.closed - self.first :] if self._counts_at_close else []
         return sum(value is not None and value == value for value in values)
+
+    @property
+    def awaits_more(self) -> bool:
+        """Whether closing the open windows now could lose or misjudge something."""
+        return any(self.pending) or (self.details.has_defaults and self.open > 0)
 
     # Decisions
 
@@ -154,6 +171,13 @@ class Ledger:
             if number < self.closed or now >= self._times[i := number - self.first] + self._window:
                 return
             yield self.id_of(number), *self._choices[i][:2]
+
+    def visits(self, key: str) -> list[Visit]:
+        return [self._visit(number) for number in self._of_key(key)]
+
+    def _visit(self, number: int) -> Visit:
+        arm, probability, _ = self._choices[i := number - self.first]
+        return Visit(self._times[i], self.id_of(number), arm, probability)
 
     def id_of(self, number: int) -> str:
         runs = (prefix for prefix, numbers in self._runs.items() if number in numbers)
@@ -210,12 +234,74 @@ class Ledger:
             self.accepted += 1
             if self._rewarded is not None:
                 self._rewarded.append(number)
-            if self._default is None:
+            if not self._counts_at_close:
                 self.pending[arm] -= 1
-                self._queue += arm, value, made, choice[2]
+                plain = self.on_outcome is None and not self.details.contexts
+                self._queue += (arm, value, made, choice[2], None) if plain else self._outcome(number, value)
             return "accepted"
         self.counts[status] += 1
         return status
+
+    def credit_one_of_several(
+        self,
+        number: int | None,
+        value: float,
+        time: float | None,
+        now: float,
+        metric: str | None,
+        event: str | None,
+        key: str | None,
+    ) -> Status:
+        """`credit` for a metric, for a reward that adds to others, or for one with an `event`.
+
+        One that came by its `key` is a repeat if any of that key's decisions has had its event.
+        """
+        details, status = self.details, self._refusal(number, time, now)
+        if number is not None and number >= self.first:
+            so_far = self._values[number - self.first]
+            if (
+                (event is not None and details.has_event(self._of_key(key) if key else [number], metric, event))
+                or metric in details.values.get(number, ())
+                or (metric is None and not self._sums and so_far is not None and so_far == so_far)
+            ):
+                status = "duplicate"
+        if status is not None:
+            self.counts[status] += 1
+            return status
+        assert number is not None
+        if metric is None and self._sums:
+            self._reward.admit(value := value + (so_far or 0.0))  # with `clip`, the total is clipped as it closes
+        if event is not None:
+            details.add_event(number, metric, event)
+        if metric is None:
+            self._values[number - self.first] = None
+            return self.credit(number, value, time, now)
+        if (values := details.take_value(number, metric, value)) is not None:
+            self._queue += self._of_metrics(number, values)
+        self.accepted += 1
+        if self._rewarded is not None:
+            self._rewarded.append(number)
+        return "accepted"
+
+    def _refusal(self, number: int | None, time: float | None, now: float) -> Status | None:
+        if number is None or ((i := number - self.first) >= 0 and self._values[i] != self._values[i]):
+            return "unknown"
+        if i >= 0 and not self._observes[self._choices[i][0]]:
+            return "ignored"
+        late = number < self.closed or now > self._times[i] + self._life
+        return "expired" if late or (time is not None and time > self._times[i] + self._window) else None
+
+    def _outcome(self, number: int, value: float, first_time: bool = True) -> tuple[Any, ...]:
+        """As the learner's queue takes it."""
+        (arm, _, probabilities), details = self._choices[i := number - self.first], self.details
+        if self.on_outcome is not None and first_time:
+            self.on_outcome(self._visit(number), self._keys[i], details.contexts.get(number), value)
+        particulars = Particulars(details.coded_context(number)) if details.contexts else None
+        return arm, value, self._times[i], probabilities, particulars
+
+    def _of_metrics(self, number: int, values: list[float]) -> tuple[Any, ...]:
+        i = number - self.first
+        return self._choices[i][0], math.nan, self._times[i], None, Particulars(None, values)
 
     # Closing windows
 
@@ -243,7 +329,7 @@ class Ledger:
         self._forget(max(self.first, upto - self._max_open // 4))
 
     def _close(self, upto: int) -> None:
-        if self._default is not None:
+        if self._counts_at_close or self.details.has_defaults:
             own = min(max(self.inherited.stop, self.closed), upto) if self.inherited else self.closed
             if own > self.closed:
                 self._learn_inherited(self._outcomes(self.closed, own))
@@ -252,18 +338,21 @@ class Ledger:
             arm, value = self._choices[i][0], self._values[i]
             if value != value:
                 self._withdrawn -= 1
-            elif (value is None or self._default is not None) and self._observes[arm]:
+            elif (value is None or self._counts_at_close) and self._observes[arm]:
                 self.pending[arm] -= 1
                 self.counts["silent"] += value is None
         self.closed = upto
 
-    def _outcomes(self, start: int, stop: int) -> list[Any]:
-        """With `default`, as the learner's queue takes them."""
+    def _outcomes(self, start: int, stop: int, first_time: bool = True) -> list[Any]:
+        """Those that count as their windows close."""
         items: list[Any] = []
-        for i in range(start - self.first, stop - self.first):
-            (arm, _, probabilities), value = self._choices[i], self._values[i]
+        for number in range(start, stop):
+            (arm, _, _), value = self._choices[number - self.first], self._values[number - self.first]
             if value == value and self._observes[arm]:
-                items += arm, self._default if value is None else value, self._times[i], probabilities
+                if self._counts_at_close and (value := self._default if value is None else value) is not None:
+                    items += self._outcome(number, self._reward.admit(value) if self._sums else value, first_time)
+                if self.details.has_defaults:
+                    items += self._of_metrics(number, self.details.values_at_close(number))
         return items
 
     def _forget(self, upto: int) -> None:
@@ -275,14 +364,17 @@ class Ledger:
         size = upto - self.first
         for number, key in enumerate(self._keys[:size], self.first):
             if key is not None:
+                if self.earlier_visits is not None and (value := self._values[number - self.first]) == value:
+                    self.earlier_visits.add(key, self._visit(number))
                 self._earlier.pop(number, None)
                 if self._latest[key] == number:
                     del self._latest[key]
         for column in (self._choices, self._times, self._keys, self._values):
             del column[:size]
+        self.details.forget(range(self.first, upto))
         self.first = upto
 
-    def go_on_from(self, closed_there: float) -> None:
+    def go_on_from(self, closed_there: float, count_again: bool = True) -> None:
         """The statistics have been replaced by those of a report in which so many of the agent's decisions had closed.
 
         The inherited decisions among those never count here; the others that have closed here count again.
@@ -292,8 +384,8 @@ class Ledger:
         start, stop, closed_before = self.inherited
         real = (n for n in range(start, stop) if (value := self._values[n - self.first]) == value)
         upto = next(islice(real, max(0, int(closed_there) - closed_before), None), stop)
-        if self._default is not None:
-            self._learn_inherited(self._outcomes(upto, min(stop, self.closed)))
+        if count_again:
+            self._learn_inherited(self._outcomes(upto, min(stop, self.closed), first_time=False))
         self.closed, self.inherited = (
             max(self.closed, upto),
             Inherited(upto, stop, max(int(closed_there), closed_before)),
@@ -318,7 +410,8 @@ class Ledger:
         values = [self._values[number - self.first] for number in numbers]
         choices, keys, times = (column[start - self.first :] for column in (self._choices, self._keys, self._times))
         places = {choice: place for place, choice in enumerate(dict.fromkeys(choices))}  # each is written once
-        return [start, [*places], [*map(places.__getitem__, choices)], keys, [*times], numbers, values, len(rewarded)]
+        made = [start, [*places], [*map(places.__getitem__, choices)], keys, [*times]]
+        return [*made, numbers, values, self.details.entry(range(start, self.next), numbers), len(rewarded)]
 
     def journalled(self, entry: list[Any]) -> None:
         assert self._rewarded is not None
@@ -332,7 +425,8 @@ class Ledger:
         self.prefix, self._runs = tag + self.prefix[_TAG:], {prefix: range(*ends) for prefix, ends in runs.items()}
         self.next, self.closed = self.first, end  # so that nothing closes while the journal is read
         once: dict[Any, Choice] = {}
-        for start, distinct, places, keys, times, numbers, values, _ in journal:
+        for start, distinct, places, keys, times, numbers, values, details, _ in journal:
+            self.details.restore(details, self.first)
             choices = [once.setdefault(choice, choice) for choice in map(tuple, distinct)]
             for number, (place, key, time) in enumerate(zip(places, keys, times, strict=True), start):
                 if number == self.next:

@@ -40,6 +40,10 @@ class Stream:
         states = self._keys + pulls.astype(np.int64).view(np.uint64)[:, None, None] * _GAMMA
         return ((_mixed(states) >> 11).view(np.int64) * 2.0**-53).T
 
+    def each(self, pulls: Array) -> Array:
+        """As `uniforms`, for pulls that differ between rows and so are shaped (trials, agents, pulls)."""
+        return (_mixed(self._keys.T[..., None] + pulls.view(np.uint64) * _GAMMA) >> 11).view(np.int64) * 2.0**-53
+
     def normals(self, pulls: Array) -> Array:
         """Standard normal numbers, shaped (trials, agents, pulls), by the Box-Muller transform."""
         radius: Array = np.sqrt(-2 * np.log(1 - self.uniforms(2 * pulls)))
@@ -47,8 +51,11 @@ class Stream:
         radius *= np.cos((2 * np.pi * self.uniforms(2 * pulls + 1)).astype(np.float32))
         return radius
 
-    def at(self, pull: int) -> Array:
-        """Each row's number for one pull. They are made in blocks, as pulls mostly come in order."""
+    def at(self, pull: int | Array) -> Array:
+        """Each row's number for one pull; or for several, on a first axis. Pulls mostly come in order, so single ones
+        are made in blocks."""
+        if isinstance(pull, np.ndarray):
+            return np.moveaxis((self.normals if self._normal else self.uniforms)(pull), -1, 0)
         if not self._first <= pull < self._end:
             self._first, self._end = pull, pull + self._length
             self._block = (self.normals if self._normal else self.uniforms)(np.arange(pull, self._end))

@@ -7,6 +7,8 @@ import numpy as np
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
 
+from .decisions.kept_probabilities import to_keep
+
 _NONE = np.zeros(0, np.intp)
 
 
@@ -25,6 +27,23 @@ class Distribution:
     def probabilities(self) -> Array:
         probabilities: Array = self.weights / self._totals[..., -1:]
         return probabilities
+
+    @cached_property
+    def kept(self) -> bytes:
+        """A single row's probabilities, as an open decision keeps them."""
+        return to_keep(self.probabilities)
+
+    def draw_many(self, uniforms: Array) -> Array:
+        """`draw` for each of the first axis."""
+        if self._totals.size == self._totals.shape[-1]:
+            return self.draw(uniforms)
+        marks, arms = (
+            (uniforms * self._totals[..., -1]).astype(self._totals.dtype, copy=False),
+            np.zeros_like(uniforms, np.int16),
+        )
+        for arm in range(self._totals.shape[-1] - 1):
+            arms += self._totals[..., arm] <= marks
+        return arms.astype(np.intp)
 
     def draw(self, uniforms: Array) -> Array:
         """Each row's first arm whose running total exceeds its uniform number times the whole."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.policies import settings_of
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..user_code import load_object
@@ -57,4 +58,4 @@ def make_policy(spec: Spec, own: type[Policy] | None = None) -> Policy:
     else:
         nearest = suggestion(name, [*policy_names(), *SIMULATOR_ONLY])
         raise InputError(f"unknown policy {shown(name)}{nearest}", ("policy", "name"))
-    return parse(found, {key: value for key, value in spec.policy.items() if key != "name"}, "policy")
+    return parse(found, settings_of(spec), "policy")

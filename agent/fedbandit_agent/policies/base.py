@@ -1,19 +1,30 @@
 """What a policy is: settings, and NumPy over the last axis. One agent calls it on a row, the simulator on thousands."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, every
-from fedbandit_protocol.experiment.parsing import Model
+from fedbandit_protocol.experiment.policies import Settings
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
+from fedbandit_protocol.statistics.memories import Memories
+from fedbandit_protocol.statistics.statistic import Statistic
 from fedbandit_protocol.statistics.tally import Tally
 
 _T = TypeVar("_T")
+VisitorRule = Callable[[Array, Array], Array]
+"""From each row's context and allowed arms to what `Policy.probabilities` gives."""
+_DRAWS, _NUMBERS_IN_DRAW = 16, 2**14
+
+
+class RandomNumbers(Protocol):
+    def uniforms(self, pulls: Array) -> Array: ...
+
+    def normals(self, pulls: Array) -> Array: ...
 
 
 @dataclass(slots=True)
@@ -41,6 +52,31 @@ class Situation:
     state: dict[str, Array]
     """The policy's own memory, if it needs one: arrays that it may set and change. They are saved with the agent."""
     _derived: dict[object, tuple[View, Tally, Any]] = field(default_factory=dict, repr=False)
+    context: Array | None = None
+    """With `[context]`, the visitor's features in the order of their names, (trials, agents, features): a number as it
+    is, a category as its place in its list (any other comes last), and NaN for a missing value."""
+    memories: Memories | None = None
+    """With `half_life`, what recent rewards say, in the user's own sign."""
+    shared: Mapping[str, Statistic] = field(default_factory=dict, repr=False)
+    shared_sent: Mapping[str, Statistic] = field(default_factory=dict, repr=False)
+    """The agent's own part of the statistics that views hold: now, and in the report that `view` answered."""
+    _random: RandomNumbers | None = field(default=None, repr=False)
+
+    def uniform(self, draw: int = 0) -> Array:
+        """A random number in [0, 1) for each row and arm. It depends on the seed, trial, agent, `t` and `draw` alone,
+        so a run repeats. Each `draw`, from 0 to 15, gives other numbers."""
+        assert self._random
+        return self._random.uniforms(2 * self._places(draw) + 2**62)
+
+    def normal(self, draw: int = 0) -> Array:
+        """As `uniform`, from the standard normal distribution."""
+        assert self._random
+        return self._random.normals(self._places(draw))
+
+    def _places(self, draw: int) -> Array:
+        if not 0 <= draw < _DRAWS:
+            raise ValueError(f"`draw` is from 0 to {_DRAWS - 1}")
+        return (self.t * _DRAWS + draw) * _NUMBERS_IN_DRAW + np.arange(len(self.spec.arms))
 
     @property
     def agents(self) -> int:
@@ -66,7 +102,7 @@ class Situation:
         return counts, known + surplus / np.maximum(counts, 1e-300)
 
 
-class Policy(Model):
+class Policy(Settings):
     """Subclass this, declare the `[policy]` settings as fields, and write `probabilities`."""
 
     name: ClassVar[str] = ""
@@ -85,13 +121,17 @@ class Policy(Model):
         """The first time at which probabilities worked out at time t are stale. A new view ends them sooner."""
         return t + 1
 
+    def stale_at(self, spec: Spec, t: int) -> int:
+        """`valid_until`, for a policy whose answer depends on more than the number of arms."""
+        return self.valid_until(t, len(spec.arms))
+
+    def for_visitors(self, s: Situation) -> VisitorRule:
+        """With `[context]`, the rule for each decision until `stale_at`. Override it to do the costly work once."""
+        return lambda context, allowed: self.probabilities(replace(s, context=context, allowed=allowed))
+
     def extras(self, s: Situation) -> dict[str, Array]:
         """Further per-arm arrays for a report, which the server combines as `[sync] extras` says."""
         return {}
-
-    def check(self, spec: Spec) -> list[str]:
-        """Warnings about running this policy in that experiment. Raise `InputError` if it cannot run at all."""
-        return []
 
 
 def best(scores: Array, among: Array) -> Array:

@@ -9,18 +9,15 @@ from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.experiment.policies import CooperativeSettings
 
 from .base import Policy, Situation, best, first_of
 
 
-class _Cooperative(Policy):
+class _Cooperative(CooperativeSettings, Policy):
     view_fields: ClassVar[tuple[str, ...]] = ("counts", "pooled_means")
-
-    alpha: float = Field(2.01, gt=2, le=1e6)
-    scale: float = Field(1.0, ge=0, le=1e6)
 
     def radius(self, s: Situation, counts: Array) -> Array:
         """w = scale·σ·sqrt(2 α ln t / c), infinite at c = 0. With σ = 1/2 and δ = 1/t, that is equation 1."""

@@ -4,9 +4,9 @@ import math
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
 from fedbandit_protocol.arrays import Array, every, some
+from fedbandit_protocol.experiment.policies import RadiusSettings
 from fedbandit_protocol.experiment.spec import Spec
 
 from .base import Policy, Situation, best, first_of
@@ -33,7 +33,7 @@ def _fixed(s: Situation) -> _Fixed:
     return _Fixed(top, depth, 1 / np.sqrt(depth), every(s.sent.counts), may_lag)
 
 
-class FedUcbUe(Policy):
+class FedUcbUe(RadiusSettings, Policy):
     """Algorithm 1. Sites differ, each observes every arm, and the aim is the best mean of the sites' means.
 
     With n and x the agent's count and mean, x0 the mean that it last sent, and G and m the view's `means` and
@@ -51,8 +51,6 @@ class FedUcbUe(Policy):
     name: ClassVar[str] = "feducb-ue"
     view_fields: ClassVar[tuple[str, ...]] = ("means", "max_counts")
     opening: ClassVar[bool] = True
-
-    scale: float = Field(1.0, ge=0, le=1e6)
 
     def probabilities(self, s: Situation) -> Array:
         agents, counts, (top, depth, narrowing, full, may_lag) = s.agents, s.tally.counts, s.per_view(_fixed)

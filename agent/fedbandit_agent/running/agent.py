@@ -15,6 +15,7 @@ import numpy as np
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.limits import MAX_VALUE
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_experiment_name, parse, whole_number_as_text
+from fedbandit_protocol.experiment.sections import PrivacySpec
 from fedbandit_protocol.experiment.times import instant
 
 from ..config.site_file import SiteSettings
@@ -42,7 +43,8 @@ class Agent:
 
     It starts from its saved state if it has one, and otherwise waits up to `timeout` seconds for the server.
     `token` defaults to the variable FEDBANDIT_TOKEN. `policy` is your own class, if the experiment names it.
-    `headers` are sent with each request, for a gateway that wants some.
+    `headers` are sent with each request, for a gateway that wants some. With `epsilon`, it joins only an experiment
+    that has at least that much privacy.
     """
 
     def __init__(
@@ -60,12 +62,15 @@ class Agent:
         decision_log: str | os.PathLike[str] | None = None,
         timeout: float = 30.0,
         headers: Mapping[str, str] | None = None,
+        epsilon: float | None = None,
     ) -> None:
         self.experiment = experiment = check_experiment_name(str(whole_number_as_text(experiment)))
         self.name = name = check_agent_name(str(whole_number_as_text(name)))
         parse(SiteSettings, {"name": experiment, "min_batch": min_batch, "max_open": max_open})
+        if epsilon is not None:
+            parse(PrivacySpec, {"epsilon": epsilon})
         link = Connection(server, token or secret("FEDBANDIT_TOKEN"), Path(ca) if ca else None, headers)
-        options = SiteOptions(policy, min_batch, max_open, serves_application=True)
+        options = SiteOptions(policy, min_batch, max_open, serves_application=True, epsilon=epsilon)
         kept = None if state is None else State(Path(state), experiment)
         log = None if decision_log is None else Path(decision_log)
         self._live = LiveAgent(Setup(experiment, name, link, kept, options, decision_log=log))
@@ -79,9 +84,17 @@ class Agent:
             self._live.close(0)
             raise
 
-    def decide(self, key: str | int | UUID | None = None, arms: Iterable[str | int] | None = None) -> Decision:
-        """Choose an arm, from `arms` if given. Within its window, a `key` gets the same decision again."""
-        return self._site.decide(None if key is None else checked_key(key, "key"), arms)
+    def decide(
+        self,
+        key: str | int | UUID | None = None,
+        arms: Iterable[str | int] | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Decision:
+        """Choose an arm, from `arms` if given, for a visitor with the features in `context`.
+
+        Within its window, or for `sticky` seconds, a `key` gets the same decision again.
+        """
+        return self._site.decide(None if key is None else checked_key(key, "key"), arms, context)
 
     def reward(
         self,
@@ -90,8 +103,13 @@ class Agent:
         *,
         key: str | int | UUID | None = None,
         time: datetime | str | None = None,
+        metric: str | None = None,
+        event: str | int | UUID | None = None,
     ) -> Status:
-        """Hand in a decision's reward, by its id or its key; `time` is when it happened. The first reward stands.
+        """Hand in a decision's reward, by its id or its key; `time` is when it happened.
+
+        The first reward stands, unless the experiment has `combine = "sum"`. With `metric`, the value is that metric's.
+        `event` names what happened, such as an order, so that a retry is known for a duplicate.
 
         The result is "accepted", "duplicate", "expired", "unknown" or "ignored" (an arm that this agent does not
         observe). A value that the experiment does not admit raises `InputError`.
@@ -102,7 +120,10 @@ class Agent:
         if id is not None and not isinstance(id, str):
             raise InputError(f"a reward names its decision's id, which is text, not {shown(id)}")
         text = checked_key(key, "`id` or `key`") if id is None else None
-        return self._site.reward(id, text, number, None if time is None else self._seconds(time))
+        if metric is not None and not isinstance(metric, str):
+            raise InputError(f"`metric` is a name, not {shown(metric)}")
+        event = None if event is None else checked_key(event, "event")
+        return self._site.reward(id, text, number, None if time is None else self._seconds(time), metric, event)
 
     def _seconds(self, time: datetime | str) -> float:
         if not isinstance(time, datetime):

@@ -20,6 +20,9 @@ class SiteClock:
         """The moment at which the wall clock, as it is set now, read that."""
         return moment - self._skew()
 
+    def to_wall(self, moment: float) -> float:
+        return moment + self._skew()
+
     def _skew(self) -> float:
         """To the millisecond, as the two clocks are not read at the same instant."""
         return round(self.wall() - self.now(), 3)

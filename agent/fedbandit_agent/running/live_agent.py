@@ -71,7 +71,7 @@ class LiveAgent:
         site, reward = self.site, self.site.experiment.spec.reward
         site.draining, ledger = True, site.experiment.ledger
         until = time.monotonic() + (reward.window + reward.grace + LAST_SYNC_SECONDS if seconds is None else seconds)
-        while any(ledger.pending) and time.monotonic() < until and not self._stop.wait(_UPKEEP_SECONDS):
+        while ledger.awaits_more and time.monotonic() < until and not self._stop.wait(_UPKEEP_SECONDS):
             pass
         site.check_takes_rewards()
         with site.locked():
@@ -131,7 +131,7 @@ class LiveAgent:
             if site.log is not None:
                 site.log.flush()
         finally:
-            site.setup.close()
+            site.close()
 
     def _close_windows_and_save(self) -> None:
         """It is apart from the sync thread, which the network may hold up."""

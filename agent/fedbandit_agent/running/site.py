@@ -5,7 +5,7 @@ for the network or the disk.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,14 +16,17 @@ from fedbandit_protocol.experiment.schedule import next_sync
 from fedbandit_protocol.experiment.sections import SyncSpec
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.statistics.features import Given
 
 from ..errors import StateError, Superseded, Unreachable
 from ..events import RewardEvent, Status
 from ..feeds import Feed
+from ..learning.decisions.sticky import Visit
 from ..learning.ledger import Decision
 from ..learning.local_experiment import LocalExperiment, SiteOptions
-from ..storage.decision_log import DecisionLog
+from ..storage.decision_log import DecisionLog, Line
 from ..storage.state import State
+from ..storage.sticky_keys import StickyKeys, Unsaved
 from ..storage.store import Store
 from ..sync.connection import Connection
 from ..sync.session import Session
@@ -78,6 +81,7 @@ class Site:
         self.session = Session(setup.link, setup.experiment, setup.name, setup.plain, saved.get("session", {}))
         self.feeds = FeedPositions(feeds, saved)
         self._experiment: LocalExperiment | None = None
+        self._keys: StickyKeys | None = None
         self._next_sync = 0.0
         self._has_sent = False
         self._saves_begun = self._saves_done = 0
@@ -92,9 +96,30 @@ class Site:
         if "clock" in saved:
             self.clock.restore(saved["clock"])
         if store and store.briefing:
-            self._experiment = LocalExperiment(store.briefing, setup.name, setup.options, journalled=True)
-            store.restore(self._experiment)
+            store.restore(self._begin(store.briefing))
             setup.link.has_been_trusted = True
+
+    def _begin(self, briefing: Briefing) -> LocalExperiment:
+        setup, spec = self.setup, briefing.spec
+        experiment = LocalExperiment(briefing, setup.name, setup.options, journalled=bool(self._store))
+        if spec.sticky and setup.options.serves_application:
+            self._keys = StickyKeys(setup.state.path.with_suffix(".keys") if setup.state else None)
+        experiment.ledger.earlier_visits = self._keys
+        experiment.ledger.on_outcome = self._log_outcome if self.log else None
+        if spec.sync.mode == "live":
+            experiment.chooser.on_renewal = self._sync_if_surprised
+        self._experiment = experiment
+        return experiment
+
+    def _sync_if_surprised(self) -> None:
+        if self.experiment.spec.reward.half_life and self.experiment.is_surprised():
+            self.sync_is_due()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._keys is not None:
+                self._keys.close()
+        self.setup.close()
 
     @property
     def joined(self) -> bool:
@@ -114,23 +139,37 @@ class Site:
 
     # Decisions and rewards
 
-    def decide(self, key: str | None, arms: Iterable[str | int] | None) -> Decision:
+    def decide(
+        self, key: str | None, arms: Iterable[str | int] | None, context: Mapping[str, Any] | None = None
+    ) -> Decision:
         with self._lock:
             experiment, now = self._experiment, self.clock.now()
             if self.unusable or experiment is None:
                 raise self._refusal()
             among = None if arms is None else experiment.offered(arms)
-            if key is not None and (decision := experiment.repeated(key, among, now)):
+            given = experiment.checked_context(context) if context is not None or experiment.for_each_visitor else ()
+            if key is not None and (decision := experiment.repeated(key := experiment.known_as(key), among, now)):
                 return decision
             if self.draining:
                 raise FedbanditError("the agent is draining, and makes no new decisions")
-            decision = experiment.decide(key, among, now)
+            if experiment.for_each_visitor:
+                decision = experiment.decide_for_visitor(key, among, given, now)
+            else:
+                decision = experiment.decide(key, among, now)
             if self.log is not None:
-                self.log.note(self.clock.wall(), decision, key)
+                self.log.note(Line(self.clock.wall(), decision, key, self._named(given)))
             if experiment.decisions[0] >= self._next_sync:
                 self._next_sync = float(next_sync(experiment.spec.sync, experiment.decided))
                 self.sync_is_due()
             return decision
+
+    def _named(self, context: Given | None) -> dict[str, Any] | None:
+        return self.experiment.ledger.details.features.named(context) if context else None
+
+    def _log_outcome(self, visit: Visit, key: str | None, context: Given | None, reward: float) -> None:
+        assert self.log
+        decision = Decision(visit.id, self.experiment.spec.arms[visit.arm], visit.probability)
+        self.log.note(Line(self.clock.to_wall(visit.time), decision, key, self._named(context), reward))
 
     def withdraw(self, decision: Decision) -> None:
         """For a new decision that its caller will never hear of."""
@@ -139,44 +178,73 @@ class Site:
             if self.log is not None:
                 self.log.withdraw(decision.id)
 
-    def reward(self, decision_id: str | None, key: str | None, value: float, at: float | None) -> Status:
+    def reward(
+        self,
+        decision_id: str | None,
+        key: str | None,
+        value: float,
+        at: float | None,
+        metric: str | None = None,
+        event: str | None = None,
+    ) -> Status:
         """`at` is by the wall clock."""
         with self._lock:
             if self.unusable or self.superseded or self.save_error or self._experiment is None:
-                self._refuse([RewardEvent.model_construct(id=decision_id, key=key, value=value, time=at)])
+                self._refuse(
+                    [
+                        RewardEvent.model_construct(
+                            id=decision_id, key=key, value=value, time=at, metric=metric, event=event
+                        )
+                    ]
+                )
             assert self._experiment
             at = None if at is None else self.clock.from_wall(at)
-            return self._experiment.reward(decision_id, key, value, at, self.clock.now())
+            return self._experiment.reward(decision_id, key, value, at, self.clock.now(), metric, event)
 
-    def take(self, events: Sequence[RewardEvent | None], feed: str | None = None, position: Any = None) -> list[Status]:
+    def take(
+        self,
+        events: Sequence[RewardEvent | None],
+        feed: str | None = None,
+        position: Any = None,
+        faults: dict[int, str] | None = None,
+    ) -> list[Status]:
         """Several rewards, of which a bad one stops nothing. None stands for one that could not be read.
 
-        Those of a feed are in time if their windows were open when that feed was last current.
+        Those of a feed are in time if their windows were open when that feed was last current. `faults` gets the
+        reasons of those that are invalid, by their places.
         """
         with self.locked():
             if self.unusable or self.superseded or self.save_error:
                 self._refuse(events if feed is None else ())
             if feed is None:
-                return self._credit(events, self.clock.now())
+                return self._credit(events, self.clock.now(), faults)
             self.feeds.positions[feed] = position
             return self._credit(events, self.feeds.heard_until[feed])
 
-    def _credit(self, events: Sequence[RewardEvent | None], now: float) -> list[Status]:
+    def _credit(
+        self, events: Sequence[RewardEvent | None], now: float, faults: dict[int, str] | None = None
+    ) -> list[Status]:
         statuses: list[Status] = []
         self.experiment.ledger.counts["invalid"] += sum(event is None for event in events)
         for e in events:
             try:
                 at = None if e is None or e.time is None else self.clock.from_wall(e.time)
-                statuses.append(self.experiment.reward(e.id, e.key, e.value, at, now) if e else "invalid")
-            except InputError:
+                statuses.append(
+                    self.experiment.reward(e.id, e.key, e.value, at, now, e.metric, e.event) if e else "invalid"
+                )
+            except InputError as error:
+                if faults is not None:
+                    faults[len(statuses)] = str(error)
                 statuses.append("invalid")
         return statuses
 
     def _refuse(self, events: Sequence[RewardEvent | None]) -> NoReturn:
         """A full disk must not turn successes into defaults, so with a default they still count in memory. Their sender
         is told that they are not safe, and a retry is a duplicate."""
-        if not self.unusable and self.joined and self.experiment.spec.reward.default is not None:
-            self._credit(events, self.clock.now())
+        if not self.unusable and self.joined:
+            self._credit(
+                [e for e in events if e and self.experiment.is_safe_to_count(e.metric, e.event)], self.clock.now()
+            )
         raise self._refusal()
 
     def check_takes_rewards(self) -> None:
@@ -200,7 +268,7 @@ class Site:
         with self._lock:
             if self._experiment is None:
                 self.setup.check(briefing)
-                self._experiment = LocalExperiment(briefing, self.setup.name, self.setup.options, bool(self._store))
+                self._begin(briefing)
                 return
             known = self._experiment.briefing
             check_succession(known, briefing, self.setup.state.path if self.setup.state else None)
@@ -243,8 +311,8 @@ class Site:
         """Make the report `seq`, or with None repeat the last one; save it, send it, and take the view if one comes."""
         with self.locked() as experiment:
             if seq is not None:
-                experiment.make_report(seq)
-            report, briefing, progress = experiment.report, experiment.briefing, self._progress()[:-1]
+                experiment.make_report(seq, self.clock.now())
+            report, briefing, progress = experiment.report, experiment.briefing, self._reportable_progress()
             assert report is not None
             self.session.known.add(self.session.writer, report.seq)
             self._has_sent = True
@@ -269,7 +337,11 @@ class Site:
     @property
     def has_news(self) -> bool:
         """Whether anything has happened since the last report that the server has answered."""
-        return self._progress()[:-1] != self._reported_progress
+        return self._reportable_progress() != self._reported_progress
+
+    def _reportable_progress(self) -> tuple[int, ...]:
+        """Under privacy, that a reward has come must not show in when a sync is made."""
+        return self._progress()[: 2 if self.joined and self.experiment.spec.privacy else 3]
 
     # The disk
 
@@ -306,16 +378,24 @@ class Site:
                 self._saves_begun, progress = self._saves_begun + 1, self._progress()
                 own = store and {"session": self.session.saved(), "clock": self.clock.saved()} | self.feeds.saved()
                 snapshot = store.snapshot(self._experiment, own, self._has_sent) if store and own else None
-                logged = self.log.waiting if self.log else 0
-            if store and snapshot:
-                try:
+                logged, visits = self.log.waiting if self.log else 0, self._keys and self._keys.unsaved()
+            try:
+                if visits:  # first, as the snapshot no longer has them
+                    self._save_visits(visits)
+                if store and snapshot:
                     store.write(snapshot)
-                except StateError as error:
-                    self.save_error = error
-                    raise
-                if snapshot.entry:
-                    with self.locked() as experiment:
-                        experiment.ledger.journalled(snapshot.entry)
+            except StateError as error:
+                self.save_error = error
+                raise
+            if snapshot and snapshot.entry:
+                with self.locked() as experiment:
+                    experiment.ledger.journalled(snapshot.entry)
             if self.log is not None:
                 self.log.write(logged)
             self._saves_done, self._saved_progress, self.save_error = self._saves_begun, progress, None
+
+    def _save_visits(self, visits: Unsaved) -> None:
+        assert self._keys
+        self._keys.write(visits, self.clock.now() - (self.experiment.spec.sticky or 0))
+        with self._lock:
+            self._keys.written(visits)

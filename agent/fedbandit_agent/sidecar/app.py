@@ -86,10 +86,13 @@ class _AccessCheck:
         answer = self._app
         if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
             headers = dict(scope["headers"])
-            scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+            scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
+            given = [headers.get(b"x-api-key", b""), bearer if scheme.lower() == b"bearer" else b""]
             if not self._token:
                 if b"origin" in headers and is_from_another_site(Headers(scope=scope)):
                     answer = _refusal(Problem("forbidden", "a web page may not use a sidecar that has no token"))
-            elif scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._token):
-                answer = _refusal(Problem("unauthenticated", "send the sidecar's token as Authorization: Bearer"))
+            elif not any(hmac.compare_digest(each.strip(), self._token) for each in given):
+                answer = _refusal(
+                    Problem("unauthenticated", "send the sidecar's token as Authorization: Bearer, or as X-API-Key")
+                )
         await answer(scope, receive, send)

@@ -1,4 +1,4 @@
-"""OpenFeature's remote evaluation protocol: an experiment is a flag whose value is the arm.
+"""OpenFeature's remote evaluation protocol: an experiment is a flag whose variant is the arm.
 
 There is no bulk evaluation, which would count a decision for every flag, whether or not anyone sees it.
 """
@@ -8,8 +8,10 @@ from functools import partial
 from fastapi import FastAPI, Request, Response
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem
+from fedbandit_protocol.experiment.parsing import parse
 
 from ..events import checked_key
+from .routes import DecisionRequest
 from .serving import AgentsByExperiment, documented_body, read_json, reply
 
 _CONTEXT = {"type": "object", "properties": {"targetingKey": {"type": "string"}}, "required": ["targetingKey"]}
@@ -20,7 +22,9 @@ _CODES = {"unknown-experiment": (404, "FLAG_NOT_FOUND"), "unavailable": (503, "G
 def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
     @app.post("/ofrep/v1/evaluate/flags/{experiment}", openapi_extra=documented_body(_SCHEMA))
     async def evaluate(experiment: str, request: Request) -> Response:
-        """Decide for `context.targetingKey`. The decision's id is in `metadata`."""
+        """Decide for `context.targetingKey`. The attributes that the experiment declares are its context, and `arms`
+        narrows its choice. The value is the arm's in `[values]`, or else its name. The decision's id is in
+        `metadata`."""
 
         def failure(status: int, code: str, details: object) -> Response:
             return reply({"key": experiment, "errorCode": code, "errorDetails": str(details)}, status)
@@ -32,8 +36,10 @@ def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
                 return failure(400, "PARSE_ERROR", 'the body must be like {"context": {"targetingKey": "user-7"}}')
             if context.get("targetingKey") in (None, ""):
                 return failure(400, "TARGETING_KEY_MISSING", "context.targetingKey says whom the decision is for")
-            key = checked_key(context["targetingKey"], "key")
-            [decision] = await served.decide([partial(served.agent.site.decide, key, None)])
+            site, key = served.agent.site, checked_key(context["targetingKey"], "key")
+            features = {name: context.pop(name) for name in site.experiment.spec.context if name in context}
+            arms = parse(DecisionRequest, {"arms": context.get("arms")}, "context").arms
+            [decision] = await served.decide([partial(site.decide, key, arms, features)])
         except Problem as problem:
             return failure(*_CODES.get(problem.kind, (400, "PARSE_ERROR")), problem)
         except InputError as error:
@@ -41,5 +47,5 @@ def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
         except FedbanditError as error:
             return failure(503, "GENERAL", error)
         metadata = {"decision_id": decision.id, "probability": decision.probability}
-        arm = {"value": decision.arm, "variant": decision.arm}
+        arm = {"value": site.experiment.spec.values.get(decision.arm, decision.arm), "variant": decision.arm}
         return reply({"key": experiment, **arm, "reason": "SPLIT", "metadata": metadata})

@@ -15,8 +15,8 @@ from fedbandit_protocol.experiment.parsing import Model, Text, parse
 from ..events import Key, RewardEvent
 from .serving import AgentsByExperiment, documented_body, read_json, reply
 
-MAX_REWARDS = 10_000
-"""In one request."""
+MAX_ITEMS = 10_000
+"""The decisions or rewards in one request."""
 
 
 class DecisionRequest(Model):
@@ -24,43 +24,56 @@ class DecisionRequest(Model):
     arms: Annotated[list[Text], Field(max_length=MAX_ARMS, fail_fast=True)] | None = Field(
         None, description="The only arms that may be chosen"
     )
+    context: dict[str, Any] | None = Field(None, description="The visitor's features, as [context] declares them")
 
 
 class DrainRequest(Model):
     wait: float | None = Field(None, ge=0, le=1e9)
 
 
+def _one_or_a_list(model: type[Model]) -> dict[str, Any]:
+    one = model.model_json_schema()
+    return documented_body({"anyOf": [one, {"type": "array", "items": one}]})
+
+
+def _items(body: Any, what: str) -> list[Any]:
+    items = body if isinstance(body, list) else [body]
+    if len(items) > MAX_ITEMS:
+        raise InputError(f"a request takes at most {MAX_ITEMS:,} {what}, not {len(items):,}")
+    return items
+
+
 def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
-    one = RewardEvent.model_json_schema()
-
-    @app.post("/v1/decisions", openapi_extra=documented_body(DecisionRequest.model_json_schema()))
+    @app.post("/v1/decisions", openapi_extra=_one_or_a_list(DecisionRequest))
     async def decide(request: Request, experiment: str | None = None) -> Response:
-        """Choose an arm: `{"id", "arm", "probability"}`. With state, the decision is on disk before the reply."""
-        served, asked = agents.find(experiment), parse(DecisionRequest, await read_json(request))
-        [decision] = await served.decide([partial(served.agent.site.decide, asked.key, asked.arms)])
-        return reply({"id": decision.id, "arm": decision.arm, "probability": decision.probability} | served.remarks())
+        """Choose an arm, or one for each item of a list: `{"id", "arm", "probability"}`. With state, the decisions are
+        on disk before the reply. If one item is at fault, none is decided."""
+        served, body = agents.find(experiment), await read_json(request)
+        items = _items(body, "decisions")
+        asked = [parse(DecisionRequest, item, *[i] * (items is body)) for i, item in enumerate(items)]
+        decisions = await served.decide([partial(served.agent.site.decide, a.key, a.arms, a.context) for a in asked])
+        results = [{"id": each.id, "arm": each.arm, "probability": each.probability} for each in decisions]
+        return reply(results if items is body else results[0] | served.remarks())
 
-    @app.post("/v1/rewards", openapi_extra=documented_body({"anyOf": [one, {"type": "array", "items": one}]}))
+    @app.post("/v1/rewards", openapi_extra=_one_or_a_list(RewardEvent))
     async def reward(request: Request, experiment: str | None = None) -> Response:
         """Hand in a reward, or a list of them: `{"status"}` for each. With state, they are on disk before the reply."""
         served, body = agents.find(experiment), await read_json(request)
-        items = body if isinstance(body, list) else [body]
-        if len(items) > MAX_REWARDS:
-            raise InputError(f"a request takes at most {MAX_REWARDS:,} rewards, not {len(items):,}")
+        items = _items(body, "rewards")
         events: list[RewardEvent | None] = []
-        faults: dict[int, dict[str, Any]] = {}
+        faults: dict[int, str] = {}
         for i, item in enumerate(items):
             try:
-                event = parse(RewardEvent, item)
-                served.agent.site.experiment.spec.reward.admit(event.value)
-                events.append(event)
+                events.append(parse(RewardEvent, item))
             except InputError as error:
                 events.append(None)
-                faults[i] = {"detail": str(error)}
-        statuses = served.agent.site.take(events)
-        results = [{"status": status} | faults.get(i, {}) for i, status in enumerate(statuses)]
+                faults[i] = str(error)
+        statuses = served.agent.site.take(events, faults=faults)
+        results = [
+            {"status": status} | ({"detail": faults[i]} if i in faults else {}) for i, status in enumerate(statuses)
+        ]
         if items is not body and faults:
-            raise InputError(faults[0]["detail"])
+            raise InputError(faults[0])
         await served.saved()
         return reply(results if items is body else results[0] | served.remarks())
 

@@ -48,6 +48,10 @@ class Rewards(ABC):
     """How many rewards each (1, agents, arms) pair has, if they run out."""
     mean_delay: float | None = None
     """The seconds that a reward takes to arrive, on average; None if it counts at once."""
+    pulls_many = False
+    """Whether `pull` also takes an array of steps, with the arms of each on a first axis."""
+    regret: Array | None = None
+    """Each row's so far, where the best arm depends on the visitor and so `means` cannot tell."""
 
     @abstractmethod
     def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
@@ -56,6 +60,14 @@ class Rewards(ABC):
         `step` numbers the pull for seeded random numbers. Where there is a `supply`, `counts` holds what each pair has
         had of it, in the rows' layout. A source keeps no position of its own, so a restarted agent carries on exactly.
         """
+
+    def context(self, step: int) -> Array | None:
+        """The visitor whom each row's pull is for, as `Situation.context` has it; None if the source has none."""
+        return None
+
+    def metrics(self, arms: Array, step: int) -> Array | None:
+        """The metrics' values of each row's pull, (trials, agents, metrics); None if the source has none."""
+        return None
 
     def go_to(self, round: int) -> None:  # noqa: B027 (most sources never change)
         """Make `means`, and the pulls from now on, those of that round."""

@@ -12,13 +12,14 @@ from pydantic import BeforeValidator, Field, field_validator
 from fedbandit_protocol.arrays import Array, cells_of, flat
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_HORIZON
-from fedbandit_protocol.experiment.parsing import Model, Value
+from fedbandit_protocol.experiment.parsing import Model, Name, Value
 from fedbandit_protocol.experiment.sections import RewardSpec
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..learning.randomness import Stream
 from ..learning.rows import Rows
 from .base import Rewards, SimulatedSource
+from .visitors import MadeUpMetrics, MadeUpVisitors
 
 _Spread = Annotated[float, Field(ge=0, le=1e12)]
 _Means = Annotated[
@@ -40,6 +41,17 @@ class NewMeans(Model):
 class _Synthetic(SimulatedSource):
     means: _Means
     changes: list[NewMeans] = Field(default_factory=list, fail_fast=True)
+    effects: dict[Name, list[Value] | dict[Name, list[Value]]] = Field(default_factory=dict)
+    metrics: dict[Name, list[Value]] = Field(default_factory=dict)
+
+    def open(self, spec: Spec, rows: Rows) -> Rewards:
+        rewards = super().open(spec, rows)
+        assert isinstance(rewards, _SyntheticRewards)
+        rewards.meet(
+            MadeUpVisitors(spec, rows, self.effects) if spec.context or self.effects else None,
+            MadeUpMetrics(spec, rows, self.metrics) if self.metrics else None,
+        )
+        return rewards
 
     @field_validator("changes")
     @classmethod
@@ -73,10 +85,24 @@ def _of_rows(means: list[list[float]], spec: Spec, rows: Rows, where: str, key: 
 
 
 class _SyntheticRewards(Rewards):
+    pulls_many = True
+
     def __init__(self, rows: Rows, stated: dict[int, Array]) -> None:
         self._rows, self._stated, self.change_rounds = rows, list(stated.values()), list(stated)[1:]
         self._period = -1
+        self._visitors: MadeUpVisitors | None = None
+        self._metrics: MadeUpMetrics | None = None
         self.go_to(0)
+
+    def meet(self, visitors: MadeUpVisitors | None, metrics: MadeUpMetrics | None) -> None:
+        self._visitors, self._metrics, self.pulls_many = visitors, metrics, not (visitors or metrics)
+        self.regret = None if visitors is None else np.zeros(self._rows.shape[:2])
+
+    def context(self, step: int) -> Array | None:
+        return self._visitors.arrive(step) if self._visitors else None
+
+    def metrics(self, arms: Array, step: int) -> Array | None:
+        return self._metrics.values(arms, step) if self._metrics else None
 
     def go_to(self, round: int) -> None:
         if (period := bisect(self.change_rounds, round)) != self._period:
@@ -88,6 +114,10 @@ class _SyntheticRewards(Rewards):
         """What rewards are drawn around, and their true means."""
 
     def _centres_of(self, arms: Array) -> Array:
+        if self._visitors is not None and self.regret is not None:
+            chosen, regret = self._visitors.served(self._centres, arms)
+            self.regret += regret
+            return chosen
         centres: Array = flat(self._centres)[arms if arms.size == 1 else cells_of(self._centres, arms)]
         return centres
 

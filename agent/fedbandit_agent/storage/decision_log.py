@@ -1,4 +1,7 @@
-"""The optional local log of every decision with its probability, as JSON Lines. It never leaves the site."""
+"""The optional local log, as JSON Lines: a line for each decision, and another, with its reward, for each outcome.
+
+It never leaves the site.
+"""
 
 import json
 import logging
@@ -6,17 +9,26 @@ import time
 from collections import deque
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import StateError
 from ..learning.ledger import Decision
 
 log = logging.getLogger("fedbandit")
-LOG_FORMAT = 1
+LOG_FORMAT = 2
 MAX_BACKLOG_BYTES = 8 * 2**20
 """While the disk fails, so much waits. Later lines are dropped, and counted."""
 _MOST_NOTED = 500_000
 _RETRY_SECONDS = 1.0
+
+
+class Line(NamedTuple):
+    time: float
+    """When the decision was made, by the wall clock."""
+    decision: Decision
+    key: str | None
+    context: dict[str, Any] | None = None
+    reward: float | None = None
 
 
 class DecisionLog:
@@ -24,7 +36,7 @@ class DecisionLog:
 
     def __init__(self, path: Path, experiment: str, agent: str) -> None:
         self._path, self._whose = path, {"format": LOG_FORMAT, "experiment": experiment, "agent": agent}
-        self._noted: deque[tuple[float, Decision, str | None]] = deque()
+        self._noted: deque[Line] = deque()
         self._withdrawn: set[str] = set()
         self._backlog, self._retry_at = bytearray(), 0.0
         self.error: StateError | None = None
@@ -35,35 +47,37 @@ class DecisionLog:
     def waiting(self) -> int:
         return len(self._noted)
 
-    def note(self, time: float, decision: Decision, key: str | None) -> None:
+    def note(self, line: Line) -> None:
         if len(self._noted) >= _MOST_NOTED:  # as while the state cannot be saved
             self.dropped += 1
         else:
-            self._noted.append((time, decision, key))
+            self._noted.append(line)
 
     def withdraw(self, decision_id: str) -> None:
         self._withdrawn.add(decision_id)
 
     def write(self, lines: int) -> None:
         """Write the first so many that wait, or keep them for later."""
-        for time_made, decision, key in (self._noted.popleft() for _ in range(lines)):
-            if decision.id in self._withdrawn:
-                self._withdrawn.remove(decision.id)
+        for line in (self._noted.popleft() for _ in range(lines)):
+            if line.decision.id in self._withdrawn:
+                self._withdrawn.remove(line.decision.id)
             elif self.error is not None and len(self._backlog) >= MAX_BACKLOG_BYTES:
                 self.dropped += 1
             else:
-                self._backlog += json.dumps(self._line(time_made, decision, key)).encode() + b"\n"
+                self._backlog += json.dumps(self._document(line)).encode() + b"\n"
         if self._backlog and time.monotonic() >= self._retry_at:
             self._write_backlog()
 
-    def _line(self, time_made: float, decision: Decision, key: str | None) -> dict[str, Any]:
-        when = datetime.fromtimestamp(time_made, UTC).isoformat()
+    def _document(self, line: Line) -> dict[str, Any]:
         return self._whose | {
-            "time": when,
-            "id": decision.id,
-            "key": key,
-            "arm": decision.arm,
-            "probability": decision.probability,
+            "type": "decision" if line.reward is None else "outcome",
+            "time": datetime.fromtimestamp(line.time, UTC).isoformat(),
+            "id": line.decision.id,
+            "key": line.key,
+            "arm": line.decision.arm,
+            "probability": line.decision.probability,
+            **({} if line.context is None else {"context": line.context}),
+            **({} if line.reward is None else {"reward": line.reward}),
         }
 
     def _write_backlog(self) -> None:

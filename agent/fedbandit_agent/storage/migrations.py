@@ -26,7 +26,7 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
             "policy": core["policy"],
         }
     if "view" in old:
-        facts["view"] = [old["view"][0], [*map(packed, _tally(old["view"][1]))]]
+        facts["view"] = [old["view"][0], [*map(packed, _tally(old["view"][1]))], {}]
     return facts
 
 
@@ -37,7 +37,7 @@ def current_entry(entry: list[Any]) -> list[Any]:
     start, arms, probabilities, keys, times, rewards, count = entry
     choices = [(arm, probability, None) for arm, probability in zip(arms, probabilities, strict=True)]
     numbers, values = ([pair[i] for pair in rewards] for i in range(2))
-    return [start, choices, range(len(choices)), keys, times, numbers, values, count]
+    return [start, choices, range(len(choices)), keys, times, numbers, values, [[], [], []], count]
 
 
 def _tally(data: bytes) -> Tally:

@@ -19,12 +19,12 @@ from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.registry import Statistics
+from fedbandit_protocol.statistics.registry import STATISTICS, Statistics
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..errors import StateError
 from ..learning.ledger import Inherited
-from ..learning.local_experiment import LocalExperiment
+from ..learning.local_experiment import Answer, LocalExperiment
 from .arrays import packed, unpacked
 from .state import State
 
@@ -59,7 +59,9 @@ class Store:
         if "report" in facts:
             experiment.take_as_last_report(parse_reply(Report, facts["report"]))
         if "view" in facts:
-            experiment.receive(View.from_document(facts["view"][0]), Tally(*map(unpacked, facts["view"][1])))
+            view, tally, shared = facts["view"]
+            shared = {name: STATISTICS[name](*map(unpacked, arrays)) for name, arrays in shared.items()}
+            experiment.take_answer(Answer(View.from_document(view), Tally(*map(unpacked, tally)), shared))
         if "ledger" in facts and not experiment.ledger.restore(facts["ledger"], self._state.journal()):
             raise self._state.damaged("decisions are missing from its journal")
         ledger, closed = experiment.ledger, experiment.decided - experiment.ledger.open
@@ -89,15 +91,17 @@ class Store:
         facts = dict(snapshot.facts)
         for name, message in snapshot.messages.items():
             if message is not self._written.get(name):
-                facts[name] = (
-                    [message[0].document(), [*map(packed, message[1])]] if name == "view" else message.document()
-                )
+                facts[name] = _saved_answer(message) if name == "view" else message.document()
         self._state.commit(facts, snapshot.entry, snapshot.kept.stop, snapshot.kept.start)
         self._written = snapshot.messages
 
 
 def _saved(statistics: Statistics) -> dict[str, Any]:
     return {name: [packed(values) for values in each] for name, each in statistics.items()}
+
+
+def _saved_answer(answer: Answer) -> list[Any]:
+    return [answer.view.document(), [*map(packed, answer.tally)], _saved(answer.shared)]
 
 
 def _restored(empty: Statistics, saved: Mapping[str, Any]) -> Statistics:

@@ -21,6 +21,8 @@ def check_succession(known: Briefing, new: Briefing, state: Path | None) -> None
             f"name; "
             f"{cure} to join the new one"
         )
+    if known.spec.privacy and _privacy_terms(new) != _privacy_terms(known):
+        raise Superseded(f"the server has changed the privacy of {name!r}, which no revision may do; this agent stops")
     if theirs[: len(ours)] != ours:
         first = next(i for i, arm in enumerate(ours) if theirs[i : i + 1] != [arm])
         raise Unreachable(
@@ -30,3 +32,8 @@ def check_succession(known: Briefing, new: Briefing, state: Path | None) -> None
         )
     if new.spec.revision <= known.spec.revision and new.spec != known.spec:
         log.warning("the server has lost a revision of %r, as after a backup is restored; following its spec", name)
+
+
+def _privacy_terms(briefing: Briefing) -> tuple[object, ...]:
+    spec = briefing.spec
+    return spec.privacy, spec.sync.mode, spec.reward.model_dump(exclude={"window"})

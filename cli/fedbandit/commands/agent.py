@@ -67,7 +67,7 @@ def agent(
         own = load_policy_class(policy, file.path.parent) if policy else file.own_policy()
         link = Connection(server, token or secret(file.site.token_env), ca)
         kept = None if state is None else State(state, file.site.name)
-        own_say = SiteOptions(own, file.site.min_batch, file.site.max_open, serves_application=listen is not None)
+        own_say = SiteOptions(own, file.site.min_batch, file.site.max_open, listen is not None, file.epsilon)
         return Setup(file.site.name, name, link, kept, own_say, plain, partial(check_agreement, file))
 
     if listen is None:

@@ -77,7 +77,7 @@ class Run:
             experiment=self._spec.name,
             name=self._names[i],
             position=i,
-            options=SiteOptions(file.own_policy(), file.site.min_batch),
+            options=SiteOptions(file.own_policy(), file.site.min_batch, epsilon=file.epsilon),
             rewards=self._rewards[i],
             one_pass=self._experiment.one_pass,
             supply=self._supply,

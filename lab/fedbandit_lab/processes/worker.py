@@ -83,7 +83,7 @@ class _Record:
         self._regret_before, self._pulls = 0.0, [0] * len(self._costs)
         """Up to when the costs last changed, and since."""
         self.curve: list[tuple[float, int, int]] = []
-        self.trace = array("d")
+        self.trace, self._visitors_regret = array("d"), 0.0
         self.t, self._due = 0, time.monotonic()
 
     def __call__(self, t: int, pulls: Pulls) -> None:
@@ -98,6 +98,8 @@ class _Record:
             self._pulls[arm] += 1
             if self._job.trace:
                 self.trace.extend((t, self._job.position, arm, pulls[1].item()))
+        if self._job.rewards.regret is not None:
+            self._visitors_regret = self._job.rewards.regret.item()
         self._due += self._job.pace
         if (early := self._due - time.monotonic()) > _SHORTEST_SLEEP:
             time.sleep(early)
@@ -108,6 +110,8 @@ class _Record:
         self.curve += [(self._regret(), self._link.bytes_up, self._link.bytes_down)] * passed
 
     def _regret(self) -> float:
+        if self._job.rewards.regret is not None:
+            return self._visitors_regret
         return self._regret_before + float((np.array(self._pulls) * self._costs).sum())
 
 

@@ -17,7 +17,7 @@ FIRST_WINNER = np.dtype([("decisions", float), ("right", bool)])
 """After how many decisions a trial first named a winner (infinity if never), and whether that was the one best arm."""
 VERDICT_KEYS = (
     *("outcome", "leader", "winner", "comparisons", "gain", "changes", "shares", "site_leaders"),
-    *("intervals", "message", "warnings", "statistics"),
+    *("intervals", "message", "warnings", "statistics", "metrics", "context"),
 )
 """What a verdict takes from the server's status. It also has `estimates`."""
 

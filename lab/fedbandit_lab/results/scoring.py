@@ -38,7 +38,8 @@ class Score:
         """Take the regret after round t from the pulls so far."""
         # One layout, so that the sums round alike however trials are batched.
         since = np.ascontiguousarray((pulls - self._pulls_before) * self._costs).sum(-1)
-        self.agent_regrets = self._regrets_before + since
+        by_visitor = self._truth.visitors_regrets()
+        self.agent_regrets = self._regrets_before + since if by_visitor is None else by_visitor
         if ended or t == self._checkpoints[len(self.rounds)]:
             self.rounds.append(t)
             self._regrets.append(self.agent_regrets.sum(-1))
@@ -57,6 +58,11 @@ class Score:
             lines = np.empty(len(agents), TRACE)
             lines["t"], lines["agent"], lines["arm"], lines["reward"] = t, agents, arms[0], rewards[0]
             self._trace.append(lines[arms[0] != NO_ARM])
+
+    def note_stretch(self, rounds: Array, agents: Array, arms: Array, rewards: Array) -> None:
+        """`note` for each of the first axis."""
+        for i, t in enumerate(rounds.tolist() if self._trace is not None else ()):
+            self.note(t, agents, arms[i], rewards[i])
 
     @property
     def trace(self) -> Array | None:

@@ -28,6 +28,15 @@ class Truth:
         self._spec, self._rewards, self._observes, self._own_share = spec, rewards, observes, own_share
         self.change_rounds = [t for t in rewards[0][1].change_rounds if t <= (spec.horizon or 0)]
 
+    def visitors_regrets(self) -> Array | None:
+        """Each agent's so far, (trials, agents), if the source keeps that itself."""
+        regrets = np.zeros(self._observes.shape[:2])
+        for positions, rewards in self._rewards:
+            if rewards.regret is None:
+                return None
+            regrets[:, positions] = rewards.regret
+        return regrets
+
     def means(self, t: int) -> Array:
         """Each site's in round t, (trials, agents, arms); NaN for a pair without one."""
         means = np.empty(self._observes.shape)

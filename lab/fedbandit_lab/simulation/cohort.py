@@ -9,10 +9,12 @@ from fedbandit_agent.learning.disclosure import blank_report
 from fedbandit_agent.running.pulling.player import Player
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.tally import Tally
+from fedbandit_protocol.statistics.report_arrays import ReportArrays
 
-from .meter import Meter
+from .meter import Meter, sync_rounds
 from .wire import Exchange
+
+_Answer = tuple[int, list[View], ReportArrays, Array | None]
 
 
 class Cohort:
@@ -22,17 +24,26 @@ class Cohort:
         self.gap, self.positions, self.player, self.learner = player.gap, np.array(positions), player, player.learner
         self.meters = meters
         """One for each of the first trials."""
-        self.due = 0
-        """The time of the next sync: a round in lockstep, a number of decisions live."""
+        self._schedule = sync_rounds(player.spec, self.gap, player.spec.horizon or 0)
+        self.due = next(self._schedule)
+        """The round of the next sync by the schedule."""
         self.seq = 0
         self.syncs = np.zeros(len(self.learner.rows.trials))
         """Each agent's syncs so far, by trial."""
+        self.surprise_syncs = np.zeros(self.syncs.shape)
+        """Those that came on top of the schedule, for all these agents together."""
         self.sent = blank_report(self.learner)
         """Their last reports."""
         self.has_news = True
-        self.inbox: deque[tuple[int, list[View], Tally]] = deque()
-        """The round after which each answer arrives, the view of each wave, and the tally that was reported."""
+        self.inbox: deque[_Answer] = deque()
+        """The round after which each answer arrives, the view of each wave, the reports that it answers, and a mask of
+        the rows that it is for, or None for all."""
+        self._answered: tuple[View, ReportArrays] | None = None
         self._metered: Exchange | None = None
+
+    def note_sync(self, running: Array) -> None:
+        self.due, self.seq, self.has_news = next(self._schedule, -1), self.seq + 1, False
+        self.syncs += running
 
     def waves(self, count: int) -> list[slice]:
         edges = [len(self.positions) * i // count for i in range(count + 1)]
@@ -40,11 +51,17 @@ class Cohort:
 
     def read_inbox(self, t: int) -> None:
         """Give the learner the newest view that has arrived before round t."""
-        newest = None
+        arrived: list[_Answer] = []
         while self.inbox and self.inbox[0][0] < t:
-            newest = self.inbox.popleft()
-        if newest:
-            self.learner.receive(self._for_rows(newest[1]), newest[2])
+            answer = self.inbox.popleft()
+            arrived = [answer] if answer[3] is None else [*arrived, answer]
+        for _, views, reports, rows in arrived:
+            view = self._for_rows(views)
+            if rows is not None and self._answered:
+                view = View.joined([self._answered[0], view], lambda pair: np.where(rows[..., None], pair[1], pair[0]))  # noqa: B023
+            self._answered = view, reports
+        if arrived and self._answered:
+            self.learner.receive(self._answered[0], self._answered[1].tally, self._answered[1].shared)
 
     def meter(self, views: list[View], running: Array) -> None:
         if any(meter.needs(self.seq) for meter in self.meters):

@@ -40,7 +40,7 @@ def forecast(experiment: Experiment, agents: int = 10, horizon: int = 10_000) ->
     fleet, horizon = spec.agents or [AgentSpec(name=str(i)) for i in range(agents)], spec.horizon or horizon
     syncs = sum(count * sync_count(spec, gap, horizon) for gap, count in Counter(a.gap for a in fleet).items())
     few = fleet[:: -(-len(fleet) // _AGENTS)]
-    rounds = min(horizon, _ROUNDS, _CELL_ROUNDS // (len(few) * len(spec.arms)))
+    rounds = min(horizon, _ROUNDS, _CELL_ROUNDS // (len(few) * spec.cells_per_agent))
     # A sample of the fleet may leave arms unobserved, which only a reply's validation lets pass.
     short = parse_reply(Spec, spec.document() | {"agents": [agent.document() for agent in few], "horizon": rounds})
     if source is None or source.acts or few != spec.agents:
@@ -58,6 +58,10 @@ def _made_up(spec: Spec) -> tuple[Spec, Source]:
     means = [np.linspace(0.4, 0.6, len(spec.arms)).tolist()]
     if spec.reward.kind == "binary":
         return spec, Bernoulli(kind="bernoulli", means=means)
+    if spec.privacy:
+        low, high = spec.reward.bounds
+        clipped = spec.model_copy(update={"reward": spec.reward.model_copy(update={"clip": True})})
+        return clipped, Gaussian(kind="gaussian", means=(low + (high - low) * np.array(means)).tolist())
     unbounded = spec.reward.model_dump(exclude={"min", "max", "default"})
     return spec.model_copy(update={"reward": parse(type(spec.reward), unbounded)}), Gaussian(
         kind="gaussian", means=means

@@ -1,14 +1,14 @@
 """Estimating a simulation's bytes. Encoding every sync would cost more than the simulation, so a sample is encoded."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 
 import numpy as np
 
 from fedbandit_agent.policies import Policy
 from fedbandit_protocol.arrays import Array
-from fedbandit_protocol.experiment.schedule import meetings
+from fedbandit_protocol.experiment.schedule import next_sync
 from fedbandit_protocol.experiment.spec import Spec
 
 from .wire import Exchange, join_bytes, sync_bytes
@@ -18,12 +18,22 @@ SAMPLES = (500, 100, 100, 100)
 _JOINS = 20
 
 
+def sync_rounds(spec: Spec, gap: int, horizon: int) -> Iterator[int]:
+    """The rounds after which one agent syncs by the schedule. `interval` counts only live, and with `half_life`."""
+    live, due, t = spec.sync.mode == "live", 0, 0
+    step, interval = gap if live else 1, math.ceil(spec.sync.interval) if live and spec.reward.half_life else horizon
+    while t < horizon:
+        yield t
+        due = next_sync(spec.sync, due) if t >= due * step else due
+        t = min(due * step, t + interval)
+    yield horizon
+
+
 def sync_count(spec: Spec, gap: int, horizon: int) -> int:
-    """The syncs of one agent that plays to the horizon."""
-    step = gap if spec.sync.mode == "live" else 1
-    if spec.sync.every is not None:
-        return 1 + -(-horizon // (spec.sync.every * step))
-    return sum(1 for _ in meetings(spec.sync, -(-horizon // step)))
+    """The syncs by the schedule of one agent that plays to the horizon."""
+    if spec.sync.every is not None and not spec.reward.half_life:
+        return 1 + -(-horizon // (spec.sync.every * (gap if spec.sync.mode == "live" else 1)))
+    return sum(1 for _ in sync_rounds(spec, gap, horizon))
 
 
 class Meter:

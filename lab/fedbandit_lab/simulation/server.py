@@ -41,7 +41,17 @@ class SimulatedServer:
             now = np.full(reports.decisions.shape, self._now)
             rates = decision_rate(before.decisions[:, slots], before.at[:, slots], reports.decisions, now)
             reports = replace(reports, at=now, rates=rates)
+        elif self._spec.reward.half_life_seconds:
+            self._now, reports = float(t), replace(reports, at=np.full(reports.decisions.shape, float(t)))
         self.reports[:, slots], self._view = reports, None
+
+    def store_rows(self, positions: Array, rows: Array, reports: ReportArrays, t: int) -> None:
+        """Live: the reports of those of the agents' rows that the mask marks."""
+        trials, agents = np.nonzero(rows)
+        places, self._now = (trials, self._slots[positions][agents]), float(t)
+        now = np.full(len(trials), self._now)
+        rates = decision_rate(self.reports.decisions[places], self.reports.at[places], reports.decisions, now)
+        self.reports[places], self._view = replace(reports, at=now, rates=rates), None
 
     def view(self, fields: Sequence[str] = tuple(FIELDS)) -> View:
         """Its arrays are (trials, arms). The leader that it names is the one of the last `review`."""
@@ -50,7 +60,7 @@ class SimulatedServer:
         if self._view is None:
             if not self._gets_variances:  # A real server fills these in as reports come.
                 counts, means, variances = self.reports.tally
-                variances[...] = Tally.filled(counts, means, np.nan, self._spec.reward).variances
+                variances[...] = Tally.filled(counts, means, np.nan, self._spec).variances
             self._view = aggregate(self._spec, self.reports, FIELDS, self._now)
         view = naming_leader(self._view, self._leader) if LEADING in fields else self._view
         return self._with_restarts(replace(view, fields={name: view[name] for name in fields}))

@@ -10,14 +10,15 @@ from fedbandit_agent.learning.chooser import Chooser
 from fedbandit_agent.learning.disclosure import disclose, sends_variances
 from fedbandit_agent.learning.learner import Learner
 from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.learning.site_statistics.noise import seeded_noise
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.running.pulling.player import Player
 from fedbandit_agent.sources import Source
 from fedbandit_protocol.arrays import Array
-from fedbandit_protocol.experiment.schedule import next_sync
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.statistics.evidence import Evidence
+from fedbandit_protocol.statistics.verdict.guardrails import arms_to_pause
 
 from ..results.result import FIRST_WINNER, Result
 from ..results.scoring import Score
@@ -58,6 +59,7 @@ class Simulation:
         self.spec, self.policy, self.delay, self.horizon = spec, policy, delay, spec.horizon
         self.live = spec.sync.mode == "live"
         self._min_batch = min_batch
+        self._heeds_surprises = self.live and bool(spec.reward.half_life) and min_batch == 1 and not spec.context
         shape = len(trials), len(spec.agents), len(spec.arms)
         observed, permitted = np.empty((2, *shape), dtype=bool)
         self.cohorts = []
@@ -68,7 +70,7 @@ class Simulation:
             rewards = source.open(spec, rows)
             observed[:, positions], permitted[:, positions] = rows.observes, rows.observes & rows.allowed
             meters = [Meter(spec, policy, positions, *pair) for pair in zip(trials, samples, strict=False)]
-            learner = Learner(spec, policy, rows)
+            learner = Learner(spec, policy, rows, seeded_noise(spec, rows))
             self.cohorts.append(Cohort(positions, Player(learner, Chooser(learner), rewards, gap, one_pass), meters))
         self.truth = Truth(spec, [(c.positions.tolist(), c.player.rewards) for c in self.cohorts], observed)
         self.server = SimulatedServer(spec, permitted, sends_variances(spec, policy))
@@ -78,22 +80,22 @@ class Simulation:
         self._supply = sum(supply.sum((1, 2)) for supply in supplies) if supplies else None
         # Where rewards run out, agents ask for the counts too, to know when to stop.
         self._fields = tuple(dict.fromkeys([*learner.view_fields, *(["counts"] if supplies else [])]))
-        self._running = np.ones(shape[0], dtype=bool)
+        self._running, self._playing = np.ones(shape[0], dtype=bool), np.tile(spec.in_play, (shape[0], 1))
         self._verdicts: dict[int, dict[str, Any]] = {}
 
     @property
     def syncs(self) -> Array:
         """All agents' syncs so far, by trial."""
-        total: Array = np.sum([cohort.syncs * len(cohort.positions) for cohort in self.cohorts], axis=0)
+        total: Array = np.sum([c.syncs * len(c.positions) + c.surprise_syncs for c in self.cohorts], axis=0)
         return total
 
     def run(self, *, trace: bool = False, watch: "Callable[[Simulation, bool], None] | None" = None) -> Result:
         """Play to the horizon. `watch` is called after every round, and told whether anyone synced in it."""
         score = Score(self.horizon, self.truth, trace)
         syncs: list[list[Array]] = []
-        for t in range(self.horizon + 1):
-            self.t = t
-            self._play(t, score)
+        t = -1
+        while t < self.horizon:
+            self.t = t = self._play(t + 1, t + 1 if watch else score.due, score)
             synced = self._sync(t, score)
             if watch:
                 watch(self, synced)
@@ -119,43 +121,86 @@ class Simulation:
             trace=score.trace,
         )
 
-    def _play(self, t: int, score: Score) -> None:
+    def _play(self, t: int, last: int, score: Score) -> int:
+        """Play from round t, and give the round reached: at most `last`, the next sync, or a view's arrival."""
         for cohort in self.cohorts:
-            acts = t > 0 and t % cohort.gap == 0
-            if acts or self.spec.sync.extras or len(cohort.inbox) > self.delay + _UNREAD:
+            if (t > 0 and t % cohort.gap == 0) or self.spec.sync.extras or len(cohort.inbox) > self.delay + _UNREAD:
                 cohort.read_inbox(t)
+            last = min(last, cohort.due, max(cohort.inbox[0][0], t) if cohort.inbox else last)
+        for cohort in self.cohorts:
             if t == 0 and not self.live:
                 for pulls in cohort.player.opening():
                     score.note(t, cohort.positions, *pulls)
-            elif acts:
-                score.note(t, cohort.positions, *cohort.player.play(t))
-                cohort.has_news = True
+            round = -(-max(t, 1) // cohort.gap) * cohort.gap
+            if self._heeds_surprises and len(self.cohorts) > 1:  # One cohort's surprise may reach another in any round.
+                last = t
+            while round <= last:
+                rounds, arms, rewards = cohort.player.play_stretch(round, last)
+                score.note_stretch(rounds, cohort.positions, arms, rewards)
+                round, cohort.has_news = int(rounds[-1]) + cohort.gap, True
+                if self._heeds_surprises and cohort.player.renews_at(round):
+                    last = min(last, round - 1)
+        return last
 
     def _sync(self, t: int, score: Score) -> bool:
-        due = [c for c in self.cohorts if t == self.horizon or t == c.due * (c.gap if self.live else 1)]
+        due = [cohort for cohort in self.cohorts if t == cohort.due]
+        if self._heeds_surprises:
+            self._sync_the_surprised(t, [c for c in self.cohorts if c not in due and (t + 1) % c.gap == 0])
         if not due:
             return False
-        changed = [cohort for cohort in due if cohort.has_news or self.spec.sync.extras]
+        changed = [cohort for cohort in due if cohort.has_news or self.spec.sync.extras or self.spec.reward.half_life]
         for cohort in changed:
+            cohort.learner.tell_time(t)
             cohort.sent = disclose(cohort.learner, cohort.sent, self._min_batch)
+            cohort.learner.note_report()
         if self.live and t > 0:
             answers = [self._one_by_one(cohort) for cohort in due]
             self._look_for_winners(t)
+            self._apply_guardrails()
         else:
             for cohort in changed:
                 self.server.store(cohort.positions, cohort.sent, t)
             self._look_for_winners(t)
             answers = [[self.server.view(self._fields)]] * len(due)
         for cohort, views in zip(due, answers, strict=True):
-            cohort.inbox.append((t + self.delay, views, cohort.sent.tally))
+            cohort.inbox.append((t + self.delay, views, cohort.sent, None))
             cohort.meter(views, self._running)
-            cohort.due, cohort.seq, cohort.has_news = next_sync(self.spec.sync, cohort.due), cohort.seq + 1, False
-            cohort.syncs += self._running
+            cohort.note_sync(self._running)
         if t == self.horizon:
             self._end(self._running, score)
         elif self._supply is not None:
             self._end(self._running & (self.server.reports.tally.counts.sum((1, 2)) >= self._supply), score)
         return True
+
+    def _sync_the_surprised(self, t: int, cohorts: list[Cohort]) -> None:
+        """An agent looks for a surprise as its probabilities go stale. With `watch`, the whole fleet then syncs."""
+        for cohort in (cohort for cohort in cohorts if cohort.player.renews_at(t + 1)):
+            cohort.learner.tell_time(t)
+            cohort.learner.advance()
+            if (surprised := cohort.learner.surprised()).any():
+                self._sync_rows(t, cohort, surprised)
+                for other in self.cohorts if self.spec.sync.watch else ():
+                    told = np.repeat(surprised.any(-1, keepdims=True), len(other.positions), axis=-1)
+                    self._sync_rows(t, other, told & ~surprised if other is cohort else told)
+
+    def _sync_rows(self, t: int, cohort: Cohort, rows: Array) -> None:
+        cohort.learner.tell_time(t)
+        reports = disclose(cohort.learner, None, 1)[rows]
+        cohort.sent = cohort.sent.map(lambda values: values.copy("K"))  # The learner still has the last.
+        cohort.sent[rows] = reports
+        cohort.learner.note_report(rows)
+        self.server.store_rows(cohort.positions, rows, reports, t)
+        cohort.inbox.append((t + self.delay, [self.server.view(self._fields)], cohort.sent, rows))
+        cohort.surprise_syncs += rows.sum(-1)
+
+    def _apply_guardrails(self) -> None:
+        """As a live server pauses an arm. An agent keeps its arms if all of them are paused."""
+        if self.spec.metrics:
+            for stopped in arms_to_pause(self.server.comparer().metrics, self._playing).values():
+                self._playing = self._playing & ~stopped
+            for situation in (cohort.learner.situation for cohort in self.cohorts):
+                left = situation.allowed & self._playing[:, None]
+                np.copyto(situation.allowed, left, where=left.any(-1, keepdims=True))
 
     def _look_for_winners(self, t: int) -> None:
         first = self._first_winners
@@ -193,4 +238,9 @@ class Simulation:
             [meter.bytes_after(made) for meter, made in zip(cohort.meters, counts, strict=False)]
             for cohort, counts in zip(self.cohorts, syncs, strict=True)
         ]
-        return for_all_trials(np.sum(metered, axis=0), len(self._running)) if metered[0] else None
+        if not metered[0]:
+            return None
+        # A sync on a surprise is taken to be as large as the others.
+        scheduled = self.syncs - np.sum([cohort.surprise_syncs for cohort in self.cohorts], axis=0)
+        scaled = np.sum(metered, axis=0) * (self.syncs / scheduled)[: len(metered[0]), None, None]
+        return for_all_trials(scaled, len(self._running))

@@ -92,7 +92,7 @@ class Plan:
 
     @property
     def cells(self) -> int:
-        return len(self.spec.agents or []) * len(self.spec.arms)
+        return len(self.spec.agents or []) * self.spec.cells_per_agent
 
     @property
     def under_way(self) -> int:

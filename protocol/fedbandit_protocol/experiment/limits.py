@@ -22,3 +22,6 @@ MAX_SPEC_BYTES = 32 * 2**20
 """An experiment file, or the body that creates or revises an experiment."""
 MAX_BODY_BYTES = 4 * 2**20
 """Any other request body."""
+MAX_METRICS = 8
+MAX_FEATURES = 100
+"""The keys of `[context]`. With the arms, their sums must also fit in `MAX_NUMBERS`."""

@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue, field_validator
 from ..errors import InputError, listed, shown, suggestion
 from .limits import MAX_AGENTS, MAX_ARMS
 from .parsing import AgentName, Model, Name, parse
+from .policies import check_settings
 from .sections import AgentSpec, VerdictSpec
 from .spec import Spec
 
@@ -67,7 +68,10 @@ def revise(spec: Spec, change: Change, folded: int = 0) -> Spec:
     for key in {*change.settings, *(_SCHEDULES[key] for key in change.settings if key in _SCHEDULES)}:
         if (value := setting(spec, key)) != setting(revised, key) and value not in (values := earlier.get(key, [])):
             earlier[key] = [*values[:1], *values[1:][-_EARLIER_VALUES:], value]
-    return revised.model_copy(update={"revision": spec.revision + 1, "earlier": earlier})
+    revised = revised.model_copy(update={"revision": spec.revision + 1, "earlier": earlier})
+    if any(key.startswith("policy.") for key in change.settings):
+        check_settings(revised)
+    return revised
 
 
 def _arms_after(spec: Spec, change: Change) -> dict[str, Any]:
@@ -92,7 +96,12 @@ def _arms_after(spec: Spec, change: Change) -> dict[str, Any]:
         raise InputError(
             f"an experiment cannot be finished on a {'retired' if finished in retired else 'paused'} arm: {finished!r}"
         )
-    return {"arms": arms, "retired": retired, "paused": paused, "finished": finished}
+    guarded = any(metric.limit is not None for metric in spec.metrics.values())
+    resumed = {arm: spec.resumed.get(arm, 0) + 1 for arm in change.resume_arms if guarded and arm in spec.paused}
+    values = {key.removeprefix("values."): value for key, value in change.settings.items() if key.startswith("values.")}
+    if spec.values and (lacking := [arm for arm in arms[len(spec.arms) :] if values.get(arm) is None]):
+        raise InputError(f"the arms have [values], so {listed(lacking)} needs one too: add --set values.ARM=VALUE")
+    return {"arms": arms, "retired": retired, "paused": paused, "finished": finished, "resumed": spec.resumed | resumed}
 
 
 def _agents_after(spec: Spec, change: Change) -> dict[str, Any]:
@@ -113,7 +122,7 @@ def _agents_after(spec: Spec, change: Change) -> dict[str, Any]:
 
 
 def can_be_set(key: str) -> bool:
-    return key in _SETTABLE or (key.partition(".")[0] in ("policy", "verdict") and "." in key and key != "policy.name")
+    return key in _SETTABLE or (key.startswith(("policy.", "verdict.", "values.")) and key != "policy.name")
 
 
 def setting(spec: Spec, key: str) -> Any:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
+from .limits import MAX_HORIZON
 from .sections import SyncSpec
 
 
@@ -22,3 +24,9 @@ def meetings(sync: SyncSpec, horizon: int | None) -> Iterator[int]:
         yield t
         t = next_sync(sync, t)
     yield horizon
+
+
+def round_of_meeting(sync: SyncSpec, horizon: int | None, seq: int) -> int:
+    if sync.every is not None:
+        return min(seq * sync.every, horizon or MAX_HORIZON)
+    return max(islice(meetings(sync, horizon or MAX_HORIZON), seq + 1))

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -51,24 +51,18 @@ class SyncSpec(Model):
         return self
 
 
-class RewardSpec(Model):
+class Measure(Model):
+    """What the reward and a metric have in common: which values there are, and which are better."""
+
+    noun: ClassVar[str]
+    section: ClassVar[str]
+
     kind: Literal["real", "binary"] = "real"
-    sigma: float | None = Field(None, ge=1e-15, le=MAX_VALUE)
     min: Value | None = None
     max: Value | None = None
     clip: bool = False
     goal: Literal["max", "min"] = "max"
-    window: float = Field(600.0, gt=0, le=1e9)
-    grace: float = Field(0.0, ge=0, le=1e9)
     default: Value | None = None
-    half_life: float | Literal["auto"] | None = None
-
-    @field_validator("half_life", mode="before")
-    @classmethod
-    def _seconds_or_auto(cls, value: Any) -> Any:
-        if value not in (None, "auto") and not (type(value) in (int, float) and 1e-3 <= value <= 1e9):
-            raise InputError(f'give "auto", or seconds from 0.001 to 1e9, not {shown(value)}')
-        return value
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -79,14 +73,13 @@ class RewardSpec(Model):
         return self
 
     @property
-    def scale(self) -> float:
-        """σ: as stated, or 1, or 1/2 for binary rewards."""
-        return self.sigma or (0.5 if self.kind == "binary" else 1.0)
+    def sign(self) -> float:
+        """Multiply a value by this, and larger is better."""
+        return 1.0 if self.goal == "max" else -1.0
 
     @property
-    def sign(self) -> float:
-        """Multiply a reward by this, and larger is better."""
-        return 1.0 if self.goal == "max" else -1.0
+    def is_bounded(self) -> bool:
+        return self.kind == "binary" or None not in (self.min, self.max)
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -95,19 +88,73 @@ class RewardSpec(Model):
         return -MAX_VALUE if self.min is None else self.min, MAX_VALUE if self.max is None else self.max
 
     def admit(self, value: float) -> float:
-        """The reward as it enters a tally, or an error that says why it cannot."""
+        """The value as it enters a tally, or an error that says why it cannot."""
         if self.kind == "binary":
             if value == 0.0 or value == 1.0:
                 return float(value)
-            raise InputError(f"a binary reward is 0 or 1, not {shown(value)}")
+            raise InputError(f"a binary {self.noun} is 0 or 1, not {shown(value)}")
         low, high = self.bounds
         if not low <= value <= high:
             if not -math.inf < value < math.inf:
-                raise InputError(f"a reward must be a finite number, not {value}")
+                raise InputError(f"a {self.noun} must be a finite number, not {value}")
             if not self.clip:
-                raise InputError(f"the reward {shown(value)} is outside {low:g} to {high:g}; see [reward] clip")
+                raise InputError(
+                    f"the {self.noun} {shown(value)} is outside {low:g} to {high:g}; see [{self.section}] clip"
+                )
             return low if value < low else high
         return float(value)
+
+
+class RewardSpec(Measure):
+    noun: ClassVar[str] = "reward"
+    section: ClassVar[str] = "reward"
+
+    sigma: float | None = Field(None, ge=1e-15, le=MAX_VALUE)
+    window: float = Field(600.0, gt=0, le=1e9)
+    grace: float = Field(0.0, ge=0, le=1e9)
+    half_life: float | Literal["auto"] | None = None
+    combine: Literal["first", "sum"] | None = None
+
+    @field_validator("half_life", mode="before")
+    @classmethod
+    def _seconds_or_auto(cls, value: Any) -> Any:
+        if value not in (None, "auto") and not (type(value) in (int, float) and 1e-3 <= value <= 1e9):
+            raise InputError(f'give "auto", or seconds from 0.001 to 1e9, not {shown(value)}')
+        return value
+
+    @model_validator(mode="after")
+    def _can_be_added(self) -> Self:
+        if self.combine == "sum" and self.kind == "binary":
+            raise InputError('combine = "sum" adds real rewards up, so it does not go with kind = "binary"')
+        return self
+
+    @property
+    def scale(self) -> float:
+        """σ: as stated, or 1, or 1/2 for binary rewards."""
+        return self.sigma or (0.5 if self.kind == "binary" else 1.0)
+
+    @property
+    def half_life_seconds(self) -> float | None:
+        return None if self.half_life == "auto" else self.half_life
+
+
+class MetricSpec(Measure):
+    """Something that is watched, and not optimised. With a `limit` it is a guardrail."""
+
+    noun: ClassVar[str] = "metric's value"
+    section: ClassVar[str] = "metrics"
+
+    limit: Value | None = None
+
+    @model_validator(mode="after")
+    def _limit_can_hold(self) -> Self:
+        if self.limit is not None and not self.bounds[0] <= self.limit <= self.bounds[1]:
+            raise InputError(f"`limit` is a mean, so it lies between {self.bounds[0]:g} and {self.bounds[1]:g}")
+        return self
+
+
+class PrivacySpec(Model):
+    epsilon: float = Field(ge=0.001, le=100)
 
 
 class VerdictSpec(Model):

@@ -4,22 +4,23 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from ..arrays import Array
 from ..errors import InputError, listed, shown, suggestion
-from .limits import MAX_AGENTS, MAX_ARMS, MAX_HORIZON
+from .limits import MAX_AGENTS, MAX_ARMS, MAX_FEATURES, MAX_HORIZON, MAX_METRICS, MAX_NUMBERS
 from .parsing import REPLY, AgentName, ExperimentName, Model, Name
-from .sections import AgentSpec, RewardSpec, SyncSpec, VerdictSpec
+from .sections import AgentSpec, MetricSpec, PrivacySpec, RewardSpec, SyncSpec, VerdictSpec
 
 Objective = Literal["traffic", "sites", "pooled", "personal"]
 
 FORMAT = 1
 """The version of the experiment file's format, which is also the stored spec's."""
 DEFAULT_POLICY = "thompson"
+NUMBER: Final = "number"
 _MAX_POLICY_BYTES = 65_536
 
 # What a left-out objective or schedule means. It is part of the format, so that a file and a PUT of its keys agree.
@@ -41,6 +42,21 @@ def _count_or_list(limit: int, what: str) -> Callable[[object], object]:
         return value if isinstance(value, list) else [str(i) for i in range(size)]
 
     return expand
+
+
+def _number_or_categories(value: object) -> object:
+    if value == NUMBER:
+        return value
+    if not (isinstance(value, list) and value and all(isinstance(each, str | int) for each in value)):
+        raise InputError(f'give "number", or the categories, such as ["phone", "desktop"]; not {shown(value)}')
+    categories = [category_text(each) for each in value]
+    _distinct(categories, "the categories")
+    return categories
+
+
+def category_text(value: str | int) -> str:
+    """Whole numbers and truth values are categories too, spelt as in JSON."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _is_empty(value: object) -> bool:
@@ -74,11 +90,21 @@ class Spec(Model):
     sync: SyncSpec = Field(default_factory=lambda: SyncSpec(every=10))
     reward: RewardSpec = Field(default_factory=RewardSpec)
     verdict: VerdictSpec | None = None
+    sticky: float | None = Field(None, gt=0, le=1e10)
+    context: dict[Name, Annotated[list[Name] | Literal["number"], BeforeValidator(_number_or_categories)]] = Field(
+        default_factory=dict, max_length=MAX_FEATURES, exclude_if=_is_empty
+    )
+    metrics: dict[Name, MetricSpec] = Field(default_factory=dict, max_length=MAX_METRICS, exclude_if=_is_empty)
+    values: dict[Name, JsonValue] = Field(default_factory=dict, max_length=MAX_ARMS, exclude_if=_is_empty)
+    """What OFREP serves for each arm, in place of its name."""
+    privacy: PrivacySpec | None = None
     revision: int = Field(1, ge=1, lt=2**31)
     retired: list[Name] = Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True)
     removed: list[AgentName] = Field(default_factory=list, max_length=MAX_AGENTS, fail_fast=True)
     finished: Name | None = None
     paused: list[Name] = Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True, exclude_if=_is_empty)
+    resumed: dict[Name, int] = Field(default_factory=dict, max_length=MAX_ARMS, exclude_if=_is_empty)
+    """How often each arm's guardrail evidence has started anew."""
     folded: int = Field(0, ge=0, exclude_if=_is_empty)
     """How many agents' reports have been merged into one."""
     earlier: dict[str, list[JsonValue]] = Field(default_factory=dict, exclude_if=_is_empty)
@@ -113,8 +139,10 @@ class Spec(Model):
 
     @model_validator(mode="after")
     def _consistent(self, info: ValidationInfo) -> Self:
+        _check_combinations(self)  # A site's privacy must not rest on its server's having done so.
         if info.context == REPLY:
             return self
+        _check_values(self)
         _distinct(self.arms, "arms")
         _distinct([agent.name for agent in self.agents or []], "agents")
         self.known_arms(self.retired, "retired")
@@ -123,8 +151,6 @@ class Spec(Model):
         if (control := self.verdict_rules.control) is not None and control not in self.arm_index:
             nearest = suggestion(control, self.arms)
             raise InputError(f"verdict.control: unknown arm {shown(control)}{nearest}")
-        if self.reward.half_life is not None and self.policy_name != DEFAULT_POLICY:
-            raise InputError(f"reward.half_life needs policy.name = {DEFAULT_POLICY!r}, not {shown(self.policy_name)}")
         if self.sync.mode == "lockstep" and self.agents is None:
             raise InputError('lockstep needs `agents`, to know whom to wait for; or set [sync] mode = "live"')
         unobserved = set(self.arms) - set(self.retired)
@@ -175,8 +201,19 @@ class Spec(Model):
 
     def keys_to_obey(self) -> list[str]:
         """Those in use that an agent of release 0.1.0 would ignore, and must not."""
-        keys = {"half_life": self.reward.half_life}
+        keys = {key: getattr(self, key) for key in ("context", "privacy", "sticky", "metrics")}
+        keys |= {"half_life": self.reward.half_life, "combine": self.reward.combine == "sum"}
         return [key for key, value in keys.items() if value]
+
+    @property
+    def context_columns(self) -> int:
+        """Two for a number, one for each category and one for any other, and one for the constant."""
+        return 1 + sum(2 if kind == NUMBER else len(kind) + 1 for kind in self.context.values())
+
+    @property
+    def cells_per_agent(self) -> int:
+        """The measure of one agent's statistics: its arms, each of which counts for more with `[context]`."""
+        return len(self.arms) * (1 + self.context_columns**2 // 32) if self.context else len(self.arms)
 
     def masks(self, agents: Sequence[AgentSpec]) -> tuple[Array, Array]:
         """The arms that each of the agents observes, and those in play that it is allowed: (agents, arms)."""
@@ -208,6 +245,49 @@ class Spec(Model):
         """The spec as JSON, which validates back to an equal spec."""
         keys = self.model_dump(exclude={"agents"}, exclude_none=True)
         return keys | ({} if self.agents is None else {"agents": [agent.document() for agent in self.agents]})
+
+
+def _check_combinations(spec: Spec) -> None:
+    policy, half_life = spec.policy_name, spec.reward.half_life
+    if half_life is not None and policy != DEFAULT_POLICY:
+        raise InputError(f"reward.half_life needs policy.name = {DEFAULT_POLICY!r}, not {shown(policy)}", "half_life")
+    if spec.context:
+        if policy in _OBJECTIVES:
+            raise InputError(
+                f"[context] does not go with policy.name = {shown(policy)}, whose paper has none", "context"
+            )
+        if half_life == "auto":
+            raise InputError('[context] does not go with reward.half_life = "auto"; give it in seconds', "half_life")
+        if spec.objective == "personal":
+            advice = "declare the site as a category instead"
+            raise InputError(f'[context] does not go with objective = "personal"; {advice}', "objective")
+        columns = spec.context_columns
+        if (sums := len(spec.arms) * (columns + 1) * (columns + 2) // 2) > MAX_NUMBERS:
+            raise InputError(
+                f"[context] makes {columns:,} columns, which with {len(spec.arms):,} `arms` take {sums:,} sums; "
+                f"the limit is {MAX_NUMBERS:,}",
+                "context",
+            )
+    if spec.privacy:
+        if policy not in (DEFAULT_POLICY, "fixed"):
+            raise InputError(f"[privacy] needs policy.name = 'thompson' or 'fixed', not {shown(policy)}", "privacy")
+        if not spec.reward.is_bounded:
+            raise InputError('[privacy] needs bounded rewards: [reward] min and max, or kind = "binary"', "privacy")
+        others = {"[context]": spec.context, "[metrics]": spec.metrics, "reward.half_life": half_life}
+        if used := [key for key, value in (others | {"sync.extras": spec.sync.extras}).items() if value]:
+            raise InputError(f"[privacy] does not go with {used[0]}, whose sums have no noise", "privacy")
+    if spec.sticky and spec.sync.mode == "lockstep":
+        raise InputError('`sticky` is for the keys of an application, so it needs sync.mode = "live"', "sticky")
+
+
+def _check_values(spec: Spec) -> None:
+    spec.known_arms(spec.values, "values")
+    if spec.values and (lacking := [arm for arm in spec.arms if spec.values.get(arm) is None]):
+        raise InputError(f"[values] gives none for the arm {listed(lacking)}; a flag's values have one type", "values")
+    if len({float if type(value) is int else type(value) for value in spec.values.values()}) > 1:
+        raise InputError("[values] mixes types; a flag's values have one", "values")
+    if len(json.dumps(spec.values, allow_nan=False)) > 16 * _MAX_POLICY_BYTES:
+        raise InputError(f"[values] takes more than {16 * _MAX_POLICY_BYTES:,} bytes", "values")
 
 
 def _distinct(names: list[str], what: str) -> None:

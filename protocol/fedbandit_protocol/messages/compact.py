@@ -7,11 +7,13 @@ In both, `arms` lists the positions that the arrays cover, or is nil for all of 
 that this one changes, or nil. `fields` has bit i set for the i-th of the view's fields. `held` is the fingerprint of
 the view that the agent holds, or nil; a server that remembers that view answers with the changes to it. `options` is
 a map with any of the plain report's other keys; `id`, `tag`, `release` and `statistics` are left out where they are the
-same as in the base. An array of a statistic may be given as bytes, either way: little-endian 32-bit floats. A view has
+same as in the base. An array of a statistic may be given as bytes, either way: little-endian 32-bit floats; or as those
+bytes compressed by zlib, in the extension type 1. A view has
 its last item, and then its extras too, only if that item is not [0, {}].
 """
 
 import hashlib
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,6 +33,8 @@ from .view import FIELDS, PLAIN_FIELDS, View
 MEDIA_TYPE = "application/msgpack"
 _LASTING = ("id", "tag", "release", "statistics")
 _MOST_LISTS = 400
+_COMPRESSED, _WORTH_COMPRESSING = 1, 64
+"""The extension type; and how many zeros an array must have for it."""
 
 
 def pack_report(report: Report, base: Report | None, held: View | None) -> bytes:
@@ -108,7 +112,7 @@ def unpack_report(body: bytes) -> CompactReport:
         )
         keys = {**(rest[0] if rest else {}), "fields": [name for i, name in enumerate(FIELDS) if mask >> i & 1]}
         if "statistics" in keys:
-            keys["statistics"] = _each_array(keys["statistics"], _from_singles)
+            keys["statistics"] = _each_array(keys["statistics"], _SinglesReader(3 * MAX_NUMBERS))
         wholes = [mask, *(arms or ()), *(x for x in (base, held) if x is not None)]
         if any(type(x) is not int or x < 0 for x in wholes) or mask >> len(FIELDS) or (base is None) != (arms is None):
             raise ValueError
@@ -171,7 +175,8 @@ def unpack_view(body: bytes, fields: Sequence[str], held: View | None) -> View:
                 new[name] = old[name].copy()
                 new[name][changed] = values
     restarts, statistics = arrays[-1] if len(arrays) > len(names) + 1 else (0, {})
-    statistics = _each_array(statistics, lambda values: np.array(_from_singles(values), dtype=float))
+    reader = _SinglesReader(3 * MAX_NUMBERS)
+    statistics = _each_array(statistics, lambda values: np.array(reader(values), dtype=float))
     return View(agents, found, extras, revision, restarts, statistics)
 
 
@@ -179,16 +184,35 @@ def _each_array(statistics: Mapping[str, Any], function: Callable[[Any], Any]) -
     return {name: {key: function(values) for key, values in arrays.items()} for name, arrays in statistics.items()}
 
 
-def _as_singles(values: list[Any]) -> list[Any] | bytes:
+def _as_singles(values: list[Any]) -> object:
     """Bytes where that loses nothing. Whole numbers are shorter as they are."""
     if set(map(type, values)) != {float} or max(map(abs, values)) > 1e38:
         return values
     singles = np.array(values, "<f4")
-    return singles.tobytes() if singles.tolist() == values else values
+    if singles.tolist() != values:
+        return values
+    if len(singles) - np.count_nonzero(singles) >= _WORTH_COMPRESSING:
+        return msgpack.ExtType(_COMPRESSED, zlib.compress(singles.tobytes()))
+    return singles.tobytes()
 
 
-def _from_singles(values: object) -> object:
-    return np.frombuffer(values, "<f4").tolist() if isinstance(values, bytes) else values
+class _SinglesReader:
+    """It unpacks at most so many numbers in all, as a small body could otherwise stand for gigabytes."""
+
+    def __init__(self, most: int) -> None:
+        self._room = 4 * most
+
+    def __call__(self, values: object) -> object:
+        if isinstance(values, msgpack.ExtType):
+            unpacker = zlib.decompressobj()
+            try:
+                values = unpacker.decompress(values.data, self._room + 1)
+            except zlib.error:
+                raise ValueError from None
+            if (room := self._room - len(values)) < 0 or not unpacker.eof:
+                raise ValueError
+            self._room = room
+        return np.frombuffer(values, "<f4").tolist() if isinstance(values, bytes) else values
 
 
 def _report_columns(report: Report) -> list[list[Any] | None]:

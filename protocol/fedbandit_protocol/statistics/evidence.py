@@ -28,7 +28,7 @@ from ..experiment.spec import Spec
 from ..messages.view import LEADING, View
 from .outcomes import Outcomes
 from .pairs import REVERSED, PairSums, distinct_pairs, from_distinct_pairs, sums_against, sums_for
-from .statistic import Encoded, Statistic, are_finite, gathered, in_single
+from .statistic import Batching, Encoded, Statistic, are_finite, gathered, in_single
 
 POLICIES = ("thompson", "fixed")
 """Those that gather evidence. The papers' policies give most arms no chance in most decisions."""
@@ -76,7 +76,7 @@ class Evidence(Statistic):
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
-        return spec.policy_name in POLICIES
+        return spec.policy_name in POLICIES and spec.privacy is None
 
     @classmethod
     def view_fields(cls, spec: Spec) -> tuple[str, ...]:
@@ -116,15 +116,21 @@ class Evidence(Statistic):
     def add(self, outcomes: Outcomes) -> None:
         """A row's outcomes fall into periods that grow in length, and m changes only between two. So m depends on the
         order of the outcomes alone, and not on how many were added at once."""
-        left, earlier, current = outcomes.with_probabilities(), self.recent[..., 0, :, :], self.recent[..., 1, :, :]
-        self.rewards[..., 0] += left.sum(0)
+        probabilities = outcomes.probabilities.reshape(-1, self.sums.shape[-1])
+        if outcomes.is_a_stretch and (self._room() >= len(outcomes.arms)).all() and not np.isnan(probabilities).any():
+            self._add_groups(_groups_of_stretch(outcomes), probabilities)
+            return
+        left = outcomes.with_probabilities()
         while left.any():
-            length = np.ceil(2 * earlier[..., 0, :].sum(-1)).clip(1, _LONGEST_PERIOD)
-            taken = left & (left.cumsum(0) <= length - current[..., 0, :].sum(-1))
-            self._add_groups(_grouped(outcomes, taken), outcomes.probabilities.reshape(-1, self.sums.shape[-1]))
-            ended = current[..., 0, :].sum(-1) >= length
-            earlier[ended], current[ended] = earlier[ended] / 2 + current[ended], 0.0
+            taken = left & (left.cumsum(0) <= self._room())
+            self._add_groups(_grouped(outcomes, taken), probabilities)
             left &= ~taken
+
+    def _room(self) -> Array:
+        """For how many more outcomes each row's period lasts."""
+        earlier, current = np.moveaxis(self.recent[..., 0, :].sum(-1), -1, 0)
+        room: Array = np.ceil(2 * earlier).clip(1, _LONGEST_PERIOD) - current
+        return room
 
     def _add_groups(self, groups: _Groups, probabilities: Array) -> None:
         slots, _, arms = self.sums.shape[-3:]
@@ -142,6 +148,9 @@ class Evidence(Statistic):
         add_at(own.rows, slot[:, None], others, REVERSED * _terms(own, others, probabilities, recent[:, 0]))
         np.add.at(recent[:, 1, 0], (groups.rows, groups.arms), groups.counts)
         np.add.at(recent[:, 1, 1], (groups.rows, groups.arms), groups.counts * groups.means)
+        np.add.at(self.rewards.reshape(-1), groups.rows, groups.counts)
+        earlier, current, ended = self.recent[..., 0, :, :], self.recent[..., 1, :, :], self._room() <= 0
+        earlier[ended], current[ended] = earlier[ended] / 2 + current[ended], 0.0
 
     # Merging and reporting
 
@@ -178,9 +187,9 @@ class Evidence(Statistic):
             return self._for_report(self.anchors, self.sums, self.rewards, self.restarts)
         return self._for_report(self.named, sums_for(self.anchors, self.sums, self.named), self.rewards, self.restarts)
 
-    def withheld(self, earlier: Self, released: Array) -> Self:
+    def withheld(self, earlier: Self, batching: Batching) -> Self:
         """A pair goes out only with both of its arms."""
-        both = np.take_along_axis(released, self.anchors, -1)[..., None] & released[..., None, :]
+        both = np.take_along_axis(batching.released, self.anchors, -1)[..., None] & batching.released[..., None, :]
         before = (
             sums_for(earlier.anchors, earlier.sums, self.anchors) * (earlier.restarts == self.restarts)[..., None, None]
         )
@@ -247,6 +256,13 @@ def _grouped(outcomes: Outcomes, taken: Array) -> _Groups:
     groups = counts.nonzero()[0][:, None]
     tables, chosen = np.divmod(groups, arms)
     return _Groups(tables % rows.size, chosen, tables, counts[groups] * 1.0, means[groups], squares[groups])
+
+
+def _groups_of_stretch(outcomes: Outcomes) -> _Groups:
+    counts, means, variances = (values.ravel() for values in outcomes.by_arm)
+    groups = counts.nonzero()[0][:, None]
+    rows, arms = np.divmod(groups, outcomes.probabilities.shape[-1])
+    return _Groups(rows, arms, rows, counts[groups], means[groups], counts[groups] * variances[groups])
 
 
 def _terms(groups: _Groups, others: Array, probabilities: Array, earlier: Array) -> Array:

@@ -20,7 +20,7 @@ from ..experiment.spec import Spec
 from ..messages.view import View
 from .evidence import Evidence
 from .outcomes import Outcomes
-from .statistic import Encoded, Statistic, are_finite, gathered, in_single
+from .statistic import Batching, Encoded, Statistic, are_finite, gathered, in_single
 
 LEAST_CHANCE = 0.001
 """A decision that gave the control less says next to nothing about it, and is left out."""
@@ -73,11 +73,13 @@ class Gain(Statistic):
     def reported(self) -> Self:
         return type(self)(self.sums.copy(), self.control.copy(), np.zeros_like(self.earlier))
 
-    def withheld(self, earlier: Self, released: Array) -> Self:
+    def withheld(self, earlier: Self, batching: Batching) -> Self:
         """It mixes all arms' rewards, so it goes out only with all of them."""
         return replace(
             self,
-            sums=np.where(released.all(-1, keepdims=True), self.sums, earlier.sums * (earlier.control == self.control)),
+            sums=np.where(
+                batching.released.all(-1, keepdims=True), self.sums, earlier.sums * (earlier.control == self.control)
+            ),
         )
 
     def encoded(self) -> Encoded:

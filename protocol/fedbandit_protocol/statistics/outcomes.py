@@ -1,13 +1,14 @@
 """Outcomes: closed decisions, which are all that a statistic learns from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, cells_of, ratio
 
 
-@dataclass(slots=True)
+@dataclass
 class Outcomes:
     """Some outcomes of each row, shaped (n, trials, agents), in the order in which they closed.
 
@@ -24,6 +25,35 @@ class Outcomes:
     known. Decisions share a table for long stretches."""
     tables: Array
     """Which table is each outcome's, (n,). Both are given only to a statistic that `needs_probabilities`."""
+    columns: Array | None = None
+    """With `[context]`, each one's as `Features.as_columns` gives them, (n, trials, agents, columns). A row with NaN
+    stays out of the model."""
+    metrics: Array | None = None
+    """The values of the metrics in the order of their names, (n, trials, agents, metrics); NaN for none. A metric may
+    count before or after its decision's reward, and the reward is then NaN."""
+
+    @property
+    def is_a_stretch(self) -> bool:
+        """Whether they are several of each row, known to share one table."""
+        return len(self.probabilities) == 1 and len(self.tables) > 1
+
+    @cached_property
+    def by_arm(self) -> tuple[Array, Array, Array]:
+        """Of a stretch: the count, mean and variance of each row's rewards for each arm."""
+        blank = np.zeros(self.probabilities.shape[1:], order="F")
+        # With the trials innermost, as a simulation has them, nothing is copied.
+        cells, rewards = (values.swapaxes(1, 2).ravel() for values in (cells_of(blank, self.arms), self.rewards))
+        if np.isnan(rewards.sum()):
+            cells, rewards = cells[rewards == rewards], rewards[rewards == rewards]
+        counts = np.bincount(cells, minlength=blank.size) * 1.0
+        means = ratio(np.bincount(cells, rewards, blank.size), counts)
+        deviations = rewards - means[cells]
+        variances = ratio(np.bincount(cells, deviations * deviations, blank.size), counts)
+        return (
+            counts.reshape(blank.shape, order="F"),
+            means.reshape(blank.shape, order="F"),
+            variances.reshape(blank.shape, order="F"),
+        )
 
     def with_probabilities(self) -> Array:
         """A mask of the outcomes whose probabilities are known. An earlier release's open decisions kept none."""

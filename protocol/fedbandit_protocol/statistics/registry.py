@@ -3,10 +3,13 @@
 from ..experiment.spec import Spec
 from .evidence import Evidence
 from .gain import Gain
+from .linear import Linear
+from .metrics import Metrics
+from .recent import Recent
 from .statistic import Statistic
 from .tally import Tally
 
-STATISTICS: dict[str, type[Statistic]] = {kind.name: kind for kind in (Tally, Evidence, Gain)}
+STATISTICS: dict[str, type[Statistic]] = {kind.name: kind for kind in (Tally, Evidence, Gain, Recent, Linear, Metrics)}
 
 Statistics = dict[str, Statistic]
 

@@ -1,5 +1,6 @@
 """Reports as arrays, a row for each: what a learner gives out, what the server stacks, and what aggregation reads."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from ..arrays import Array, numbers, ratio, widened
 from ..experiment.spec import Spec
 from ..messages.report import Report
 from .registry import Statistics, needed_statistics
+from .shared import SharedStatistic
 from .statistic import Encoded, Statistic
 from .tally import Tally
 
@@ -33,6 +35,10 @@ class ReportArrays:
     def tally(self) -> Tally:
         return cast(Tally, self.statistics[Tally.name])
 
+    @property
+    def shared(self) -> Statistics:
+        return {name: each for name, each in self.statistics.items() if isinstance(each, SharedStatistic)}
+
     @classmethod
     def of(cls, statistics: Statistics, extras: Mapping[str, Array], decisions: Array) -> Self:
         return cls(statistics, extras, decisions, np.zeros(decisions.shape), np.zeros(decisions.shape))
@@ -53,7 +59,7 @@ class ReportArrays:
 
         counts, means = table([report.counts for report in reports]), table([report.means for report in reports])
         variances = table([report.variances or [] for report in reports], np.nan)
-        statistics: Statistics = {Tally.name: Tally.filled(counts, means, variances, spec.reward)}
+        statistics: Statistics = {Tally.name: Tally.filled(counts, means, variances, spec)}
         for name, kind in needed_statistics(spec).items():
             if name not in statistics:
                 statistics[name] = _stacked(kind, spec, reports)
@@ -85,7 +91,8 @@ class ReportArrays:
     def parts(self) -> list[slice]:
         """A server's rows in parts that are small enough to work on at once. A simulation's are one part."""
         agents, arms = self.tally.counts.shape[-2:]
-        step = max(1, _PART_CELLS // arms) if self.decisions.ndim == 1 else agents
+        widest = max(math.prod(values.shape[1:]) for each in self.statistics.values() for values in each)
+        step = max(1, _PART_CELLS // max(arms, widest // 24)) if self.decisions.ndim == 1 else agents
         return [slice(None)] if step >= agents else [slice(start, start + step) for start in range(0, agents, step)]
 
     def map(self, function: Callable[[Array], Array]) -> Self:

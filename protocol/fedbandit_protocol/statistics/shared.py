@@ -23,6 +23,9 @@ class Moment(NamedTuple):
 class SharedStatistic(Statistic):
     """A server adds the sites' terms up, and follows a new report by taking the old one's terms out again."""
 
+    def arrive(self, now: Moment) -> None:
+        """Called, on the reports as the server keeps them, before `summed`."""
+
     @abstractmethod
     def summed(self, spec: Spec, now: Moment, reported_at: Array, weights: Array) -> Sums:
         """Over the agents, which are the last axis of rows. `weights` are theirs in the objective."""

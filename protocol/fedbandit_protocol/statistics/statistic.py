@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from .outcomes import Outcomes
 
 Encoded = dict[str, list[Any]]
 """One row's arrays by name, as they travel and as the server stores them."""
+
+
+class Batching(NamedTuple):
+    """What `min_batch` lets into a report."""
+
+    spec: Spec
+    least: int
+    released: Array
+    """A mask of the arms that have had at least so many rewards since the last report, or none."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,10 @@ class Statistic(ABC):
     def follow(self, spec: Spec, view: View) -> None:  # noqa: B027 (most depend on neither)
         """Adjust, in place, to the site's spec and its last view. It is called at the start and after any change."""
 
+    def fits(self, spec: Spec) -> bool:
+        """False if it must start anew under this revision."""
+        return True
+
     def widened(self, arms: int) -> Self:
         """With room for arms that have been added."""
         return self.map(lambda values: widened(values, arms, self.blank))
@@ -72,9 +85,10 @@ class Statistic(ABC):
         """The part that goes into a report, as a copy."""
         return self.map(lambda values: values.copy("K"))
 
-    def withheld(self, earlier: Self, released: Array) -> Self:
-        """As it is for the arms that `released` marks, and as it was in the `earlier` report for the others."""
-        return type(self)(*(np.where(released, new, old) for new, old in zip(self, earlier, strict=True)))
+    def withheld(self, earlier: Self, batching: Batching) -> Self:
+        """As it is for the arms that `batching.released` marks, and as it was in the `earlier` report for the
+        others."""
+        return type(self)(*(np.where(batching.released, new, old) for new, old in zip(self, earlier, strict=True)))
 
     def encoded(self) -> Encoded:
         """Of a single row."""
@@ -118,6 +132,12 @@ class Statistic(ABC):
 def in_single(values: Array) -> list[Any]:
     """The values in one list, rounded to single precision, in which the compact form sends them at half the size."""
     rounded: list[float] = values.astype(np.float32).ravel().tolist()
+    return rounded
+
+
+def to_single(values: Array) -> Array:
+    """The values as they will be once they have travelled in single precision."""
+    rounded: Array = values.clip(-9e37, 9e37).astype(np.float32).astype(float)
     return rounded
 
 

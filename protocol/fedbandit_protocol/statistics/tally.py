@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..arrays import Array, cells_of, flat, ratio
-from ..experiment.sections import RewardSpec
 from ..experiment.spec import Spec
 from .outcomes import Outcomes
+from .privacy import noisy_variances
 from .statistic import Statistic
 
 
@@ -32,6 +32,10 @@ class Tally(Statistic):
     def add(self, outcomes: Outcomes) -> None:
         """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
         one_row = outcomes.arms.size == len(outcomes.arms)
+        if not one_row and outcomes.is_a_stretch:  # as for the simulator's thompson, which is then twice as fast
+            for own, new in zip(self, self.merged(Tally(*outcomes.by_arm)), strict=True):
+                own[...] = new
+            return
         counts, means, variances = self._numbers if one_row else [flat(values) for values in self]
         for cells, rewards in _by_arm(outcomes) if one_row else _by_step(outcomes, self.counts):
             count, mean, variance = counts[cells], means[cells], variances[cells]
@@ -62,16 +66,19 @@ class Tally(Statistic):
         return self if sign > 0 else Tally(self.counts, 0.0 - self.means, self.variances)
 
     @classmethod
-    def filled(cls, counts: Array, means: Array, variances: Array | float, reward: RewardSpec) -> "Tally":
-        """From reported arrays, in which a variance that was left out (NaN) comes from `[reward]`.
+    def filled(cls, counts: Array, means: Array, variances: Array | float, spec: Spec) -> "Tally":
+        """From reported arrays, in which a variance that was left out (NaN) comes from the spec.
 
         That is x(1 - x) for binary rewards, and otherwise σ²(n - 1)/n, the mean squared deviation to be expected.
         """
-        seen = counts > 0
+        seen, reward = counts > 0, spec.reward
         means = np.where(seen, means, 0.0)
-        if reward.kind == "binary":
+        if spec.privacy:
+            expected = noisy_variances(spec, counts, means)
+        elif reward.kind == "binary":
             return cls(counts, means, np.maximum(means * (1 - means), 0.0))
-        expected = reward.scale**2 * (1 - 1 / np.maximum(counts, 1.0))
+        else:
+            expected = reward.scale**2 * (1 - 1 / np.maximum(counts, 1.0))
         return cls(counts, means, np.where(np.isnan(variances), expected, variances) * seen)
 
 

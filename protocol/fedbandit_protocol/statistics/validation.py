@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from ..errors import InputError, shown, suggestion
+from ..experiment.limits import MAX_VALUE
 from ..experiment.spec import Spec
 from ..messages.report import Report
 from ..messages.view import FIELDS
@@ -36,6 +37,8 @@ def check_report(report: Report, spec: Spec, sizes: Collection[int]) -> Report:
             raise InputError(f"fields: unknown field {shown(name)}{suggestion(name, FIELDS)}")
     low, high = spec.reward.bounds
     low, high = low - 1e-9 * (1 + abs(low)), high + 1e-9 * (1 + abs(high))  # a running mean may round past a bound
+    if spec.privacy:  # Noise takes a mean anywhere.
+        low, high = -MAX_VALUE, MAX_VALUE
     for arm, count, mean in zip(spec.arms, report.counts, report.means, strict=False):
         if count and mean is None:
             raise InputError(f"means: the arm {arm!r} has a count, so its mean cannot be null")

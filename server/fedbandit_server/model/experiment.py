@@ -68,7 +68,7 @@ class ExperimentState:
     @property
     def cells(self) -> int:
         """The measure of what it costs to go over all reports."""
-        return self.reports.size * len(self.spec.arms)
+        return self.reports.size * self.spec.cells_per_agent
 
     @property
     def silence_allowed(self) -> float:
@@ -97,7 +97,7 @@ class ExperimentState:
             raise Problem("unknown-agent", f"the agent {shown(agent)} {why} the experiment {self.spec.name!r}{cure}")
 
     def check_room(self, agents: int, arms: int) -> None:
-        if agents > MAX_AGENTS or agents * arms > MAX_CELLS:
+        if agents > MAX_AGENTS or agents * arms * (self.spec.cells_per_agent // len(self.spec.arms)) > MAX_CELLS:
             limits = f"{MAX_AGENTS:,} agents, and {MAX_CELLS:,} agents times arms"
             cure = "`fedbandit revise --fold-absent` makes room, and keeps the rewards"
             raise Problem("experiment-full", f"an experiment takes at most {limits}; {cure}")

@@ -10,6 +10,7 @@ import numpy as np
 from fedbandit_protocol.arrays import NO_ARM, Array
 from fedbandit_protocol.experiment.limits import MAX_CELLS
 from fedbandit_protocol.experiment.parsing import natural_key
+from fedbandit_protocol.experiment.schedule import round_of_meeting
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import FIELDS, LEADING, View
@@ -58,7 +59,7 @@ class ReportTable:
     def put(self, member: Member, report: Report) -> None:
         self._rows.setdefault(member.name, len(self._rows))
         self._queue[member.name] = member, report
-        if len(self._queue) * len(self._spec.arms) > _QUEUE_CELLS:
+        if len(self._queue) * self._spec.cells_per_agent > _QUEUE_CELLS:
             self._flush()
 
     def revise(self, spec: Spec, removed: Collection[str]) -> None:
@@ -96,7 +97,7 @@ class ReportTable:
         return (self.names() if self._is_sorted() else list(self._rows)) or [""]
 
     def _is_sorted(self) -> bool:
-        return self._spec.sync.mode == "lockstep" or self.size * len(self._spec.arms) <= _SORTED_CELLS
+        return self._spec.sync.mode == "lockstep" or self.size * self._spec.cells_per_agent <= _SORTED_CELLS
 
     def comparer(self) -> Comparer:
         self._flush()
@@ -182,14 +183,18 @@ class ReportTable:
 
     def _as_arrays(self, members: Sequence[Member], reports: Sequence[Report]) -> ReportArrays:
         arrays = ReportArrays.from_reports(self._spec, reports)
-        if self._spec.sync.mode == "lockstep":
-            return arrays
+        if (spec := self._spec).sync.mode == "lockstep":
+            if not spec.reward.half_life_seconds:
+                return arrays
+            return replace(
+                arrays, at=np.array([round_of_meeting(spec.sync, spec.horizon, r.seq) for r in reports], float)
+            )
         earlier_decisions, earlier_at, at = np.array([(m.earlier_decisions, m.earlier_at, m.at) for m in members]).T
         return replace(arrays, at=at, rates=decision_rate(earlier_decisions, earlier_at, arrays.decisions, at))
 
     def _grow(self) -> None:
         """Zeros take no memory until they are written to. So room is cheap, and it is made long before a copy hurts."""
         old, used = self._arrays, self._stored
-        room = min(max(2 * self.size, 8 * used), max(self.size, MAX_CELLS // len(self._spec.arms)))
+        room = min(max(2 * self.size, 8 * used), max(self.size, MAX_CELLS // self._spec.cells_per_agent))
         self._arrays = old.map(lambda values: np.zeros((room, *values.shape[1:]), values.dtype))
         self._arrays[:used] = old[:used]

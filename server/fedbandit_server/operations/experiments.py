@@ -98,7 +98,9 @@ def delete(transaction: Transaction) -> None:
 
 
 def _check_same(connection: Connection, experiment: ExperimentState, spec: Spec) -> None:
-    theirs = {key: value for key, value in experiment.spec.document().items() if key not in ("earlier", "folded")}
+    theirs = {
+        key: value for key, value in experiment.spec.document().items() if key not in ("earlier", "folded", "resumed")
+    }
     different = revisions.differences(spec.document() | {"revision": experiment.spec.revision}, theirs)
     kept = schema.revisions.c
     earlier = select(kept.revision).where(kept.experiment == experiment.key, kept.digest == spec_digest(spec))
@@ -117,5 +119,5 @@ def _add_revision(transaction: Transaction, key: int, spec: Spec, change: bytes 
 
 def spec_digest(spec: Spec) -> str:
     """Stands for an earlier revision's spec. Defaults are left out, so that a key added in future changes nothing."""
-    keys = spec.model_dump(exclude={"revision", "earlier", "folded"}, exclude_defaults=True)
+    keys = spec.model_dump(exclude={"revision", "earlier", "folded", "resumed"}, exclude_defaults=True)
     return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()

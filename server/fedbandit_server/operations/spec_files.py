@@ -12,8 +12,8 @@ from . import experiments
 from .transaction import Transaction
 
 logger = logging.getLogger(__name__)
-_SECTIONS = ("policy", "verdict", "sync", "reward")
-_OPERATORS = ("retired", "paused", "removed", "finished", "revision", "earlier", "folded")
+_SECTIONS = ("policy", "verdict", "sync", "reward", "values")
+_OPERATORS = ("retired", "paused", "removed", "finished", "revision", "earlier", "folded", "resumed")
 
 
 def apply(transaction: Transaction, spec: Spec) -> list[str]:

@@ -3,7 +3,12 @@
 One replica at a time does it, under the experiment's lock. One that finds the lock taken leaves it for later.
 """
 
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.revisions import Change
+from fedbandit_protocol.statistics.verdict.guardrails import arms_to_pause
+
 from ..storage import history, store
+from . import experiments
 from .transaction import Transaction
 
 _SHORTEST_REVIEW = 0.2
@@ -19,6 +24,7 @@ def after_syncs(transaction: Transaction) -> None:
         return  # in lockstep, all waits for a meeting to close
     if experiment.reviews.has_run_out(now):
         review(transaction)
+    experiment = transaction.experiment  # a guardrail may have revised it
     if experiment.history.has_run_out(now):
         history.record(transaction.connection, transaction.experiment, now)
     if experiment.surprised and experiment.notices.has_run_out(now):
@@ -33,3 +39,22 @@ def review(transaction: Transaction) -> None:
     experiment.reviews.start(transaction.now, max(_SHORTEST_REVIEW, experiment.cells / _CELLS_A_SECOND))
     if not experiment.meetings:
         experiment.reports.look_for_a_change()
+        _pause_past_guardrails(transaction)
+
+
+def _pause_past_guardrails(transaction: Transaction) -> None:
+    """The arm that a finished experiment serves is the operator's choice, and stays."""
+    spec = transaction.experiment.spec
+    if not spec.metrics:
+        return
+    figures, reasons = transaction.experiment.reports.comparer().metrics, {}
+    for name, marked in arms_to_pause(figures, spec.in_play).items():
+        metric, counts, means, low, high = figures[name]
+        for i in (i for i in marked.nonzero()[0].tolist() if spec.arms[i] != spec.finished):
+            reasons[spec.arms[i]] = (
+                f"{spec.arms[i]!r} is past the guardrail {name!r}: its mean is {means[i]:.3g} ({low[i]:.3g} to "
+                f"{high[i]:.3g}) over {counts[i]:,.0f} values, and the limit is {metric.limit:g}"
+            )
+    if reasons:
+        change = parse(Change, {"pause_arms": list(reasons)})
+        experiments.revise(transaction, change, {"reason": "; ".join(list(reasons.values())[:20])})

@@ -135,7 +135,40 @@ class TopArm(Model):
     estimate: float | None
 
 
+class Metric(Model):
+    """An arm's figures start anew when it is resumed."""
+
+    goal: str
+    limit: float | None
+    counts: Row
+    means: Row
+    intervals: list[Row]
+    breached: list[str]
+
+
+class Category(Model):
+    feature: str
+    category: str | None = Field(description="Null for any other value")
+    decisions: int
+    best: str | None
+    estimates: Row
+
+
+class ContextGain(Gain):
+    """The reward per decision over always serving the best single arm, by the linear model."""
+
+    against: str
+
+
+class Context(Model):
+    categories: list[Category]
+    gain: ContextGain | None
+
+
 class Status(_Overview):
+    metrics: dict[str, Metric] | None
+    context: Context | None
+    commands: list[str] = Field(description="Those in the message and the warnings, quoted for a shell")
     recent: Recent | None
     period: Period | None
     other_traffic: AgentTraffic = Field(description="Of names that were refused, or have never reported")

@@ -6,6 +6,7 @@ import pytest
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.statistics.outcomes import Outcomes
+from fedbandit_protocol.statistics.statistic import Batching
 
 ARMS = 4
 
@@ -67,5 +68,5 @@ def test_what_is_not_evidence_is_refused(fault):
 
 def test_a_pair_is_withheld_until_both_its_arms_are_released():
     now, nothing = learned(outcomes(0)).reported(), Evidence.empty((1, 1, ARMS)).reported()
-    weights = now.withheld(nothing, np.array([[[True, True, False, False]]])).sums[0, 0, :, 0]
+    weights = now.withheld(nothing, Batching(None, 1, np.array([[[True, True, False, False]]]))).sums[0, 0, :, 0]
     assert np.argwhere(weights).tolist() == [[0, 1], [1, 0]]

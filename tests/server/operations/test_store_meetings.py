@@ -32,7 +32,7 @@ def test_the_view_is_the_shared_aggregation_to_the_bit_whatever_the_order_of_arr
     replicas = [new_replica(), new_replica()]
     _, made = replicas[0].create(agents=12, horizon=100)
     spec = parse(Spec, made["spec"])
-    tally = Tally.filled(counts, means, np.nan, spec.reward)
+    tally = Tally.filled(counts, means, np.nan, spec)
     expected = aggregate(spec, ReportArrays.of({"tally": tally}, {}, counts.sum(1))).document()
     for seq in range(3):
         for transaction, agent in enumerate(random.permutation(12)):

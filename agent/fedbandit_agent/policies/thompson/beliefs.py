@@ -1,6 +1,6 @@
 """What an agent believes about each arm under the experiment's objective, from its last view and its own rewards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,23 @@ class Beliefs:
     """Whether any site has a reward for the arm. The rest means nothing where none has."""
     depth: Array
     """The rewards behind the belief, on the scale of this agent's traffic."""
+
+    def with_prior(self, weights: Array, means: Array) -> "Beliefs":
+        """As if each arm had had so many more rewards with that mean."""
+        own = self.counts * self.known
+        means = np.where(weights > 0, ratio(own * self.means + weights * means, own + weights), self.means)
+        counts = np.where(weights > 0, own + weights, self.counts)
+        return replace(self, means=means, counts=counts, known=self.known | (weights > 0), depth=self.depth + weights)
+
+
+def recent_beliefs(s: Situation) -> Beliefs:
+    """Those of one of the memories, which is drawn by its weight. It serves until the probabilities are stale."""
+    assert s.memories
+    counts, means, noise, weights = s.memories
+    drawn = (weights[..., :-1, :].cumsum(-2) <= s.uniform()[..., None, :1]).sum(-2, keepdims=True)
+    counts, means = (np.take_along_axis(values, drawn, -2)[..., 0, :] for values in (counts, means))
+    known = (s.view["counts"] > 0) | (s.tally.counts > 0)
+    return Beliefs(means * s.spec.reward.sign, counts, noise[..., 0, :], known, counts)
 
 
 def beliefs(s: Situation) -> Beliefs:

@@ -1,21 +1,26 @@
 """fedbandit's own policy: Thompson sampling with known probabilities, for every objective."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
-from pydantic import Field
 
-from fedbandit_protocol.arrays import Array, over_arms
-from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.arrays import Array, over_arms, ratio
+from fedbandit_protocol.experiment.policies import ThompsonSettings
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.linear import Linear
+from fedbandit_protocol.statistics.regression import Regression
 
-from ..base import Policy, Situation, first_of
-from .beliefs import Beliefs, beliefs
+from ..base import Policy, Situation, VisitorRule, first_of
+from .beliefs import Beliefs, beliefs, recent_beliefs
 from .probabilities import chances
 
 _WIDTH = 0.85
 """Deviations are this much of their statistical size."""
+_RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.7
+"""The same where rewards are forgotten, and where there is context. Both bring exploration of their own."""
+_WATCHFUL = 15
+"""With `half_life = "auto"`, the most decisions that share their probabilities."""
 _SWEEP = 0.02
 """The part of a fair share that goes to an arm which only other sites have tried."""
 _SWEPT = 0.25
@@ -24,7 +29,7 @@ _MARGIN = 1.5
 """It is ruled out at √(this · ln of all decisions) errors behind. At 1, the best arm is now and then lost for long."""
 
 
-class Thompson(Policy):
+class Thompson(ThompsonSettings, Policy):
     """Choose each arm with the chance that it is the best, which is worked out and not sampled.
 
     `beliefs` gives each arm a mean and an effective count c. A real reward's value is taken as normal with
@@ -34,19 +39,20 @@ class Thompson(Policy):
     try. Each weight is then divided by 1 + load/(rewards + 1), where the load is half the arm's pending pulls plus a
     sixteenth of those it is about to get, so that no arm is chosen far ahead of its evidence. Last, `floor` is set
     aside for every allowed arm, and the rest shared by weight.
+
+    With `half_life` the means and counts are those of a memory, and with `[context]` those of a regression. `prior`
+    adds to any of them, and to nothing that is reported.
     """
 
     name: ClassVar[str] = "thompson"
     view_fields: ClassVar[tuple[str, ...]] = ("counts", "estimates", "noise", "spreads")
     needs_variances: ClassVar[bool] = True
 
-    floor: float = Field(0.0, ge=0, le=1)
-    scale: float = Field(1.0, ge=0, le=1e6)
-
     def probabilities(self, s: Situation) -> Array:
-        belief = beliefs(s)
+        belief = beliefs(s) if s.memories is None else recent_beliefs(s)
+        belief = belief.with_prior(*self._prior_left(s, belief)) if self.prior else belief
         centres, errors = _normal(s, belief)
-        life = self.valid_until(s.t, centres.shape[-1]) - s.t
+        life = self.stale_at(s.spec, s.t) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
         weights = self._chances(s, centres, errors, s.allowed & belief.known)
         if not s.tally.counts.all():
@@ -56,15 +62,42 @@ class Thompson(Policy):
             weights = np.where(over_arms(weights) > 0, weights, first_of(local, s.allowed) / arms)
 
         weights = weights / (1 + (s.pending / 2 + weights * (life / 16)) / (belief.depth + 1))
-        weights /= over_arms(weights)
+        return self._with_floor(weights / over_arms(weights), s.allowed)
+
+    def for_visitors(self, s: Situation) -> VisitorRule:
+        """Each arm's value is normal, as `Regression` gives it for the visitor."""
+        own, sent = cast(Linear, s.shared[Linear.name]), cast(Linear | None, s.shared_sent.get(Linear.name))
+        sums = own.with_others(s.spec, sent, s.view.statistics.get(Linear.name))
+        model = Regression.fit(s.spec, sums, self.prior_of_arms(s.spec) if self.prior else None)
+        width, sign = _CONTEXT_WIDTH * max(self.scale, 1e-9), s.spec.reward.sign
+        damping = 1 / (1 + s.pending / 2 / (np.abs(sums[..., 0]) + 1)) if s.pending.any() else None
+
+        def rule(context: Array, allowed: Array) -> Array:
+            values, errors = model.predict(model.columns(context))
+            weights = chances(values * sign, errors * width, allowed)
+            if damping is not None:
+                weights = weights * damping / over_arms(weights * damping)
+            return self._with_floor(weights, allowed)
+
+        return rule
+
+    def _prior_left(self, s: Situation, belief: Beliefs) -> tuple[Array, Array]:
+        """A memory has as much of the prior left as it has of all rewards."""
+        weights, means = self.prior_of_arms(s.spec)
+        if s.memories is not None:
+            rewards = over_arms(np.maximum(s.view["counts"], s.tally.counts))
+            weights = weights * np.minimum(ratio(over_arms(belief.counts), rewards, 1.0), 1.0)
+        return weights, means * s.spec.reward.sign
+
+    def _with_floor(self, weights: Array, allowed: Array) -> Array:
         if self.floor:
+            arms = over_arms(allowed * 1.0)
             floor = np.minimum(self.floor, 1 / arms)
-            weights = (floor + np.maximum(1 - floor * arms, 0.0) * weights) * s.allowed
-        found: Array = weights
-        return found
+            weights = (floor + np.maximum(1 - floor * arms, 0.0) * weights) * allowed
+        return weights
 
     def _chances(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
-        deviations = _WIDTH * max(self.scale, 1e-9) * errors
+        deviations = (_WIDTH if s.memories is None else _RECENT_WIDTH) * max(self.scale, 1e-9) * errors
         if not s.observes.all():
             # An arm that the agent does not observe teaches it nothing, and so counts at a cautious, near fixed value.
             centres = np.where(s.observes, centres, centres - deviations / 2)
@@ -75,24 +108,22 @@ class Thompson(Policy):
         """A sixteenth more decisions, but at most 2,000; with many arms, long enough to spread the cost."""
         return t + max(1 + arms // 32, min(t // 16, max(2000, arms)))
 
-    def check(self, spec: Spec) -> list[str]:
-        playing = set(spec.arms) - set(spec.retired)
-        sizes = [len(playing.intersection(a.allowed) if a.allowed else playing) for a in spec.agents or []]
-        arms = max(sizes, default=len(playing))
-        if self.floor * arms > 1 + 1e-9:
-            raise InputError(
-                f"policy.floor: {arms} arms cannot each have a probability of {self.floor:g}; the most is 1/{arms}",
-                "floor",
-            )
-        return []
+    def stale_at(self, spec: Spec, t: int) -> int:
+        """A regression costs more to fit, and a change must be noticed sooner."""
+        if spec.context:
+            return t + max(1, min(t // 4, 4000))
+        until = self.valid_until(t, len(spec.arms))
+        return min(until, t + _WATCHFUL + len(spec.arms) // 8) if spec.reward.half_life == "auto" else until
 
 
 def _normal(s: Situation, belief: Beliefs) -> tuple[Array, Array]:
     """Each arm's centre and standard error, on the scale where its value is taken as normal."""
     counts = np.maximum(belief.counts, 1e-6)
-    if s.spec.reward.kind != "binary":
+    if s.spec.reward.kind != "binary" or s.spec.privacy:
         return belief.means, np.sqrt(belief.noise / counts)
     rates = belief.means + (s.spec.reward.goal == "min")  # minimised means are negated: count the zeros
+    if s.memories is not None:  # They have a prior already.
+        return np.arcsin(np.sqrt(rates.clip(0.0, 1.0))), 0.5 / np.sqrt(counts)
     rates = (np.minimum(np.maximum(rates, 0.0), 1.0) * counts + 0.5) / (counts + 1)
     return np.arcsin(np.sqrt(np.ascontiguousarray(rates))), 0.5 / np.sqrt(counts + 1)
 

@@ -13,7 +13,7 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_CELLS
 from fedbandit_protocol.experiment.spec import Spec
 
-from ...learning.learner import Learner
+from ...learning.learner import Learner, Particulars
 from ...learning.randomness import Stream
 
 _NONE = -1
@@ -43,10 +43,13 @@ class LateRewards:
         self._probabilities = np.zeros((self._length, *rows.shape)) if learner.needs_probabilities else None
         self._newest, self._previous = np.full((2, *ring), _NONE, np.int32)
         """By closing time, the slot of the newest decision that closes then; and by slot, that of the one before."""
+        self._contexts = np.full((*ring, len(spec.context)), np.nan)
         self._made = 0
         self.pending = np.zeros(rows.shape, order=rows.order)
 
-    def learn(self, arms: Array, rewards: Array, time: int, probabilities: Array | None) -> None:
+    def learn(
+        self, arms: Array, rewards: Array, time: int, probabilities: Array | None, more: Particulars | None
+    ) -> None:
         """As `Learner.learn`, for a decision that has just been made."""
         rules, slot, observed = self._learner.spec.reward, self._made % self._length, rewards == rewards
         delays, life = -self._mean_delay * np.log1p(-self._delays.at(time)), rules.window + rules.grace
@@ -57,6 +60,8 @@ class LateRewards:
         self._rewards[slot] = np.where(in_time, rewards, np.nan if rules.default is None else rules.default)
         if self._probabilities is not None:
             self._probabilities[slot] = probabilities
+        if more is not None and more.context is not None:
+            self._contexts[slot] = more.context
         self.pending[*self._rows, arms] += observed
         closing = (self._made + waits) % self._length, *self._rows
         self._previous[slot] = self._newest[closing]
@@ -72,7 +77,10 @@ class LateRewards:
             at = slots, *self._rows
             arms, probabilities = self._arms[at], None if self._probabilities is None else self._probabilities[at]
             self.pending[*self._rows, arms] -= closing
-            outcomes.append((arms, np.where(closing, self._rewards[at], np.nan), self._times[slots], probabilities))
+            more = Particulars(self._contexts[at]) if self._contexts.size else None
+            outcomes.append(
+                (arms, np.where(closing, self._rewards[at], np.nan), self._times[slots], probabilities, more)
+            )
             slots = np.where(closing, self._previous[at], _NONE)
         for outcome in reversed(outcomes):
             self._learner.learn(*outcome)

@@ -33,7 +33,7 @@ def play_lockstep(site: Site, player: Player, stop: Event, watch: Watch, supply:
                     raise Stopped
                 if played % player.gap == 0:
                     watch(played, player.play(played))
-            experiment.make_report(seq)
+            experiment.make_report(seq, meeting)
         view, t = _attend(site, stop, () if supply is None else ("counts",)), meeting
         if supply is not None and view["counts"].sum() >= supply:
             break

@@ -75,7 +75,11 @@ class Puller:
                 opened.close()
                 experiment, agents = self.site.experiment, self.site.experiment.spec.agents
                 rewards = opened.enter_context(closing(open_rewards(experiment.learner)))
-                return Player(experiment.learner, experiment.chooser, rewards, agents[0].gap if agents else 1, one_pass)
+                gap, clock = (
+                    agents[0].gap if agents else 1,
+                    self.site.clock.now if experiment.spec.sync.mode == "live" else None,
+                )
+                return Player(experiment.learner, experiment.chooser, rewards, gap, one_pass, clock)
 
             if self.site.experiment.spec.sync.mode == "lockstep":
                 return play_lockstep(self.site, new_player(), self._stop, watch, supply)

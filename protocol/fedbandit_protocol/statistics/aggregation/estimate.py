@@ -33,7 +33,9 @@ def estimate(spec: Spec, plain: PlainSums, fit: FitSums, weighted: WeightedSums 
     noise = noise_variances(spec, counts, pooled, fit.squares, fit.freedom)
     spreads = _between_sites(spec.in_play, plain.observers, counts, noise, fit, weighted)
     values, effective = (
-        (pooled, counts) if weighted is None else _over_sites(spec, plain.observers, noise, spreads, weighted)
+        (pooled.clip(*spec.reward.bounds) if spec.privacy else pooled, counts)
+        if weighted is None
+        else _over_sites(spec, plain.observers, noise, spreads, weighted)
     )
     return Estimate(np.where(seen, values, np.nan), effective * seen, np.sqrt(noise) * seen, np.sqrt(spreads) * seen)
 
@@ -51,7 +53,7 @@ def _over_sites(spec: Spec, observers: Array, noise: Array, spreads: Array, sums
     partial = observers < sums.all_sites
     shift = ratio(sums.all_levels, whole) - ratio(sums.levels, weights)
     values = (ratio(sums.weighted_means, weights) + np.where(partial, shift, 0.0)).clip(*spec.reward.bounds)
-    if spec.reward.kind == "binary":
+    if spec.reward.kind == "binary" and not spec.privacy:
         noise = np.maximum(noise, values * (1 - values))
     variance = ratio(np.maximum(noise * sums.unit_variances, sums.own_variances), weights**2)
     present = 2 * spreads * sums.squared_weights + noise * sums.level_variances

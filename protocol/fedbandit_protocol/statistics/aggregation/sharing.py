@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import cast
 
 from ...arrays import Array
 from ...experiment.spec import Spec
@@ -26,7 +27,9 @@ class SharedTotals:
     def of(cls, spec: Spec, reports: ReportArrays, reference: Reference, now: Moment) -> "SharedTotals":
         def of_part(part: ReportArrays) -> "SharedTotals":
             weights = site_weights(spec, part, reference.now, reference.median)
-            shared = {name: each for name, each in part.statistics.items() if isinstance(each, SharedStatistic)}
+            shared = cast(dict[str, SharedStatistic], part.shared)
+            for each in shared.values():
+                each.arrive(now)
             return cls(
                 spec, reference, now, {k: each.summed(spec, now, part.at, weights) for k, each in shared.items()}
             )

@@ -7,7 +7,9 @@ import numpy as np
 from ...arrays import NO_ARM, ratio
 from ...errors import shown
 from ..evidence import Evidence
+from .advice import Advice
 from .comparisons import Comparer
+from .suspects import suspect
 from .wording import marked, some_sites
 
 _FAR = 30
@@ -15,29 +17,54 @@ _FAR = 30
 _ALL_ONES = 5
 
 
-def cautions(comparer: Comparer, leader: int, sites: Sequence[str]) -> Iterator[str]:
+def cautions(comparer: Comparer, leader: int, sites: Sequence[str], advice: Advice) -> Iterator[str]:
+    yield from _guardrails(comparer, advice)
     if comparer.view["counts"].any():
         yield from _only_successes(comparer)
-        yield from _outliers(comparer, sites)
+        yield from _outliers(comparer, sites, advice)
+        yield from _out_of_line(comparer, leader, sites, advice)
         if comparer.spec.objective == "pooled" and leader != NO_ARM:
             yield from _disagreement(comparer, leader)
         yield from _missing_evidence(comparer, sites)
 
 
+def _guardrails(comparer: Comparer, advice: Advice) -> Iterator[str]:
+    spec = comparer.spec
+    for name, figures in comparer.metrics.items():
+        breached, paused = figures.breached, np.isin(spec.arms, spec.paused)
+        past = f"surely past the limit of {shown(name)} ({figures.metric.limit or 0:g})"
+        if (stopped := breached & paused).any():
+            resume = advice.revise("Once that is mended", "--resume-arm", spec.arms[int(stopped.argmax())])
+            yield f"Paused, and {past}: {marked(spec.arms, stopped)}.{resume}"
+        if (playing := breached & spec.in_play).any():
+            why = " The arm with the best figure is never paused." * advice.live
+            yield f"In play, but {past}, and so unable to win: {marked(spec.arms, playing)}.{why}"
+
+
+def _out_of_line(comparer: Comparer, leader: int, sites: Sequence[str], advice: Advice) -> Iterator[str]:
+    if found := suspect(comparer, leader):
+        arms, site = comparer.spec.arms, sites[found.site]
+        yield (
+            f"The site {shown(site)} is far out of line, and the lead of {arms[found.leader]!r} rests on it: there its "
+            f"reward less that of {arms[found.rival]!r} is {found.own:+.3g}, and at other sites about "
+            f"{found.usual:+.3g}." + advice.revise("If that report is false, leave it out", "--remove-agent", site)
+        )
+
+
 def _only_successes(comparer: Comparer) -> Iterator[str]:
     spec, (counts, means, _) = comparer.spec, comparer.reports.tally
     unanswered = comparer.reports.decisions.sum() - counts.sum()
-    suspect = spec.reward.kind == "binary" and spec.reward.default is None and spec.sync.mode == "live"
-    if suspect and counts.sum() >= _ALL_ONES and unanswered > 0 and (means[counts > 0] == 1).all():
+    possible = spec.reward.kind == "binary" and spec.reward.default is None and spec.sync.mode == "live"
+    if possible and counts.sum() >= _ALL_ONES and unanswered > 0 and (means[counts > 0] == 1).all():
         yield (
             f"Every reward so far is 1, and {unanswered:,.0f} decisions have had none, which count for nothing. If you "
             "send only the successes, start a new experiment with [reward] default = 0."
         )
 
 
-def _outliers(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]:
+def _outliers(comparer: Comparer, sites: Sequence[str], advice: Advice) -> Iterator[str]:
     spec, (counts, means, variances), rewarded = comparer.spec, comparer.reports.tally, comparer.view["counts"] > 0
-    if spec.reward.kind == "binary" or rewarded.sum() < 2:
+    if spec.reward.kind == "binary" or spec.privacy or rewarded.sum() < 2:
         return
     totals = np.einsum("sa,sa->a", counts, variances) + np.einsum("sa,sa,sa->a", counts, means, means)
     sizes = np.sqrt(ratio(totals, comparer.view["counts"]))
@@ -52,7 +79,11 @@ def _outliers(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]:
     outlier = squares[site] / means[site, arm] if means[site, arm] else np.inf
     if abs(outlier) > 1.01 * np.sqrt(counts[site, arm] * squares[site]):
         outlier = np.copysign(np.sqrt(squares[site]), means[site, arm])
-    retire = " Retiring the arm frees the others of it." * bool(spec.in_play[arm] and spec.sync.mode == "live")
+    retire = (
+        advice.revise("Retiring the arm frees the others of it", "--retire-arm", spec.arms[arm])
+        if spec.in_play[arm]
+        else ""
+    )
     yield (
         f"{spec.arms[arm]!r} has an outlier: a reward of about {outlier:.2g} at {shown(sites[site])}, where rewards "
         f"are usually about {usual:.3g} in size.{retire} To keep such rewards in bounds, start a new experiment with "
@@ -77,7 +108,13 @@ def _disagreement(comparer: Comparer, leader: int) -> Iterator[str]:
 def _missing_evidence(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]:
     spec, rewards = comparer.spec, comparer.reports.tally.counts.sum(-1)
     if comparer.evidence is None:
-        if not Evidence.needed(spec):
+        if spec.privacy:
+            why = (
+                f"Under privacy (ε = {spec.privacy.epsilon:g}) sites send nothing else, and the intervals allow for "
+                f"the "
+                "noise. With the policy fixed, a move that all arms share does far less harm."
+            )
+        elif not Evidence.needed(spec):
             why = f"The policy {shown(spec.policy_name)} gathers no evidence against that; thompson and fixed do."
         elif any(each.rewards.any() for each in comparer.reports.statistics.values() if isinstance(each, Evidence)):
             why = "No site has all the arms, so they cannot be compared within the same decisions."

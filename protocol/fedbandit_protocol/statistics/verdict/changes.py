@@ -89,7 +89,7 @@ class ChangeDetector:
             recent = np.where(recent[..., :1, :] >= _LEAST_WEIGHT, recent, sums)
             found = comparer.from_sums(SiteSums.of(PairSums(*np.moveaxis(recent, -2, 0)), weights), self.winner)
             surest = np.fmax(surest, larger_is_better(spec, found).low)
-        return best_among(spec, surest * spec.reward.sign, (surest > 0) & spec.in_play)
+        return best_among(spec, surest * spec.reward.sign, (surest > 0) & comparer.eligible)
 
     def _mark(self, rewards: float, sums: Array) -> bool:
         """Marks lie further apart the older they are, so that some mark is near any moment of change."""

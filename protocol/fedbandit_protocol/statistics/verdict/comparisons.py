@@ -17,6 +17,7 @@ from ..evidence import Evidence
 from ..gain import Gain
 from ..pairs import PairSums
 from ..report_arrays import ReportArrays
+from .guardrails import MetricFigures, metric_figures
 from .intervals import has_enough_rewards, intervals, standard_errors_wide
 
 NEARLY_ALL = 0.98
@@ -115,6 +116,18 @@ class Comparer:
             return self.view["counts"] > 0
         tried = self._weight_of(lambda part: self.reports.tally.counts[part] > 0)
         return cast(Array, tried >= NEARLY_ALL * self.weights.sum(-2))
+
+    @cached_property
+    def metrics(self) -> dict[str, MetricFigures]:
+        return metric_figures(self.spec, self.reports)
+
+    @cached_property
+    def eligible(self) -> Array:
+        """A mask of the arms in play that are not past a guardrail."""
+        eligible = np.broadcast_to(self.spec.in_play, self.view["counts"].shape)
+        for figures in self.metrics.values():
+            eligible = eligible & ~figures.breached
+        return eligible
 
     @cached_property
     def intervals(self) -> tuple[Array, Array]:

@@ -7,9 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from ...arrays import NO_ARM, Array, numbers
+from .advice import Advice
 from .cautions import cautions
 from .comparisons import Comparer, Difference
 from .standing import Standing, best_among, well_known
+from .visitors import visitor_figures
 from .wording import Wording
 
 Outcome = Literal["changed", "winner", "tie", "running"]
@@ -34,6 +36,10 @@ class Verdict:
     message: str
     """The verdict in plain words."""
     warnings: list[str]
+    commands: list[str]
+    """Those in the message and the warnings."""
+    metrics: dict[str, dict[str, Any]] | None
+    context: dict[str, Any] | None
 
     def document(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__match_args__}
@@ -49,6 +55,7 @@ def judge(comparer: Comparer, found: Standing, sites: Sequence[str], first_decis
         comparisons = [] if leader is None else _comparisons(comparer, int(found.leader), found.differences)
     gain, changed = comparer.gain(), comparer.restarts.overturned != NO_ARM
     site_leaders = _site_leaders(comparer, sites) if spec.objective == "personal" else None
+    advice, visitors = Advice(spec), visitor_figures(comparer)
     return Verdict(
         outcome="winner" if found.won else "tie" if found.tied else "changed" if changed else "running",
         leader=leader,
@@ -58,8 +65,11 @@ def judge(comparer: Comparer, found: Standing, sites: Sequence[str], first_decis
         changes=int(comparer.restarts.number),
         site_leaders=site_leaders,
         intervals=[list(pair) for pair in zip(*map(numbers, comparer.intervals), strict=True)],
-        message=Wording(comparer, found, sites).message(site_leaders, first_decision_at),
-        warnings=list(cautions(comparer, int(found.leader), sites)),
+        message=Wording(comparer, found, sites, advice).message(site_leaders, first_decision_at),
+        warnings=list(cautions(comparer, int(found.leader), sites, advice)),
+        commands=advice.commands,
+        metrics={name: figures.document(spec) for name, figures in comparer.metrics.items()} or None,
+        context=visitors,
     )
 
 

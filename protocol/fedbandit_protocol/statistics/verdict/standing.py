@@ -33,14 +33,17 @@ def standing(comparer: Comparer) -> Standing:
     """The arm with the best estimate leads, until a comparison favours another: surely, or with a well known arm
     by more than its own noise explains."""
     spec, view = comparer.spec, comparer.view
-    known = well_known(spec, view["counts"], view["estimates"], spec.in_play)
+    playing = np.where(
+        (comparer.eligible & (view["counts"] > 0)).any(-1, keepdims=True), comparer.eligible, spec.in_play
+    )
+    known = well_known(spec, view["counts"], view["estimates"], playing)
     widely = known & comparer.tried_widely
     leader = best_among(spec, view["estimates"], np.where(widely.any(-1, keepdims=True), widely, known))
     # Lifetime means still favour a winner that has been overturned.
     successor = np.asarray(comparer.restarts.successor)
-    leader = np.where((successor != NO_ARM) & spec.in_play[successor], successor, leader)
+    leader = np.where((successor != NO_ARM) & of_arm(playing, successor)[..., 0], successor, leader)
     for challenge in range(_CHALLENGES + 1):
-        differences, others = comparer.against(leader), spec.in_play & (np.arange(len(spec.arms)) != leader[..., None])
+        differences, others = comparer.against(leader), playing & (np.arange(len(spec.arms)) != leader[..., None])
         lead, least, most = larger_is_better(spec, differences)
         better = others & ((least > 0) | (known & (lead > _margin(comparer, leader, most - least))))
         if challenge == _CHALLENGES or not better.any():
@@ -48,8 +51,8 @@ def standing(comparer: Comparer) -> Standing:
         leader = np.where(better.any(-1), best_among(spec, differences.value, better), leader)
     unbeaten = others & ~(most < 0)
     # Under `personal` no one arm is the answer.
-    decides = others.any(-1) & (leader != NO_ARM) & (spec.objective != "personal")
-    decides &= of_arm(comparer.tried_widely, leader)[..., 0]
+    decides = (others | (spec.in_play & ~playing)).any(-1) & (leader != NO_ARM) & (spec.objective != "personal")
+    decides &= of_arm(comparer.tried_widely & comparer.eligible, leader)[..., 0]
     won, small = decides & ~unbeaten.any(-1), spec.verdict_rules.min_effect or 0.0
     close = others & (least > -small) & (most < small)
     tied = decides & ~won & close.any(-1) & ((most < small) | ~others).all(-1)

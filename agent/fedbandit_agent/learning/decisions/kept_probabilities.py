@@ -10,6 +10,8 @@ import numpy as np
 from fedbandit_protocol.arrays import Array
 
 _ENTRY = np.dtype([("arm", "<u2"), ("probability", "<f8")])
+NO_CHANCES = bytes(_ENTRY.itemsize)
+"""For a decision that must enter no evidence."""
 
 
 def to_keep(probabilities: Array) -> bytes:

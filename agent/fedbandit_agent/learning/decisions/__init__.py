@@ -1,0 +1,1 @@
+"""What a site keeps of a decision, beside the ledger's own columns."""

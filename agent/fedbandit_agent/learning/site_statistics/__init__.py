@@ -1,0 +1,1 @@
+"""What a site keeps beside its statistics, and never sends."""

@@ -1,0 +1,68 @@
+"""The range that each number of the context is clipped to, before it enters sums that it could never leave again."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self, cast
+
+import numpy as np
+
+from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.features import Features
+from fedbandit_protocol.statistics.linear import Linear
+from fedbandit_protocol.statistics.regression import REACH, number_spreads
+
+from .base import SiteStatistic, Step
+
+_FIRST_VALUES = 8
+_ENOUGH = 32
+
+
+@dataclass(frozen=True)
+class NumberLimits(SiteStatistic):
+    """They come from all sites' sums. Until those can tell, they come from the site's first values, without the
+    largest and the smallest; the outcomes that bring those values stay out of the sums."""
+
+    name: ClassVar[str] = "number limits"
+
+    low: Array
+    high: Array
+    """Both are (..., numbers), and NaN until they are known."""
+    first: Array
+    """(..., numbers, 8)"""
+
+    @classmethod
+    def needed(cls, spec: Spec) -> bool:
+        return Linear.needed(spec)
+
+    @classmethod
+    def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:
+        shape = *rows, len(Features.of(spec).numbers)
+        return cls(np.full(shape, np.nan), np.full(shape, np.nan), np.full((*shape, _FIRST_VALUES), np.nan))
+
+    def widened(self, arms: int) -> Self:
+        return self
+
+    def columns(self, features: Features, coded: Array, rewards: Array) -> Array:
+        """Those of some outcomes, as `Outcomes.columns` has them."""
+        numbers, coded = coded[..., features.numbers], coded.copy()
+        unlimited = (numbers == numbers) & np.isnan(self.low) & (rewards == rewards)[..., None]
+        if unlimited.any():
+            places = (self.first == self.first).sum(-1) + unlimited.cumsum(0) - 1
+            kept = unlimited & (places < _FIRST_VALUES)
+            self.first[*np.nonzero(kept)[1:], places[kept]] = numbers[kept]
+        coded[..., features.numbers] = numbers.clip(self.low, self.high)
+        return np.where(unlimited.any(-1, keepdims=True), np.nan, features.as_columns(coded))
+
+    def advance(self, step: Step) -> None:
+        s, own = step.situation, cast(Linear, step.statistics[Linear.name])
+        if not self.low.size:
+            return
+        sent, shared = cast(Linear | None, s.shared_sent.get(Linear.name)), s.view.statistics.get(Linear.name)
+        counts, centres, spreads = number_spreads(Features.of(s.spec), own.with_others(s.spec, sent, shared))
+        ranked = np.sort(self.first, axis=-1)
+        low, high, full = ranked[..., 1], ranked[..., -2], ranked[..., -1] == ranked[..., -1]
+        centres = np.where(counts >= _ENOUGH, centres, (low + high) / 2)
+        reach = np.where(counts >= _ENOUGH, REACH * spreads, 2.5 * (high - low))
+        known, reach = (counts >= _ENOUGH) | (full & np.isnan(self.low)), np.where(reach > 0, reach, np.inf)
+        np.copyto(self.low, centres - reach, where=known)
+        np.copyto(self.high, centres + reach, where=known)
