@@ -1,0 +1,33 @@
+"""A real sidecar's decision log goes through `evaluate` untouched."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.support.commands import Sidecar, fedbandit, write_file
+
+RATES = {"plain": 0.2, "coupon": 0.5, "gift": 0.8}
+
+
+def test_it_gives_back_the_arms_true_rates(tmp_path, shared_server, new_experiment):
+    name = new_experiment(arms=list(RATES), policy={"floor": 0.15}, reward={"kind": "binary"})
+    file, random = write_file(tmp_path / "site.toml", name=name, decision_log="log.jsonl"), np.random.default_rng(0)
+    with Sidecar(
+        tmp_path, file, "--name", "x", "--server", shared_server.url, "--state", tmp_path / "state"
+    ) as sidecar:
+        for _ in range(30):
+            decisions = [sidecar.post("/v1/decisions", {}) for _ in range(50)]
+            rewards = [{"id": each["id"], "value": int(random.random() < RATES[each["arm"]])} for each in decisions]
+            sidecar.post("/v1/rewards", rewards)
+        sidecar.post("/v1/decisions", {})  # It stays open, and is no row.
+        sidecar.stop()
+    done = fedbandit("evaluate", tmp_path / "log.jsonl", "--json")
+    found = json.loads(done.stdout)
+    assert (found["rows"], done.stderr) == (1500, "")
+    truths = {f"always:{arm}": rate for arm, rate in RATES.items()} | {"uniform": 0.5}
+    assert {each["name"] for each in found["policies"]} == truths.keys()
+    for each in found["policies"]:
+        assert each["snips"] == pytest.approx(truths[each["name"]], abs=0.14)  # four standard errors, at the floor
+        assert each["low"] < truths[each["name"]] < each["high"] < each["low"] + 0.5
+    assert found["logged"] > 0.6  # so the log is far from uniform
