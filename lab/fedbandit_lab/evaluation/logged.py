@@ -1,6 +1,6 @@
 """The rows that policies are judged on: a table's, or a decision log's, each with its logged probability."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.features import Features
 
 _ROUNDING = 0.011
 """How far from 1 the probabilities of a fixed split may add up, as 0.33 three times does."""
@@ -43,6 +44,8 @@ class Logged:
     arm_count: int
     """The table's arms, with those that the spec leaves out."""
     notes: list[str]
+    contexts: Array | None = None
+    """As `Features.coded` gives them, where the spec has `[context]`."""
 
     @cached_property
     def total(self) -> float:
@@ -81,7 +84,8 @@ def read_logged(file: SiteFile) -> Logged:
         sites = [site for site in log.sites if site in names or site == EVERYWHERE]
         if not table.used_pairs(spec).any():
             raise InputError("it has no row of the experiment's `agents` and `arms`")
-    return _logged(log, spec, sites, table.remarks())
+    logged = _logged(log, spec, sites, table.remarks())
+    return replace(logged, contexts=table.contexts(Features.of(spec), logged.lines)) if spec.context else logged
 
 
 def _logged(log: Log, spec: Spec, sites: list[str], notes: list[str]) -> Logged:

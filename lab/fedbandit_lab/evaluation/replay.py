@@ -11,8 +11,9 @@ import numpy as np
 
 from fedbandit_agent.learning.chooser import Chooser
 from fedbandit_agent.learning.disclosure import blank_report, disclose, sends_variances
-from fedbandit_agent.learning.learner import Learner
+from fedbandit_agent.learning.learner import Learner, Particulars
 from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.learning.site_statistics.noise import seeded_noise
 from fedbandit_agent.policies import Policy
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.parsing import parse_reply
@@ -54,40 +55,46 @@ def replay(logged: Logged, policy: Policy, min_batch: int) -> Replayed:
     chances, uniforms, learned = np.zeros(len(rows)), random.random(len(rows)), 0
     for i, (place, arm) in enumerate(zip(logged.site[rows].tolist(), logged.arm[rows].tolist(), strict=True)):
         if arm >= 0:
-            chances[i] = sites[place].chance_of(arm)
+            context = None if logged.contexts is None else logged.contexts[rows[i]][None, None]
+            chances[i] = sites[place].chance_of(arm, context)
             if uniforms[i] < chances[i]:
                 learned += 1
-                sites[place].learn(arm, rewards[i], -(-learned // len(sites)))
+                sites[place].learn(arm, rewards[i], context, -(-learned // len(sites)))
     return Replayed(chances / logged.probabilities[rows], rewards, learned)
 
 
 class _Site:
     def __init__(self, spec: Spec, policy: Policy, position: int, server: SimulatedServer, min_batch: int) -> None:
-        self._learner = Learner(spec, policy, Rows.of(spec, [0], [position]))
+        rows = Rows.of(spec, [0], [position])
+        self._learner = Learner(spec, policy, rows, seeded_noise(spec, rows))
         self._chooser, self._pending = Chooser(self._learner), np.zeros(len(spec.arms))
         self._server, self._position, self._min_batch = server, np.array([position]), min_batch
         self._sent, self._decisions, self._due = blank_report(self._learner), 0, 0
         self._probabilities: Array | None = None
         self._round = 0
 
-    def chance_of(self, arm: int) -> float:
-        if self._probabilities is None:
+    def chance_of(self, arm: int, context: Array | None) -> float:
+        if self._probabilities is None or context is not None:
+            self._learner.tell_time(self._round)
             if self._decisions == self._due:
                 self._sync()
-            self._probabilities = self._chooser.choose(self._decisions + 1, self._pending)[1].probabilities
+            _, distribution = self._chooser.choose(self._decisions + 1, self._pending, None, context)
+            self._probabilities = distribution.probabilities
         return float(self._probabilities.item(arm))
 
-    def learn(self, arm: int, reward: float, round: int) -> None:
-        learner = self._learner
+    def learn(self, arm: int, reward: float, context: Array | None, round: int) -> None:
+        learner, more = self._learner, None if context is None else Particulars(context)
         learner.situation.decisions += 1
-        learner.learn(arm, reward, round, self._probabilities if learner.needs_probabilities else None)
+        learner.learn(arm, reward, round, self._probabilities if learner.needs_probabilities else None, more)
         self._probabilities, self._decisions, self._round = None, self._decisions + 1, round
 
     def _sync(self) -> None:
         learner = self._learner
         self._sent = disclose(learner, self._sent, self._min_batch)
+        learner.note_report()
         self._server.store(self._position, self._sent, self._round)
-        learner.receive(self._server.view(learner.view_fields).map(lambda values: values[:, None]), self._sent.tally)
+        view = self._server.view(learner.view_fields).map(lambda values: values[:, None])
+        learner.receive(view, self._sent.tally, self._sent.shared)
         self._due = next_sync(learner.spec.sync, self._due)
 
 

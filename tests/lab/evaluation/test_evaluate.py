@@ -122,6 +122,39 @@ def test_replayed_sites_sync_and_keep_their_own_rewards():
     assert found["Watching"].snips == pytest.approx(found["uniform"].snips)
 
 
+@pytest.mark.parametrize("form", ["table", "decision log"])
+def test_a_replayed_policy_sees_the_context_and_beats_every_single_arm(tmp_path, form):
+    log = random_log([[0.9, 0.1], [0.1, 0.9]], 2000, sites=2).rename(columns={"site": "member"})
+    log = log.assign(member=log.member == 1, probability=0.5, age=np.nan, site=np.arange(2000) % 2)
+    keys = {"source": log, "context": {"member": [True, False], "age": "number"}, "reward": {"kind": "binary"}}
+    if form == "decision log":
+        whose = {"format": 2, "experiment": "e", "id": "1", "type": "outcome"}
+        lines = [
+            whose | {"agent": row.site, "context": {"member": row.member}} | {key: getattr(row, key) for key in SMALL}
+            for row in log.itertuples()
+        ]
+        (path := tmp_path / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        keys["source"] = {"kind": "table", "path": path}
+    found = evaluate(keys)
+    assert max(found["always:0"].high, found["always:1"].high) < 0.6 and 0.8 < found["thompson"].low < 0.9
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"reward": {"kind": "binary", "half_life": 300}},
+        {"reward": {"kind": "binary", "half_life": "auto"}},
+        {"reward": {"kind": "binary"}, "privacy": {"epsilon": 4}},
+        {"sticky": 60, "metrics": {"errors": {"kind": "binary"}}, "verdict": {"control": 0}, "min_batch": 5},
+    ],
+    ids=str,
+)
+def test_a_replay_learns_under_any_settings_and_repeats_itself(keys):
+    experiment = {"source": random_log([0.2, 0.8], 3000, sites=2)} | keys
+    found = evaluate(experiment)
+    assert found["thompson"].low > found["uniform"].high and found.to_dict() == evaluate(experiment).to_dict()
+
+
 def test_a_policy_with_no_agents_is_left_out_with_the_reason():
     found = evaluate({"source": SMALL, "policy": "gossip-ucb"})
     assert "gossip-ucb" not in list(found) and "gossip-ucb is not replayed" in found.notes[-1]

@@ -12,6 +12,8 @@ from .reading.records import Record, json_records
 NEWEST_FORMAT = 2
 COLUMNS = {"site": "agent", "arm": "arm", "reward": "reward", "probability": "probability"}
 """The table's keys, with the fields that they stand for."""
+CONTEXT = "context."
+"""What stands before a feature's name."""
 _FIELDS = (b"format", b"experiment", b"agent", b"id", b"arm", b"probability")
 
 
@@ -24,9 +26,11 @@ def is_decision_log(path: Path) -> bool:
     return first.startswith(b"{") and set(re.findall(rb'"(\w+)": ?', first)).issuperset(_FIELDS)
 
 
-def outcomes(lines: Iterable[str]) -> Iterator[Record]:
+def outcomes(lines: Iterable[str], wanted: Iterable[str]) -> Iterator[Record]:
     """The lines that close a decision, which alone have a reward. The agent may be writing the last line just now."""
     whole = (text for text in lines if text.endswith("\n") or text.count("{") == text.count("}"))
+    # A line leaves out the features that were missing, and all lines may.
+    missing = {name.removeprefix(CONTEXT): None for name in wanted if name.startswith(CONTEXT)}
     experiment, found, newest = None, False, 1
     for line, record in json_records(whole):
         if (version := record.get("format", 1)) not in range(1, NEWEST_FORMAT + 1):
@@ -37,7 +41,8 @@ def outcomes(lines: Iterable[str]) -> Iterator[Record]:
             raise RowError(line, f"the log mixes the experiments {names}; give each its own `decision_log`")
         if record.get("reward") is not None:
             found = True
-            yield line, record
+            context = record.get("context")
+            yield line, record | {"context": missing | (context if isinstance(context, dict) else {})}
     if not found:
         why = "it is of format 1, from release 0.1.0, which logged only the decisions"
         raise InputError(f"this decision log holds no rewards: {why if newest == 1 else 'no decision has closed yet'}")

@@ -1,6 +1,5 @@
 """A table of visitors: each row has a context and a label, and the arm that equals the label earns 1."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,7 +9,7 @@ from pydantic import PrivateAttr
 
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError, shown, suggestion
-from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_VALUE
+from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name, check_agent_name, check_name, natural_key
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.features import Features
@@ -18,6 +17,7 @@ from fedbandit_protocol.statistics.features import Features
 from ...learning.randomness import Stream
 from ...learning.rows import Rows
 from ..base import Outline, Rewards, SimulatedSource
+from .contexts import read_contexts
 from .names import Names
 from .reading.cells import folded
 from .reading.file import TableFile
@@ -70,15 +70,7 @@ class LabelTable(TableFile, SimulatedSource):
         """As `Features.coded` gives them. An empty cell is a missing value."""
         if folded(self.label) in map(folded, features.names):
             raise InputError(f"[context] names the label {shown(self.label)}, which would give the answer away")
-        wanted, parts = [*features.names, self.label], []
-        numbers = self.numbers(wanted, {i: f"value of {shown(features.names[i])}" for i in features.numbers.tolist()})
-        for batch in self.batches(wanted):
-            columns = [
-                _places(batch.columns[i], kinds) if kinds else numbers.read(batch, i).clip(-MAX_VALUE, MAX_VALUE)
-                for i, kinds in enumerate(features.categories)
-            ]
-            parts.append(np.array(columns, float).T)
-        return np.concatenate(parts)
+        return read_contexts(self, features, [*features.names, self.label])[1]
 
     def rewards(self, spec: Spec, rows: Rows) -> Rewards:
         if spec.reward.bounds[0] > 0 or spec.reward.bounds[1] < 1 or spec.reward.goal == "min":
@@ -93,12 +85,6 @@ class LabelTable(TableFile, SimulatedSource):
                 self._contexts = features, self._read_contexts(features)
         contexts = self._contexts[1] if spec.context and self._contexts else None
         return _LabelRewards(labels, contexts, spec, rows, self.order == "sequential")
-
-
-def _places(cells: Sequence[str], kinds: dict[str, int]) -> list[float]:
-    """A spreadsheet writes true as TRUE."""
-    spelt = kinds | {text.upper(): kinds[text] for text in ("true", "false") if text in kinds} | {"": np.nan}
-    return [spelt.get(cell.strip(), len(kinds)) for cell in cells]
 
 
 class _LabelRewards(Rewards):

@@ -128,7 +128,7 @@ class TableRewards(Rewards):
             skipped = (np.array(rows.positions)[:, None] - self._starts) % rows.fleet
             self._starts, self._stride = self._starts + skipped, rows.fleet
             self.sizes = -((skipped - self.sizes) // rows.fleet)
-        self.supply = self.sizes[None] if sequential else None
+        self.supply, self.pulls_many = self.sizes[None] if sequential else None, not sequential
 
     def go_to(self, round: int) -> None:
         period = min(max(round - 1, 0) * self._periods // self._horizon, self._periods - 1)

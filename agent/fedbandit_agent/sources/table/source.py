@@ -12,10 +12,12 @@ from fedbandit_protocol.errors import InputError, listed, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.features import Features
 
 from ...learning.rows import Rows
 from ..base import Outline, Rewards, SimulatedSource
 from . import decisions
+from .contexts import read_contexts
 from .log import EVERYWHERE, Columns, Log, are_hits, read_log
 from .reading.cells import Batch, RowError, folded
 from .reading.file import TableFile
@@ -66,7 +68,7 @@ class Table(TableFile, SimulatedSource):
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         if self._is_decision_log:
             with self._text() as file:
-                yield from json_batches(decisions.outcomes(file), wanted)
+                yield from json_batches(decisions.outcomes(file, wanted), wanted)
         else:
             yield from super().batches(wanted)
 
@@ -99,6 +101,16 @@ class Table(TableFile, SimulatedSource):
         if len({*map(folded, columns.wanted)}) < len(columns.wanted):
             raise InputError("`site`, `arm`, `reward`, `count`, `time` and `probability` must name different columns")
         return columns
+
+    def contexts(self, features: Features, lines: Array) -> Array:
+        """Those of the rows on these lines, from the columns that have the features' names."""
+        names = [decisions.CONTEXT * self._is_decision_log + name for name in features.names]
+        with self.blamed():
+            if folded(reward := self._columns().reward) in map(folded, names):
+                raise InputError(f"[context] names the reward {shown(reward)}, which would give the answer away")
+            all_lines, contexts = read_contexts(self, features, [*names, reward])
+        found: Array = contexts[all_lines.searchsorted(lines)]
+        return found
 
     def remarks(self) -> list[str]:
         """What the user should hear about the table itself."""
