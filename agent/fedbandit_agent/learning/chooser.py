@@ -1,7 +1,5 @@
 """The one way to decide. An application's `decide`, a pulled source and the simulator all choose here."""
 
-import re
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +9,7 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
 
 from ..policies.base import RandomNumbers, Situation, VisitorRule
+from ..user_code import described
 from .learner import QUEUE_ITEMS, Learner
 from .randomness import Stream
 from .sampler import Distribution
@@ -19,7 +18,6 @@ Pending = Sequence[int] | Array
 """For each arm, the decisions whose rewards are awaited."""
 Choice = tuple[int, float, bytes | None]
 """A single row's arm, that arm's probability, and all arms' if a statistic needs them."""
-_LIBRARY = re.compile(r"[/\\](fedbandit_[a-z]+|numpy|pydantic|python3\.[0-9]+(?![/\\]site-packages))[/\\]|^<")
 _MOST_KEPT = 64
 """How many different sets of arms have their distribution kept."""
 
@@ -189,17 +187,11 @@ class Chooser:
         except FedbanditError:
             raise
         except Exception as error:  # a user's policy may raise anything
-            raise FedbanditError(f"the policy {spec.policy_name} failed at {_place_of(error)}: {error!r}") from error
+            cause = described(error, type(self._learner.policy).__module__)
+            raise FedbanditError(f"the policy {spec.policy_name} failed: {cause}") from error
         if weights.shape != allowed.shape:
             raise FedbanditError(f"the policy {spec.policy_name} gave the shape {weights.shape}: not one per arm")
         return weights
-
-
-def _place_of(error: Exception) -> str:
-    """The last line that the error passed in a file of the policy's author."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not _LIBRARY.search(frame.filename)] or frames
-    return f"{own[-1].filename}, line {own[-1].lineno}"
 
 
 @dataclass(frozen=True)

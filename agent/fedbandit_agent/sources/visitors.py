@@ -75,7 +75,8 @@ class MadeUpMetrics:
     def values(self, arms: Array, step: int) -> Array:
         means, places = self._means[arms], step * len(self._binary) + np.arange(len(self._binary))
         hits = (self._stream.uniforms(places + 2**60) < means) + 0 * means
-        return np.where(self._binary, hits, (means + self._stream.normals(places)).clip(self._low, self._high))
+        reals = (means + self._stream.normals(places)).clip(self._low, self._high)
+        return np.asarray(np.where(self._binary, hits, reals))
 
 
 def _for_each_arm(spec: Spec, values: list[float], where: str, key: str) -> list[float]:

@@ -17,8 +17,8 @@ from .recent import HALF_LIVES, LEVEL_STEPS, FadingSums
 PRIOR_COUNT = 3.0
 """An arm that a memory has forgotten is taken for an average one, as surely as if it had had so many rewards."""
 _LEVEL_PRIOR_COUNT = 8.0
-_SCORE_WEIGHTS = np.array([1.0, 0.6])
-_PENALTIES = np.array([3.0, 2.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0])
+_SCORE_WEIGHTS = np.array([1.0, 1.0])
+_PENALTIES = np.array([4.0, 3.0, 2.0, 1.7, 1.3, 0.8, 0.2, 0.0, 0.0])
 """In nats. A short memory explores much, so it must have earned its weight."""
 _SHORTER = np.maximum(np.arange(len(HALF_LIVES)) - np.array(LEVEL_STEPS)[:, None], 0)
 _LEAST_RATE = 0.002

@@ -21,7 +21,7 @@ from .statistic import Batching, Encoded, are_finite, gathered, in_single, to_si
 
 HALF_LIVES = 32.0 * 4.0 ** np.arange(9)
 SCORE_HALF_LIVES = np.array([500.0, 12_000.0])
-LEVEL_STEPS = (0, 2, 4)
+LEVEL_STEPS = (0, 2, 5)
 """A memory may take the level that all arms share from one that is so many places shorter."""
 _NOISE_HALF_LIFE, _OFFSET_HALF_LIFE = HALF_LIVES[4], HALF_LIVES[6]
 _SCORES = len(SCORE_HALF_LIVES), len(LEVEL_STEPS), len(HALF_LIVES)

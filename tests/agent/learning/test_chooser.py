@@ -44,7 +44,7 @@ def test_a_single_row_draws_as_an_array_does(weights, among):
 
 @pytest.mark.parametrize(
     ("probabilities", "message"),
-    [(lambda s: 1 / 0, "failed: ZeroDivisionError"), (lambda s: np.ones((2, 1, 4)), "not one per arm")],
+    [(lambda s: 1 / 0, "failed: .*ZeroDivisionError"), (lambda s: np.ones((2, 1, 4)), "not one per arm")],
 )
 def test_a_faulty_policy_is_named(probabilities, message):
     with pytest.raises(FedbanditError, match=message):
