@@ -62,6 +62,10 @@ class Tab:
     def __getitem__(self, selector):
         return self.page.locator(selector)
 
+    def without_charts(self):
+        """It saves seconds of CPU in a test that has no use for them."""
+        self.page.route("**/plotly.min.js", lambda route: route.abort())
+
     def go(self, url):
         self.page.goto(url)
 

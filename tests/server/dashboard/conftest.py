@@ -23,9 +23,16 @@ def server():
 
 
 @pytest.fixture(scope="module")
-def shared_tab(browser):
-    with browser.new_context(timezone_id="UTC", permissions=["clipboard-read"]) as context:
-        yield Tab(context)
+def context(browser):
+    options = {"timezone_id": "UTC", "permissions": ["clipboard-read"], "ignore_https_errors": True}
+    with browser.new_context(viewport=DESKTOP, **options) as context:
+        context.new_page()  # It keeps the window open, as opening one costs a second of CPU.
+        yield context
+
+
+@pytest.fixture(scope="module")
+def shared_tab(context):
+    return Tab(context)
 
 
 @pytest.fixture
@@ -39,9 +46,10 @@ def tab(shared_tab):
 
 
 @pytest.fixture
-def new_tab(browser):
-    with browser.new_context(viewport=DESKTOP, ignore_https_errors=True) as context:
-        yield Tab(context)
+def new_tab(context):
+    tab = Tab(context)
+    with tab.page:
+        yield tab
 
 
 @pytest.fixture

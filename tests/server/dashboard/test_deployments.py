@@ -136,6 +136,7 @@ def test_a_month_of_history_past_its_bound_outlasts_a_restart_on_postgresql(new_
 
 def test_the_watched_demo_stays_up_when_its_run_has_ended(new_tab, tmp_path):
     with Background(tmp_path, "demo", "--watch", "--seconds", "5", "--port", "0") as demo:
+        new_tab.without_charts()
         new_tab.go(re.search(r"http://\S+", demo.process.stdout.readline())[0])
         expect(new_tab["#verdict"]).to_contain_text("Ended with a winner")
         assert any("The run has ended" in line for line in demo.process.stdout)

@@ -5,11 +5,27 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import Tab
 from tests.support.servers import eventually
 from tests.support.services import report
 from tests.support.staging import Experiment, staged_server
 
 API = "**/v1/**"
+
+
+@pytest.fixture
+def tab(tab):
+    tab.without_charts()
+    return tab
+
+
+@pytest.fixture
+def timed_tab(browser):
+    """Its clock moves only when the test says so."""
+    with browser.new_context() as context:
+        context.clock.install(time=0)
+        context.clock.pause_at(1000)
+        yield Tab(context)
 
 
 def running(server, name=None, **keys):
@@ -19,23 +35,20 @@ def running(server, name=None, **keys):
     return experiment
 
 
-def test_a_stall_brings_a_banner_within_five_seconds_and_polling_resumes_as_it_ends(new_tab, server):
-    """The seconds are on the page's clock, which moves only when the test says so."""
-    shop, held, clock = running(server), [], new_tab.page.clock
-    new_tab.page.route("**/plotly.min.js", lambda route: route.abort())
-    clock.install(time=0)
-    clock.pause_at(1000)
-    new_tab.go(shop.page)
-    expect(new_tab["#updated"]).to_contain_text("Updated")
-    new_tab.page.route(API, lambda route: held.append(route), times=1)
+def test_a_stall_brings_a_banner_within_five_seconds_and_polling_resumes_as_it_ends(timed_tab, server):
+    shop, held, clock = running(server), [], timed_tab.page.clock
+    timed_tab.without_charts()
+    timed_tab.go(shop.page)
+    expect(timed_tab["#updated"]).to_contain_text("Updated")
+    timed_tab.page.route(API, lambda route: held.append(route), times=1)
     clock.run_for(5000)
-    assert new_tab["#trouble"].is_visible() and "slow to answer. What you see is from" in new_tab.text("#trouble")
+    assert timed_tab["#trouble"].is_visible() and "slow to answer. What you see is from" in timed_tab.text("#trouble")
     clock.run_for(15_000)
-    eventually(lambda: new_tab.run("true") and held)[0].continue_()
-    expect(new_tab["#trouble"]).to_be_hidden()
+    eventually(lambda: timed_tab.run("true") and held)[0].continue_()
+    expect(timed_tab["#trouble"]).to_be_hidden()
     shop.report("lima", [4000, 1000], [0.5, 0.25])
     clock.run_for(2000)
-    expect(new_tab["#totals .figure"].first).to_have_text("5,000")
+    expect(timed_tab["#totals .figure"].first).to_have_text("5,000")
 
 
 def test_the_address_and_the_page_agree_during_an_outage(tab, show, server):
@@ -110,7 +123,6 @@ def test_on_a_phone_every_column_is_in_sight(tab, show, server):
     }).map(cell => cell.dataset.title)"""
     tab.page.set_viewport_size({"width": 360, "height": 740})
     show(shop)
-    tab.series("bytes")
     for card, wanted in (("arms", {"Observed", "Share"}), ("agents", {"Decisions", "Down"}), ("control", {"Reading"})):
         titles = tab[f"#{card} tbody tr:first-child td"].evaluate_all(in_sight)
         assert titles == list(tab.rows(card)[0])[1:] and wanted <= set(titles)

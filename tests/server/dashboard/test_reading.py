@@ -230,6 +230,7 @@ def test_names_that_differ_only_in_their_last_words_can_be_told_apart(size, tab,
             "label => label.scrollWidth <= label.clientWidth + 1 && label.getBoundingClientRect().right <= innerWidth"
         )
         assert labels.evaluate_all(f"labels => labels.every({whole})")
+    eventually(lambda: tab.run("document.documentElement.scrollWidth") <= size["width"])
 
 
 def test_clicks_are_not_confused_with_impressions_and_rates_are_in_per_cent(tab, show, server):
