@@ -42,14 +42,8 @@ class Experiment:
         self.http.post(f"{self.path}/agents/{quote(agent)}/sync", json=report).raise_for_status()
 
     def play(self, agent, decisions, rates, **options):
-        """A real agent, at which each arm is rewarded at just its rate."""
-        pulls = Counter()
         with Agent(self.server, self.name, agent, **options) as site:
-            for _ in range(decisions):
-                decision = site.decide()
-                pulls[decision.arm] += 1
-                rate, count = rates[decision.arm], pulls[decision.arm]
-                site.reward(decision.id, int(count * rate) - int((count - 1) * rate))
+            play(site, decisions, rates)
 
     def revise(self, **change):
         self.http.clock.now += 0.5
@@ -57,6 +51,16 @@ class Experiment:
 
     def status(self, **query):
         return self.http.get(self.path, params=query).raise_for_status().json()
+
+
+def play(site, decisions, rates):
+    """Each arm is rewarded at just its rate."""
+    pulls = Counter()
+    for _ in range(decisions):
+        decision = site.decide()
+        pulls[decision.arm] += 1
+        rate, count = rates[decision.arm], pulls[decision.arm]
+        site.reward(decision.id, int(count * rate) - int((count - 1) * rate))
 
 
 def number(text):

@@ -35,7 +35,8 @@ def recent_shares(experiment: ExperimentState) -> Array:
     rows = np.flatnonzero(weights).tolist()
     recent = counts[rows]
     for row, own in zip(rows, recent, strict=True):
-        earlier = experiment.members[names[row]].counts_before_recent()
+        # A private site releases one arm's batch at a time, so only its totals tell its split.
+        earlier = [] if experiment.spec.privacy else experiment.members[names[row]].counts_before_recent()
         own[: len(earlier)] -= earlier
     recent = np.where(recent.any(-1, keepdims=True) & (recent >= 0).all(-1, keepdims=True), recent, counts[rows])
     shares = weights[rows] @ ratio(recent, recent.sum(-1, keepdims=True))

@@ -1,25 +1,18 @@
 """The panels that show only where an experiment uses them, in real Chromium."""
 
 import shlex
+import subprocess
 from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
 
+from fedbandit import Agent
+from tests.support.commands import command
 from tests.support.servers import eventually
-from tests.support.staging import Experiment, number
+from tests.support.staging import Experiment, number, play
 
 BINARY = {"kind": "binary"}
-
-
-def amend(tab, experiment, spec=None, **keys):
-    """The page gets the server's status with these keys in it."""
-
-    def answer(route):
-        status = route.fetch().json()
-        route.fulfill(json=status | keys | {"spec": status["spec"] | (spec or {})})
-
-    tab.page.route(f"**{experiment.path}?*", answer)
 
 
 def running(server, name=None, arms=("a", "b"), **keys):
@@ -96,64 +89,81 @@ def test_revisions_are_listed_and_marked_on_the_charts(tab, show, server):
         assert tab.chart(card, "chart.layout.shapes.map(line => line.x0 / 1000)") == times
 
 
-def test_an_overturned_winner_is_called_so(tab, show, server):
-    shop = running(server)
-    amend(tab, shop, outcome="changed", winner=None)
+def test_an_overturned_winner_is_called_so_and_recent_estimates_stand_beside_lifetime_ones(tab, show, server):
+    keys = {"reward": BINARY | {"half_life": 60}, "policy": {"floor": 0.25}}
+    shop = Experiment(server, arms=["a", "b"], **keys)
+    with Agent(shop.server, shop.name, "lima") as site:
+        for rates, outcome in (({"a": 0.8, "b": 0.3}, "winner"), ({"a": 0.1, "b": 0.7}, "changed")):
+            for _ in range(100):
+                server.clock.now += 30
+                play(site, 50 if outcome == "changed" else 1000, rates)
+                site.sync()
+                if (status := shop.status())["outcome"] == outcome:
+                    break
+        show(shop)
+        assert tab["#verdict header > *"].all_text_contents() == ["b leads", "The earlier winner no longer holds"]
+        for title, values in (("Recent", status["recent"]["estimates"]), ("Lifetime", status["view"]["estimates"])):
+            assert [*map(number, tab.column("arms", title))] == pytest.approx(values[::-1], abs=0.0005)
+        assert tab.series("recent")["a"][-1] == status["recent"]["estimates"][0] < tab.series("estimates")["a"][-1]
+
+
+def test_a_guardrail_shows_its_limit_and_why_it_paused_an_arm(tab, show, server):
+    errors = BINARY | {"goal": "min", "limit": 0.05}
+    shop = Experiment(server, arms=["a", "b"], reward=BINARY, policy={"name": "fixed"}, metrics={"errors": errors})
+    with Agent(shop.server, shop.name, "lima") as site:
+        for _ in range(1500):
+            decision = site.decide()
+            site.reward(decision.id, decision.arm == "b")
+            site.reward(decision.id, decision.arm == "b", metric="errors")
+    status = shop.status()
     show(shop)
-    assert tab["#verdict header > *"].all_text_contents() == ["a leads", "The earlier winner no longer holds"]
-
-
-def test_recent_estimates_stand_beside_lifetime_ones(tab, show, server):
-    shop = running(server)
-    amend(tab, shop, recent={"estimates": [0.1, 0.3], "counts": [200, 200]}, leader="b", winner=None)
-    show(shop)
-    assert [(row["Recent"], row["Lifetime"]) for row in tab.rows("arms")] == [("30.0%", "25.0%"), ("10.0%", "50.0%")]
-
-
-def test_metrics_show_their_guardrails(tab, show, server):
-    shop = running(server)
-    errors = {"goal": "min", "limit": 0.05, "counts": [900, 800], "means": [0.01, 0.09], "breached": ["b"]}
-    amend(
-        tab, shop, {"metrics": {"errors": BINARY}}, metrics={"errors": errors | {"intervals": [[0, 0.02], [0.06, 0.1]]}}
-    )
-    show(shop)
-    assert [(row["Mean"], row["Guardrail"]) for row in tab.rows("metrics")] == [
-        ("9.0%", "past the limit"),
-        ("1.0%", "within"),
-    ]
-    assert "Past the limit on errors: b." in tab.text("#notices") and "at most 5%" in tab.text("#metrics")
+    first = tab.rows("metrics")[0]
+    assert (first["Arm"], first["Mean"], first["Guardrail"]) == ("bpaused", "100.0%", "past the limit")
+    assert [*map(number, tab.column("metrics", "Observed"))] == status["metrics"]["errors"]["counts"][::-1]
+    assert tab.rows("metrics")[1]["Guardrail"] == "within" and "at most 5%" in tab.text("#metrics")
+    assert "Past the limit on errors: b." in tab.text("#notices")
+    assert tab.column("revisions", "Change")[0].startswith("Paused b. 'b' is past the guardrail 'errors'")
 
 
 def test_each_kind_of_visitor_has_its_best_arm_marked(tab, show, server):
-    shop = running(server)
-    kinds = [("phone", "b", [0.1, 0.3]), ("desktop", "a", [0.6, 0.2]), (None, None, [None, 0.2])]
-    categories = [{"feature": "device", "category": c, "decisions": 9, "best": b, "estimates": e} for c, b, e in kinds]
-    amend(
-        tab, shop, context={"categories": categories, "gain": {"value": 0.1, "low": 0.05, "high": 0.15, "against": "a"}}
-    )
+    suits = {"phone": "b", "desktop": "a", "watch": "a"}
+    shop = Experiment(server, arms=["a", "b"], reward=BINARY, context={"device": ["phone", "desktop"]})
+    with Agent(shop.server, shop.name, "lima") as site:
+        for device in [*suits] * 300:
+            decision = site.decide(context={"device": device})
+            site.reward(decision.id, decision.arm == suits[device])
+    gain = shop.status()["context"]["gain"]
     show(shop)
     assert tab.column("context", "Visitor") == ["device phone", "device desktop", "device any other"]
-    assert tab["#context td.best"].all_text_contents() == ["30.0%", "60.0%"]
-    assert "Gain from context: +10.0\xa0pt" in tab.text("#context-gain")
+    arm = "cell => cell.closest('table').rows[0].cells[cell.cellIndex].title"
+    assert tab["#context td.best"].evaluate_all(f"cells => cells.map({arm})") == [*suits.values()]
+    assert f"Gain from context: {100 * gain['value']:+.1f}\xa0pt" in tab.text("#context-gain")
+    assert tab.text("#verdict .badge") == "Other arms lead for some visitors"
 
 
-def test_a_private_experiment_states_its_epsilon(tab, show, server):
-    shop = running(server)
-    amend(tab, shop, {"privacy": {"epsilon": 0.5}})
+def test_a_private_experiment_states_its_epsilon_and_its_batches_do_not_swing_the_shares(tab, show, server):
+    shop = Experiment(server, arms=["a", "b"], reward=BINARY, privacy={"epsilon": 0.5})
+    for counts in ([8000, 8000], [9200, 8000], [9200, 9200], [10_500, 9200]):
+        shop.report("lima", counts, [0.5, 0.25])
     show(shop)
     assert "private, ε = 0.5" in tab.text("#facts") and "Successes" not in tab.rows("arms")[0]
+    assert tab.series("allocation")["a"] == pytest.approx([0.5] * 4, abs=0.04)
 
 
-def test_an_advised_command_can_be_copied_and_keeps_a_name_in_one_word(tab, show, server):
-    arm = "it's $(new); `really`"
-    shop = running(server, arms=[arm, "b"])
-    amend(tab, shop, commands=[shlex.join(["fedbandit", "revise", shop.name, "--finish", arm])])
+@pytest.mark.parametrize("name", ["shop", "-shop"])
+def test_an_advised_command_can_be_copied_into_a_shell_and_does_what_it_says(name, tab, show, server):
+    arm = "it's $HOME; `echo` new"
+    shop = running(server, name, arms=[arm, "b"])
     show(shop)
     tab["#verdict"].get_by_role("button", name="Copy").click()
-    copied = tab.run("navigator.clipboard.readText()")
-    assert shlex.split(copied) == ["fedbandit", "revise", shop.name, "--finish", arm, "--server", shop.server]
+    program, _, rest = tab.run("navigator.clipboard.readText()").partition(" ")
+    assert program == "fedbandit"
+    subprocess.run(f"{shlex.join(command())} {rest}", shell=True, check=True, timeout=120)
+    expect(tab["#verdict h2"]).to_have_text(f"Finished on {arm}")
 
-    waiting = Experiment(server, arms=2, agents=[arm], sync={"mode": "live"})
+
+def test_the_command_that_starts_an_agent_keeps_its_name_in_one_word(tab, server):
+    waiting = Experiment(server, arms=2, agents=["lima's $shop"], sync={"mode": "live"})
     tab.go(waiting.page)
     expect(tab["#verdict"]).to_contain_text("Waiting for agents")
-    assert shlex.split(tab.text("#verdict pre"))[:5] == ["fedbandit", "agent", "FILE", "--name", arm]
+    assert shlex.split(tab.text("#verdict pre"))[:5] == ["fedbandit", "agent", "FILE", "--name", "lima's $shop"]

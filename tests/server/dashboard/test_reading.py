@@ -43,7 +43,7 @@ def test_its_figures_are_the_apis_names_stay_text_and_nothing_comes_from_another
     expect(tab["#totals .figure"].nth(2)).to_have_text(f"{status['traffic']['syncs']:,}")
     expect(tab["#totals .figure"].first).to_have_text("3,000")
 
-    assert status["winner"] == MARKUP and status["message"] in tab.text("#verdict")
+    assert status["winner"] == MARKUP and status["message"].partition(": `")[0] in tab.text("#verdict")
     assert tab.column("arms", "Arm")[:3] == [MARKUP + "winner", "<b>plain</b>beaten", "thirdbeaten"]
     for i, row in enumerate(tab.rows("arms")[:3]):
         assert number(row["Observed"]) == status["view"]["counts"][i]

@@ -47,11 +47,12 @@ def clearly_better(spec: Spec, tally: Tally, leader: int, tests: int) -> Array:
 
     A real reward's z² is (x₁ − x₂)² / (v (1/n₁ + 1/n₂)), with v the larger of the two variances, as a cell that has
     not met a rare reward yet understates its own. A binary one's is the G statistic, which holds for rare successes.
+    Under privacy the variances include the noise, and all rewards count as real.
     """
     counts, means, variances = tally
     theirs, their_mean, their_variance = (values[:, leader, None] for values in tally)
     both, fewer = np.maximum(counts + theirs, 1.0), np.maximum(np.minimum(counts, theirs), 1.0)
-    if spec.reward.kind == "binary":
+    if spec.reward.kind == "binary" and not spec.privacy:
         pooled = (counts * means + theirs * their_mean) / both
         z_squared = 2 * (counts * _divergence(means, pooled) + theirs * _divergence(their_mean, pooled))
     else:

@@ -17,6 +17,9 @@ export function ranked({ spec, view, recent, leader, winner }) {
     .sort((a, b) => group(a) - group(b) || sign * (estimates[a.i] - estimates[b.i]));
 }
 
+/** What the shares are parts of. */
+export const sharedOut = (spec) => (spec.privacy ? "all rewards released so far" : "the recent decisions");
+
 /** `colour` is that of its line, and `mark` stands in for the dot in that colour. */
 export const armLabel = ({ name, state }, colour, mark = colour && swatch(colour)) =>
   h("span", { class: "labelled" }, mark, label(name), state && badge(TONES[state] ?? "plain", state));

@@ -1,6 +1,6 @@
 // The arms' shares at each point of the history, as they are to be drawn.
 
-/** As for an absent agent: this many sync intervals with no reward leave a gap in the chart. */
+/** As for an absent agent: this many sync intervals with no decision leave a gap in the chart. */
 const MISSED_INTERVALS = 3;
 /** A site's rate comes from its last two reports, so a pause shows in it for up to this many intervals. */
 const UNSETTLED_INTERVALS = 2;
@@ -23,17 +23,17 @@ export function allocation(points, interval) {
 /** Release 0.1.0 recorded no shares, so those of all rewards until then stand in. */
 const sharesAt = ({ shares, counts, rewards }) => (rewards ? (shares ?? counts.map((count) => count / rewards)) : []);
 
-/** Each {from, to}: a time in which syncs brought no reward for an interval or more, or in which nobody synced. */
+/** Each {from, to}: a time in which syncs brought no decision for an interval or more, or in which nobody synced. */
 function pausesIn(points, interval) {
   const pauses = [];
   let start = points[0];
   points.slice(1).forEach((point, i) => {
     const before = points[i];
-    if (point.rewards !== before.rewards) {
+    if (point.decisions !== before.decisions) {
       const silent = point.time - before.time > MISSED_INTERVALS * interval * Math.max(1, point.syncs - before.syncs);
-      pauses.push({ from: start.time, to: silent ? point.time : before.time, rewards: start.rewards });
+      pauses.push({ from: start.time, to: silent ? point.time : before.time, decisions: start.decisions });
       start = point;
-    } else if (point === points.at(-1)) pauses.push({ from: start.time, to: point.time, rewards: start.rewards });
+    } else if (point === points.at(-1)) pauses.push({ from: start.time, to: point.time, decisions: start.decisions });
   });
-  return pauses.filter(({ from, to, rewards }) => rewards > 0 && to - from >= interval);
+  return pauses.filter(({ from, to, decisions }) => decisions > 0 && to - from >= interval);
 }

@@ -1,6 +1,6 @@
 // The experiment's history: what each chart shows.
 
-import { ranked } from "../common/arms.js";
+import { ranked, sharedOut } from "../common/arms.js";
 import { MOST_COLOURS, REST } from "../common/colours.js";
 import { fill, find } from "../common/dom.js";
 import { whole } from "../common/format.js";
@@ -11,7 +11,7 @@ import { estimateAxis } from "./scale.js";
 const CHARTS = {
   recent: "Each arm's recent estimate over time",
   estimates: "Each arm's estimate over time",
-  allocation: "Each arm's share of the recent decisions over time",
+  allocation: "Each arm's share over time",
   bytes: "Bytes up and down over time",
   syncs: "Syncs over time",
 };
@@ -73,7 +73,7 @@ export class HistoryCharts {
     const series = arms.map((arm) => ({ ...arm, values: rows.map((row) => row?.[arm.column] ?? 0) }));
     const rest = (row) => (row?.length ? Math.max(0, 1 - row.reduce((sum, share) => sum + share, 0)) : 0);
     if (some) series.push({ key: "", name: "other arms", colour: REST, values: rows.map(rest) });
-    fill(find("#allocation p"), "Each arm's share of the recent decisions.", rows.includes(null) && " A gap is a pause in traffic.");
+    fill(find("#allocation p"), `Each arm's share of ${sharedOut(spec)}.`, rows.includes(null) && " A gap is a pause in traffic.");
     const axis = () => ({ type: "linear", range: [0, 1], tickformat: ".0%", hoverformat: ".1%" });
     this.charts.allocation.show({ ...frame, series, axis, stacked: true });
   }

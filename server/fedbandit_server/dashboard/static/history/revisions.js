@@ -16,12 +16,12 @@ const WORDS = new Map([
   ["fold_absent", (seconds) => `Folded the agents that had been silent for ${whole(seconds)} s.`],
   ["finish", (arm) => `Finished on ${named(arm)}.`],
   ["reopen", () => "Reopened."],
+  ["reason", (reason) => `${reason}.`],
   ["set", (settings) => `Set ${Object.entries(settings).map(([key, value]) => `${key} = ${JSON.stringify(value)}`).join(", ")}.`],
 ]);
 
-/** Any other key is a note of the server's, such as why a guardrail has paused an arm. */
 const inWords = (change) =>
-  Object.entries(change).map(([key, value]) => WORDS.get(key)?.(value) ?? (typeof value === "string" ? value : `${key}: ${JSON.stringify(value)}`)).join(" ");
+  Object.entries(change).map(([key, value]) => WORDS.get(key)?.(value) ?? `${key}: ${JSON.stringify(value)}.`).join(" ");
 
 const COLUMNS = [
   { title: "Revision", cell: (row) => row.key },

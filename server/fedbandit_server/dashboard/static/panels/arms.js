@@ -1,6 +1,6 @@
 // The arms, the leader first, with their intervals on one scale.
 
-import { armLabel, bars, ranked } from "../common/arms.js";
+import { armLabel, bars, ranked, sharedOut } from "../common/arms.js";
 import { badge, find, h, onPress, swatch } from "../common/dom.js";
 import { confidence, rewardFormats, share, whole } from "../common/format.js";
 import { Table, numbers } from "../common/table.js";
@@ -39,7 +39,7 @@ export class Arms {
       {
         order: arms.every((arm) => arm.playing) ? "Best first." : "Arms in play first, and the best of those first.",
         about: [
-          `${confidence(spec)} intervals. Share is of recent decisions.`,
+          `${confidence(spec)} intervals. Share is of ${sharedOut(spec)}.`,
           recent && "Recent weighs new rewards most, and is what the agents follow.",
           beaten.size > 0 && "Arms are beaten pair by pair, so their intervals may overlap.",
           spec.privacy && `Each site adds noise to its rewards (ε = ${spec.privacy.epsilon}), so these are not the exact means.`,

@@ -2,7 +2,7 @@
 
 import { armLabel, bars, ranked } from "../common/arms.js";
 import { badge, find, h } from "../common/dom.js";
-import { confidence, rewardFormats, whole } from "../common/format.js";
+import { rewardFormats, whole } from "../common/format.js";
 import { Table, numbers } from "../common/table.js";
 
 export class Metrics {
@@ -42,7 +42,7 @@ export class Metrics {
       rows.sort((a, b) => past.has(b.name) - past.has(a.name)),
       {
         about: [
-          `${goal === "max" ? "Higher" : "Lower"} is better; ${confidence(status.spec)} intervals.`,
+          `${goal === "max" ? "Higher" : "Lower"} is better.`,
           limit === null ? "It is watched, and steers nothing." : `The line is the limit: at ${goal === "max" ? "least" : "most"} ${format.setting(limit)}.`,
         ],
       },

@@ -63,7 +63,8 @@ function caption({ spec, leader }, { preferences: { count, first }, agent_count:
     const some = first.map(({ agent, arm }) => `${named(arm)} at ${named(agent)}`).join(", ");
     return total > first.length ? `${some}, and ${whole(total - first.length)} more` : some;
   };
-  const key = " Cells are each site's own means; bluer is better.";
+  const kind = spec.privacy ? "noisy " : spec.reward.half_life ? "lifetime " : "";
+  const key = ` Cells are each site's own ${kind}means; bluer is better.`;
   if (spec.objective === "personal") return `Best so far: ${pairs(sites)}. Each is outlined, solidly if it clearly beats ${named(leader)} there.${key}`;
   if (!count) return `No site is clearly better off with another arm than the leader.${key}`;
   return `At ${whole(count)} of ${counted(sites, "site")} another arm is clearly better than the leader (outlined): ${pairs(count)}.${key}`;

@@ -1,6 +1,6 @@
 // The verdict, the commands that it advises, and the notices that bear on it.
 
-import { aimed, command, copyable } from "../common/commands.js";
+import { command, copyable, withCommands } from "../common/commands.js";
 import { badge, fill, find, h } from "../common/dom.js";
 import { counted, listed, named, whole } from "../common/format.js";
 import { progress } from "./totals.js";
@@ -18,13 +18,12 @@ const isAlone = (spec) => spec.arms.length - new Set([...spec.retired, ...(spec.
 
 export function showVerdict(status) {
   const [tone, advice] = adviceOn(status);
-  const commands = status.view.agents ? (status.commands ?? []).map(aimed) : [startCommand(status)];
+  const waiting = ["No agent has reported. Start each one with its site's file:", copyable(startCommand(status))];
   find("#verdict").className = `card verdict ${tone}`;
   fill(
     find("#verdict"),
     h("header", { "aria-live": "polite" }, h("h2", {}, title(status)), badge(tone, advice)),
-    h("p", {}, status.view.agents ? status.message : "No agent has reported. Start each one with its site's file:"),
-    commands.map(copyable),
+    h("div", { class: "message" }, status.view.agents ? withCommands(status.message, status.commands) : waiting),
   );
   fill(find("#notices"), notices(status));
 }
@@ -46,6 +45,9 @@ function adviceOn(status) {
   if (isAlone(status.spec)) return ["plain", "Nothing to compare"];
   if (status.spec.objective === "personal") return ["open", "No one winner"];
   if (status.outcome === "changed") return ["warn", "The earlier winner no longer holds"];
+  if (Object.values(status.metrics ?? {}).some(({ breached }) => breached.includes(status.leader))) return ["bad", "Past a guardrail"];
+  // To stop on one arm would give up what choosing by context earns.
+  if (status.context?.categories.some(({ best }) => best !== null && best !== status.leader)) return ["open", "Other arms lead for some visitors"];
   if (status.outcome === "running") return progress(status) === 1 ? ["warn", "Ended with no winner"] : ["open", "Too early to stop"];
   if (status.warnings.length) return ["warn", "Read the warning first"];
   if (progress(status) === 1) return ["good", `Ended with a ${status.outcome}`];
@@ -57,7 +59,7 @@ function startCommand({ spec, agents }) {
   return command("agent", "FILE", "--name", agents[0]?.name ?? "NAME", ...(pulls ? [] : ["--listen", "127.0.0.1:8100"]));
 }
 
-const notice = (tone, lead, text) => h("p", { class: `notice ${tone}` }, h("strong", {}, lead), ` ${text}`);
+const notice = (tone, lead, text) => h("div", { class: `notice ${tone}` }, h("strong", {}, lead), " ", text);
 
 function notices(status) {
   const { spec, view, absent_count: absent, warnings, metrics } = status;
@@ -67,7 +69,7 @@ function notices(status) {
   return [
     ...breaches.map(([name, arms]) => notice("bad", `Past the limit on ${named(name)}:`, `${listed(arms)}. Such an arm cannot win.`)),
     absent > 0 && view.agents > 0 && absences(status),
-    ...warnings.map((warning) => notice("warn", "Warning.", warning)),
+    ...warnings.map((warning) => notice("warn", "Warning.", withCommands(warning, status.commands))),
   ];
 }
 
