@@ -121,7 +121,7 @@ def test_a_guardrail_shows_its_limit_and_why_it_paused_an_arm(tab, show, server)
     assert (first["Arm"], first["Mean"], first["Guardrail"]) == ("bpaused", "100.0%", "past the limit")
     assert [*map(number, tab.column("metrics", "Observed"))] == status["metrics"]["errors"]["counts"][::-1]
     assert tab.rows("metrics")[1]["Guardrail"] == "within" and "at most 5%" in tab.text("#metrics")
-    assert "Past the limit on errors: b." in tab.text("#notices")
+    assert "past the limit" in tab.text("#notices") and "--resume-arm b" in tab.text("#notices pre")
     assert tab.column("revisions", "Change")[0].startswith("Paused b. 'b' is past the guardrail 'errors'")
 
 

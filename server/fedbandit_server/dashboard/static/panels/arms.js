@@ -40,7 +40,8 @@ export class Arms {
         order: arms.every((arm) => arm.playing) ? "Best first." : "Arms in play first, and the best of those first.",
         about: [
           `${confidence(spec)} intervals. Share is of ${sharedOut(spec)}.`,
-          recent && "Recent weighs new rewards most, and is what the agents follow.",
+          recent && "Recent weighs new rewards most.",
+          status.context && "Each arm's figures are of the visitors that it was given, so they do not compare like with like.",
           beaten.size > 0 && "Arms are beaten pair by pair, so their intervals may overlap.",
           spec.privacy && `Each site adds noise to its rewards (ε = ${spec.privacy.epsilon}), so these are not the exact means.`,
         ],

@@ -2,7 +2,7 @@
 
 import { command, copyable, withCommands } from "../common/commands.js";
 import { badge, fill, find, h } from "../common/dom.js";
-import { counted, listed, named, whole } from "../common/format.js";
+import { counted, listed, whole } from "../common/format.js";
 import { progress } from "./totals.js";
 
 /** The arm to name, and what it is. */
@@ -62,12 +62,8 @@ function startCommand({ spec, agents }) {
 const notice = (tone, lead, text) => h("div", { class: `notice ${tone}` }, h("strong", {}, lead), " ", text);
 
 function notices(status) {
-  const { spec, view, absent_count: absent, warnings, metrics } = status;
-  const breaches = Object.entries(metrics ?? {})
-    .map(([name, { breached }]) => [name, breached.filter((arm) => !spec.retired.includes(arm))])
-    .filter(([, arms]) => arms.length);
+  const { view, absent_count: absent, warnings } = status;
   return [
-    ...breaches.map(([name, arms]) => notice("bad", `Past the limit on ${named(name)}:`, `${listed(arms)}. Such an arm cannot win.`)),
     absent > 0 && view.agents > 0 && absences(status),
     ...warnings.map((warning) => notice("warn", "Warning.", withCommands(warning, status.commands))),
   ];
