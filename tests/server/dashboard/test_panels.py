@@ -47,7 +47,7 @@ def test_arms_are_compared_with_the_control_and_the_gain_is_stated(tab, show, se
         low, high = rows[each["arm"]]["Interval"].split(" to ")
         shown = number(rows[each["arm"]]["Difference"]), number(low) / 100, number(high)
         assert shown == pytest.approx([each[key] for key in ("difference", "low", "high")], abs=0.0005)
-    assert f"Gain: {100 * status['gain']['value']:+.1f}\xa0pt" in tab.text("#gain")
+    assert number(tab.text("#gain strong").removeprefix("Gain: ")) == pytest.approx(status["gain"]["value"], abs=0.0005)
     assert "90% intervals" in tab.text("#control") and "90% intervals" in tab.text("#arms")
 
 
@@ -118,7 +118,7 @@ def test_a_guardrail_shows_its_limit_and_why_it_paused_an_arm(tab, show, server)
     status = shop.status()
     show(shop)
     first = tab.rows("metrics")[0]
-    assert (first["Arm"], first["Mean"], first["Guardrail"]) == ("bpaused", "100.0%", "past the limit")
+    assert (first["Arm"], number(first["Mean"]), first["Guardrail"]) == ("bpaused", 1, "past the limit")
     assert [*map(number, tab.column("metrics", "Observed"))] == status["metrics"]["errors"]["counts"][::-1]
     assert tab.rows("metrics")[1]["Guardrail"] == "within" and "at most 5%" in tab.text("#metrics")
     assert "past the limit" in tab.text("#notices") and "--resume-arm b" in tab.text("#notices pre")
@@ -137,7 +137,8 @@ def test_each_kind_of_visitor_has_its_best_arm_marked(tab, show, server):
     assert tab.column("context", "Visitor") == ["device phone", "device desktop", "device any other"]
     arm = "cell => cell.closest('table').rows[0].cells[cell.cellIndex].title"
     assert tab["#context td.best"].evaluate_all(f"cells => cells.map({arm})") == [*suits.values()]
-    assert f"Gain from context: {100 * gain['value']:+.1f}\xa0pt" in tab.text("#context-gain")
+    shown = tab.text("#context-gain strong").removeprefix("Gain from context: ")
+    assert number(shown) == pytest.approx(gain["value"], abs=0.0005)
     assert tab.text("#verdict .badge") == "Other arms lead for some visitors"
 
 
