@@ -79,6 +79,9 @@ class LiveFleet(Fleet):
         """The hosts that have started with a wrong clock, which closes windows early or late."""
 
     def boot(self, host, setup):
+        # It crashed about to report, so it cannot know whether the other state's report holds its rewards.
+        if host.site and host.site._has_sent and self._writers.get(self._last_writer.get(host.name), host) is not host:
+            self.destroying(host)
         clock = SiteClock(lambda: self.world.now + self._skews[host], lambda: self.world.now)
         feeds = [_FEED] * self._has_feed
         site = host.site = Site(setup, feeds=feeds, clock=clock, new_lock=host.process.new_lock)

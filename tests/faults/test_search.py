@@ -85,7 +85,7 @@ def windows_go_by_the_wall_clock(patch):
 
 def an_old_copy_closes_its_decisions_again(patch):
     go_on_from = Ledger.go_on_from
-    patch.setattr(Ledger, "go_on_from", lambda self, closed_there: go_on_from(self, 0))
+    patch.setattr(Ledger, "go_on_from", lambda self, closed_there, **more: go_on_from(self, 0, **more))
 
 
 @pytest.mark.parametrize(
