@@ -1,6 +1,7 @@
 """Each example runs as its own first lines say."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -17,16 +18,18 @@ def example(name, *arguments):
     return done.stdout
 
 
-def test_the_fastest_mirror_leads_and_the_broken_one_counts_as_the_slowest(tmp_path):
-    example("mirrors", "--out", tmp_path)
-    result = read_result(tmp_path)
-    assert result["leader"] == "near" and result["estimates"][3] == pytest.approx(0.5, abs=0.05)
+def test_traffic_leaves_the_fastest_mirror_while_it_is_down_and_the_broken_one_counts_as_the_slowest(tmp_path):
+    favourites = re.findall(r"(?m)^Requests .*: (\w+)", example("mirrors", "--out", tmp_path))
+    assert favourites[0] == favourites[2] == "near" != favourites[1]
+    assert read_result(tmp_path)["estimates"][3] == pytest.approx(0.5, abs=0.05)
 
 
-def test_the_offer_that_sells_most_leads_though_it_sells_last():
+def test_each_device_gets_the_offer_that_sells_most_there_and_the_failing_one_is_paused():
     status = json.loads(example("shop", "--json").splitlines()[-1])
-    assert status["leader"] == "free-shipping" and sum(status["view"]["counts"]) == 3000
-    assert status["view"]["estimates"][1] == pytest.approx(0.4, abs=0.07)
+    assert status["spec"]["paused"] == ["gift"] and sum(status["view"]["counts"]) == 3000
+    phone, desktop = status["context"]["categories"]
+    assert (phone["best"], desktop["best"]) == ("discount", "free-shipping")
+    assert desktop["estimates"][1] == pytest.approx(0.5, abs=0.08)
 
 
 def test_a_data_frame_becomes_a_plot_of_regret_against_bytes_in_under_15_lines(tmp_path):

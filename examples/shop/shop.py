@@ -2,7 +2,8 @@
 
     python examples/shop/shop.py
 
-The discount sells at once. Free shipping sells more, but slowly: an agent that trusted the first results would miss it.
+On phones the discount sells best, and at once. On desktops free shipping does, but slowly: an agent that trusted the
+first results would miss it. The gift sells well everywhere, but its page often fails, so a guardrail pauses it.
 """
 
 import json
@@ -21,8 +22,12 @@ import httpx
 
 FEDBANDIT = [sys.executable, "-m", "fedbandit"]
 FILE = Path(__file__).with_suffix(".toml")
-OFFERS = {"discount": (0.2, 0.05), "free-shipping": (0.4, 1.5), "gift": (0.1, 0.5)}
-"""Each offer's chance of an order, and the seconds that the order takes."""
+OFFERS = {
+    "discount": ({"phone": 0.4, "desktop": 0.1}, 0.05, 0.01),
+    "free-shipping": ({"phone": 0.1, "desktop": 0.5}, 1.5, 0.01),
+    "gift": ({"phone": 0.5, "desktop": 0.5}, 0.5, 0.3),
+}
+"""Each offer's chance of an order, the seconds that the order takes, and the chance that its page fails."""
 VISITORS = 1500
 
 
@@ -39,7 +44,8 @@ def started(folder, *arguments):
 
 def check_out(folder, customer):
     with (folder / "orders.jsonl").open("a") as orders:
-        orders.write(json.dumps({"customer": {"id": customer}, "items": 1}) + "\n")
+        line = json.dumps({"order": f"for {customer}", "customer": {"id": customer}, "items": 1}) + "\n"
+        orders.write(line * random.choice([1, 2]))  # a checkout may write an order twice, and it counts once
 
 
 def trade(folder, server):
@@ -52,12 +58,13 @@ def trade(folder, server):
         address = held.enter_context(started(folder, "agent", FILE.name, *options))
         agent = held.enter_context(httpx.Client(base_url=address, timeout=60, trust_env=False))
         for number in range(VISITORS):
-            customer = f"{folder.name}-{number}"
-            offer = agent.post("/v1/decisions", json={"key": customer}).raise_for_status().json()["arm"]
-            chance, delay = OFFERS[offer]
-            if random.random() < chance:
+            customer, device = f"{folder.name}-{number}", random.choice(["phone", "desktop"])
+            visit = {"key": customer, "context": {"device": device}}
+            chances, delay, failures = OFFERS[agent.post("/v1/decisions", json=visit).raise_for_status().json()["arm"]]
+            agent.post("/v1/rewards", json={"key": customer, "metric": "errors", "value": random.random() < failures})
+            if random.random() < chances[device]:
                 threading.Timer(delay, check_out, (folder, customer)).start()
-            time.sleep(0.004)
+            time.sleep(0.002)
         while agent.get("/v1/status").json()["pending"]:
             time.sleep(0.2)
 

@@ -43,6 +43,6 @@ class ReportingSite:
         experiment, self._seq = self.experiment, self._seq + 1
         if (briefing := self._briefing()).spec.revision > experiment.spec.revision:
             experiment.revise(briefing)
-        experiment.make_report(self._seq)
+        experiment.make_report(self._seq, self._replica.clock())
         sent = experiment.report.document() | {"fields": list(experiment.learner.view_fields)}
         experiment.receive(View.from_document(self._replica.sync(self._name, sent)))

@@ -38,14 +38,14 @@ class OfflineSite:
 
     def close(self):
         if self.setup:
-            self.setup.close()
+            self._site.close()
             self.setup = None
 
-    def decide(self, key=None, arms=None):
-        return self._site.decide(key, arms)
+    def decide(self, key=None, arms=None, context=None):
+        return self._site.decide(key, arms, context)
 
-    def reward(self, id=None, value=1.0, key=None, time=None):
-        return self._site.reward(id, key, value, time)
+    def reward(self, id=None, value=1.0, key=None, time=None, metric=None, event=None):
+        return self._site.reward(id, key, value, time, metric, event)
 
     def wait(self, seconds):
         self.now += seconds

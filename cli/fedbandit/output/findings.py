@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 from rich.filesize import decimal
 
 from fedbandit_agent.config.agreement import check_agreement
@@ -14,6 +15,7 @@ from fedbandit_protocol.errors import InputError, listed
 from fedbandit_protocol.experiment.revisions import differences
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
+from fedbandit_protocol.statistics.privacy import noisy_variances
 
 Findings = list[tuple[str, str]]
 _DAY = 86_400
@@ -65,12 +67,21 @@ def _described(spec: Spec, fleet: int | None = None) -> Findings:
     else:
         agents = f"{fleet or len(spec.agents):,}" + ("" if fleet else f": {listed([a.name for a in spec.agents], 6)}")
     schedule = f"every = {sync.every:,}" if sync.growth is None else f"growth = {sync.growth:g}"
+    further = {
+        "forgets": reward.half_life
+        and ("as it finds best" if reward.half_life == "auto" else f"half in {reward.half_life:g} s"),
+        "context": spec.context and f"{listed(sorted(spec.context), 6)}: {spec.context_columns:,} columns for each arm",
+        "metrics": spec.metrics and listed(sorted(spec.metrics)),
+        "sticky": spec.sticky and f"a key keeps its arm for {spec.sticky:,.0f} s",
+        "privacy": spec.privacy and f"ε = {spec.privacy.epsilon:g}, for the value of each reward",
+    }
     return [
         ("arms", f"{len(spec.arms):,}: {listed(spec.arms, 6)}"),
         ("agents", agents),
         ("policy", f"{spec.policy_name}, objective {spec.objective}"),
         ("reward", f"{reward.kind}, {'higher' if reward.goal == 'max' else 'lower'} is better"),
         ("sync", f"{sync.mode}, {schedule}" + (f", interval = {sync.interval:g}" if sync.mode == "live" else "")),
+        *((label, str(text)) for label, text in further.items() if text),
     ]
 
 
@@ -116,4 +127,19 @@ def _cost(experiment: Experiment, assumed: dict[str, int]) -> Findings:
         daily = cost.agents * _DAY / spec.sync.interval
         size = decimal(round(daily * (cost.bytes_up + cost.bytes_down) / cost.syncs))
         found.append(("each day", f"up to {daily:,.0f} more syncs and {size}, to keep to the interval"))
+    if spec.privacy:
+        found.append(("cost of ε", _privacy_cost(spec, cost.horizon)))
     return found
+
+
+def _privacy_cost(spec: Spec, horizon: int) -> str:
+    """For an arm that has an even share of a site's decisions, at a middling mean and at one near a bound."""
+    (low, high), count = spec.reward.bounds, np.full(2, max(horizon // len(spec.arms), 1.0))
+    means = low + (high - low) * np.array([0.5, 0.02])
+    noisy = noisy_variances(spec, count, means)
+    factors = noisy / noisy_variances(spec, count * 1e12, means)
+    return (
+        f"with {count[0]:,.0f} rewards an arm at each site, the same precision takes {factors[0]:.2f} times the "
+        f"rewards "
+        f"at a mean of {means[0]:g}, and {factors[1]:.2f} times at {means[1]:g}; up to half are held back at first"
+    )

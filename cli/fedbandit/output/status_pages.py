@@ -1,7 +1,6 @@
 """How experiments stand, from the server's documents: as a page for the terminal, and as rows for CSV."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -10,13 +9,26 @@ from rich.text import Text
 
 from fedbandit_protocol.errors import listed
 
+from .status_sections import figure, further_sections, moment
 from .summary import gain_in_words, number_form, plain_table, with_interval
 
 Document = dict[str, Any]
 Rows = tuple[list[str], Iterator[list[object]]]
 
 _TRAFFIC = ["syncs", "bytes_up", "bytes_down"]
-_NUMBERS = {"estimate", "difference", "rewards", "recent share", "arms", "agents", "absent", "decisions", "syncs"}
+_NUMBERS = {
+    "estimate",
+    "recent",
+    "revision",
+    "difference",
+    "rewards",
+    "recent share",
+    "arms",
+    "agents",
+    "absent",
+    "decisions",
+    "syncs",
+}
 _NUMBERS |= {"up", "down", "bytes"}
 
 
@@ -40,14 +52,17 @@ def experiment_page(status: Document, most: int) -> RenderableType:
     """With at most `most` arms, the best first. The document lists only the agents that are to be shown."""
     spec, traffic = status["spec"], status["traffic"]
     heading = f"{spec['name']}: {spec['policy']['name']}, {spec['sync']['mode']}, objective {spec['objective']}"
+    heading += f", private with ε = {spec['privacy']['epsilon']:g}" if "privacy" in spec else ""
+    shown = _shown_arms(status, most)
     parts: list[RenderableType] = [Text(heading, style="bold"), Text(status["message"])]
     parts += [Text(f"warning: {warning}") for warning in status["warnings"]]
     parts += [Text(line) for line in _absences(status)]
-    parts += ["", _arms(status, most), *_more(len(spec["arms"]) - most, "arms")]
+    parts += ["", _arms(status, shown), *_more(len(spec["arms"]) - most, "arms")]
     if comparisons := status["comparisons"]:
         parts += ["", _comparisons(status, most), *_more(len(comparisons) - most, "arms")]
     if status["gain"]:
         parts += ["", Text(f"Gain: {gain_in_words(status['gain'], spec['verdict']['control'])}")]
+    parts += further_sections(status, shown, most)
     if status["agents"]:
         parts += ["", _agents(status), *_more(status["agent_count"] - len(status["agents"]), "agents")]
     total = (
@@ -60,7 +75,7 @@ def experiment_page(status: Document, most: int) -> RenderableType:
 def experiment_rows(document: Document) -> Rows:
     own = ["name", "policy", "mode", "leader", "winner", "finished", "arms", "agents", "absent", "decisions"]
     rows = (
-        [*map(each.get, own), _moment(each["last_sync"]), *map(each["traffic"].get, _TRAFFIC), each["outcome"]]
+        [*map(each.get, own), moment(each["last_sync"]), *map(each["traffic"].get, _TRAFFIC), each["outcome"]]
         for each in document["experiments"]
     )
     return ["experiment", *own[1:], "last_sync", *_TRAFFIC, "outcome"], rows
@@ -70,24 +85,35 @@ def arm_rows(status: Document) -> Rows:
     view, states, keys = status["view"], _arm_states(status), ["against", "difference", "low", "high"]
     compared = {each["arm"]: [each[key] for key in keys] for each in status["comparisons"]}
     columns = status["spec"]["arms"], view["estimates"], status["intervals"], view["counts"], status["shares"]
+    further = {"recent": status["recent"]["estimates"]} if status.get("recent") else {}
+    if period := status.get("period"):
+        further |= {
+            "period_mean": period["means"],
+            "period_rewards": period["counts"],
+            "period_share": period["shares"],
+        }
+    further |= {f"metric_{name}": metric["means"] for name, metric in (status.get("metrics") or {}).items()}
     rows = (
-        [arm, estimate, *interval, count, states.get(arm), share, *compared.get(arm, [None] * len(keys))]
-        for arm, estimate, interval, count, share in zip(*columns, strict=True)
+        [arm, estimate, *interval, count, states.get(arm), share, *compared.get(arm, [None] * len(keys)), *rest]
+        for arm, estimate, interval, count, share, *rest in zip(*columns, *further.values(), strict=True)
     )
-    return ["arm", "estimate", "lower", "upper", "rewards", "state", "share", *keys], rows
+    return ["arm", "estimate", "lower", "upper", "rewards", "state", "share", *keys, *further], rows
 
 
 def agent_rows(status: Document) -> Rows:
     rows = (
-        [agent["name"], _agent_state(agent), _moment(agent["last_sync"]), agent["decisions"]]
-        + [agent["traffic"][key] for key in _TRAFFIC]
+        [
+            *(agent["name"], _agent_state(agent), moment(agent["last_sync"]), agent["decisions"]),
+            *(agent["traffic"][key] for key in _TRAFFIC),
+            *(agent.get("version"), agent.get("revision")),
+        ]
         for agent in status["agents"]
     )
-    return ["agent", "state", "last_sync", "decisions", *_TRAFFIC], rows
+    return ["agent", "state", "last_sync", "decisions", *_TRAFFIC, "version", "revision"], rows
 
 
 def _short_verdict(summary: Document) -> str:
-    ahead = "{} ties" if summary["outcome"] == "tie" else "{} leads"
+    ahead = {"tie": "{} ties", "changed": "changed: {} leads"}.get(summary["outcome"], "{} leads")
     for key, words in (("finished", "finished on {}"), ("winner", "{} wins"), ("leader", ahead)):
         if summary[key] is not None:
             return words.format(summary[key])
@@ -105,22 +131,28 @@ def _absences(status: Document) -> Iterator[str]:
         yield f"Meeting {number:,} waits for {listed(awaited[:12])}{', perhaps among others' if cut else ''}"
 
 
-def _arms(status: Document, most: int) -> RenderableType:
-    spec, view, states = status["spec"], status["view"], _arm_states(status)
-    estimates, counts, retired = view["estimates"], view["counts"], set(spec["retired"])
+def _shown_arms(status: Document, most: int) -> list[int]:
+    """Their positions: the leader, then the other arms in play, the best first."""
+    spec, estimates = status["spec"], (status.get("recent") or status["view"])["estimates"]
+    out = {*spec["retired"], *spec.get("paused", ())}
 
     def rank(i: int) -> tuple[object, ...]:
-        return spec["arms"][i] != status["leader"], spec["arms"][i] in retired, *_best_first(spec, estimates[i])
+        return spec["arms"][i] != status["leader"], spec["arms"][i] in out, *_best_first(spec, estimates[i])
 
-    shown = sorted(range(len(counts)), key=rank)[:most]
-    form = number_form([status["intervals"][i] for i in shown])
-    rows = []
+    return sorted(range(len(estimates)), key=rank)[:most]
+
+
+def _arms(status: Document, shown: list[int]) -> RenderableType:
+    spec, view, states, recent = status["spec"], status["view"], _arm_states(status), status.get("recent")
+    form, counts, rows = number_form([status["intervals"][i] for i in shown]), view["counts"], []
     for i in shown:
         arm, share = spec["arms"][i], f"{status['shares'][i]:.1%}" if any(counts) else "-"
         low, high = status["intervals"][i]
-        figures = with_interval(estimates[i], low, high, form)
+        figures = [*with_interval(view["estimates"][i], low, high, form)]
+        figures += [figure(recent["estimates"][i], form)] if recent else []
         rows.append([arm, *figures, f"{counts[i]:,.0f}", share, states.get(arm, "")])
-    return plain_table(["arm", "estimate", _interval_title(spec), "rewards", "recent share", ""], rows, _NUMBERS)
+    header = ["arm", "estimate", _interval_title(spec), *["recent"] * bool(recent), "rewards", "recent share", ""]
+    return plain_table(header, rows, _NUMBERS)
 
 
 def _comparisons(status: Document, most: int) -> RenderableType:
@@ -142,7 +174,7 @@ def _interval_title(spec: Document) -> str:
 def _arm_states(status: Document) -> dict[str, str]:
     spec = status["spec"]
     marked = {status["leader"]: "leader", status["winner"]: "winner", spec.get("finished"): "served"}
-    return dict.fromkeys(spec["retired"], "retired") | marked
+    return dict.fromkeys(spec["retired"], "retired") | dict.fromkeys(spec.get("paused", ()), "paused") | marked
 
 
 def _agents(status: Document) -> RenderableType:
@@ -154,11 +186,15 @@ def _agents(status: Document) -> RenderableType:
             f"{agent['traffic']['syncs']:,}",
             decimal(agent["traffic"]["bytes_up"]),
             decimal(agent["traffic"]["bytes_down"]),
+            agent.get("version") or "-",
+            figure(agent.get("revision"), "d"),
             _agent_state(agent) or "",
         ]
         for agent in status["agents"]
     )
-    return plain_table(["agent", "last sync", "decisions", "syncs", "up", "down", ""], rows, _NUMBERS)
+    return plain_table(
+        ["agent", "last sync", "decisions", "syncs", "up", "down", "version", "revision", ""], rows, _NUMBERS
+    )
 
 
 def _agent_state(agent: Document) -> str | None:
@@ -172,7 +208,3 @@ def _more(left: int, what: str) -> list[Text]:
 def _ago(seconds: float) -> str:
     unit, size = next(((u, s) for u, s in (("d", 86_400), ("h", 3600), ("min", 60)) if seconds >= 2 * s), ("s", 1))
     return f"{max(0, seconds) // size:.0f} {unit} ago"
-
-
-def _moment(time: float | None) -> str | None:
-    return None if time is None else datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")

@@ -123,7 +123,9 @@ def with_interval(value: float | None, low: float | None, high: float | None, fo
 
 
 def gain_in_words(gain: dict[str, Any], control: str) -> str:
-    value, interval = with_interval(**gain, form="+" + number_form([[gain["low"], gain["high"]]]))
+    value, interval = with_interval(
+        gain["value"], gain["low"], gain["high"], "+" + number_form([[gain["low"], gain["high"]]])
+    )
     return f"{value} a decision over always serving {control!r} (interval: {interval})"
 
 

@@ -10,9 +10,21 @@ from fedbandit_agent.policies import BUILT_IN
 from fedbandit_lab.results.files import write_results
 from fedbandit_lab.simulation.trials import Plan, simulate
 from tests.support.commands import fedbandit, read_result, write_file
-from tests.support.plans import BINARY, OWN_POLICY, UNEVEN, keys_of
+from tests.support.plans import BINARY, OWN_POLICY, REAL, UNEVEN, keys_of
 
+CHANGE = {"changes": [{"round": 300, "means": [0.9, 0.1, 0.5, 0.1]}]}
 SETTINGS = {
+    "auto": {"horizon": 600, "reward": {"half_life": "auto"}, "source": REAL["source"] | CHANGE},
+    "half-life": {"horizon": 600, "reward": {"kind": "binary", "half_life": 100}, "source": BINARY["source"] | CHANGE},
+    "context": {
+        "horizon": 400,
+        "context": {"device": ["phone", "desktop"], "age": "number"},
+        "source": REAL["source"] | {"effects": {"device": {"phone": [1, 0, 0, 0]}, "age": [0, 0, 0, 1]}},
+    },
+    "metrics": {
+        "metrics": {"errors": {"kind": "binary", "goal": "min", "limit": 0.1}},
+        "source": REAL["source"] | {"metrics": {"errors": [0.01, 0.6, 0.01, 0.01]}},
+    },
     "even": {"agents": 2, "horizon": 300},
     "uneven, with growth": BINARY | {"agents": UNEVEN, "horizon": 1000, "sync": {"growth": 1.1}},
     "many arms that change, with a control": {
@@ -30,8 +42,10 @@ def assert_alike(file, server):
     write_results(simulate(Plan.of(load_experiment(file)), range(1), trace=True), simulated)
     assert (simulated / "decisions.csv").read_text().splitlines() == (real / "decisions.csv").read_text().splitlines()
     ours, theirs = read_result(simulated), read_result(real)
-    for key in ("decisions", "observations", "leader", "winner", "true_best", "estimates", "intervals"):
+    for key in ("decisions", "observations", "leader", "winner", "true_best"):
         assert ours[key] == theirs[key], key
+    for key in ("estimates", "intervals"):  # a stretch of rewards is added up in another order
+        np.testing.assert_allclose(np.array(ours[key], float), np.array(theirs[key], float), 1e-9)
     for simulated, real in zip(
         [ours["gain"], *ours["comparisons"]], [theirs["gain"], *theirs["comparisons"]], strict=True
     ):
@@ -49,6 +63,7 @@ def assert_alike(file, server):
     [
         ("feducb-ue", "even"),
         ("thompson", "many arms that change, with a control"),
+        *(("thompson", setting) for setting in ("auto", "half-life", "context", "metrics")),
         *((policy, "uneven, with growth") for policy in BUILT_IN),
     ],
 )

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from fedbandit_agent.config.site_file import load_experiment
+from fedbandit_agent.config.site_file import Experiment, experiment_of, load_experiment, read_site_file, site_file_of
 from fedbandit_agent.secrets import secret
 from fedbandit_lab.processes.launcher import Run
 from fedbandit_lab.processes.worker import RunServer
@@ -39,20 +39,33 @@ def demo(
         int | None,
         typer.Option(min=0, max=65_535, help="With --watch: the dashboard's port.", show_default="any free one"),
     ] = None,
+    outage: Annotated[
+        bool, typer.Option("--outage", help="With --watch: the best mirror fails, and recovers.")
+    ] = False,
 ) -> None:
     """Run a small example: a server and six agents find the best of five mirrors."""
     if watch:
-        _watch(out, trace, seconds or 60, port or 0)
-    elif (seconds, port) != (None, None):
-        raise InputError("--seconds and --port need --watch")
+        _watch(_with_outage() if outage else load_experiment(_DEMO), out, trace, seconds or 60, port or 0)
+    elif (seconds, port, outage) != (None, None, False):
+        raise InputError("--seconds, --port and --outage need --watch")
     else:
         run(_DEMO, out, trace)
 
 
-def _watch(out: Path | None, trace: bool, seconds: int, port: int) -> None:
+def _with_outage() -> Experiment:
+    """The last arm fails at every site for the middle third of the run."""
+    file = read_site_file(_DEMO)
+    keys, source = file.document, file.document["source"]
+    broken, third = [[*row[:-1], 0.1] for row in source["means"]], keys["horizon"] // 3
+    changes = [{"round": third, "means": broken}, {"round": 2 * third, "means": source["means"]}]
+    keys = keys | {"reward": keys["reward"] | {"half_life": "auto"}, "source": source | {"changes": changes}}
+    return experiment_of(site_file_of(file.path, file.text, keys))
+
+
+def _watch(experiment: Experiment, out: Path | None, trace: bool, seconds: int, port: int) -> None:
     _prepare(out, trace)
     with suppress(KeyboardInterrupt), local_server(port) as local:
-        planned = Run(load_experiment(_DEMO), seconds)
+        planned = Run(experiment, seconds)
         address = local.address()
         typer.echo(f"Watch it at {address}/ (it plays for about {seconds} s)")
         play(planned, RunServer(address), out, trace, local.check)

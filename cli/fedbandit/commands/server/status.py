@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
 
 import typer
 from rich.console import Console, Group, RenderableType
@@ -38,6 +39,10 @@ def status(
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep it up to date, until Ctrl-C.")] = False,
     rows: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Show this many arms and agents.")] = 20,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Add the figures since then: such as 24h, or an RFC 3339 time.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="And only until then.")] = None,
     token: options.Token = None,
     ca: options.Ca = None,
 ) -> None:
@@ -47,8 +52,12 @@ def status(
     if table and not (as_csv and name is not None):
         raise InputError("--table chooses what --csv prints of one experiment, so it needs NAME and --csv")
     path = "/v1/experiments" if name is None else route(check_experiment_name(name))
+    query = {key: value for key, value in (("since", since), ("until", until)) if value is not None}
+    if query and name is None:
+        raise InputError("--since and --until give one experiment's figures, so they need NAME")
     if name is not None and not as_json and table != "agents":
-        path += f"?agents={rows}"
+        query["agents"] = str(rows)
+    path += f"?{urlencode(query)}" * bool(query)
 
     def fetch() -> Any:
         return ask(server, token, ca, "GET", path)

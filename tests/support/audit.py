@@ -1,0 +1,155 @@
+"""An audit of `[privacy]`: real sites run on two reward sequences that differ in one reward, and all that they send
+is used to tell the two apart. How well that works gives a lower bound on ε."""
+
+import json
+import math
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from fedbandit_agent.learning.learner import Learner
+from fedbandit_agent.learning.local_experiment import SiteOptions
+from fedbandit_agent.learning.site_statistics import noise
+from fedbandit_agent.running.site import Setup, Site
+from fedbandit_agent.storage.state import State
+from fedbandit_agent.sync.connection import Reply
+from fedbandit_protocol.errors import Problem
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.briefing import briefing_document
+from fedbandit_protocol.messages.view import View
+
+EPSILON = 1.0
+_SPEC = {"name": "e", "arms": ["a", "b"], "reward": {"kind": "binary"}, "privacy": {"epsilon": EPSILON}}
+_FIRST_BATCH, _RESTARTS, _LATER_DECISIONS = 8, 2, 24
+
+
+class _Listener:
+    """In the connection's place: a server that keeps every report, and tells the site nothing."""
+
+    address, token, others, bytes_up, bytes_down = "the audit", None, (), 0, 0
+
+    def __init__(self, spec):
+        self._briefing, self.reports = briefing_document("id", spec, "site"), []
+
+    def request(self, method, path, body, media_type, seconds):
+        if method == "POST":
+            self.reports.append(report := json.loads(body))
+            return Reply(200, json.dumps(View.empty(2, report["fields"]).document()).encode())
+        if "/spec" in path:
+            return Reply(200, json.dumps(self._briefing).encode())
+        return Reply(404, json.dumps(Problem("no-report", "").document()).encode())
+
+    def close(self):
+        pass
+
+
+def _halved_noise():
+    exact = noise.discrete_laplace
+    return patch.object(noise, "discrete_laplace", lambda rate: exact(2 * rate))
+
+
+def _unsaved_releases():
+    """A sync leaves the disk as it was, so a restart draws its release again."""
+    sync = Site.sync
+
+    def forgetful(site):
+        with patch.object(site, "save", lambda: None):
+            sync(site)
+
+    return patch.object(Site, "sync", forgetful)
+
+
+def _raw_policy():
+    situation_at = Learner.situation_at
+
+    def raw(learner, t, pending):
+        situation = situation_at(learner, t, pending)
+        situation.tally = learner.tally
+        return situation
+
+    return patch.object(Learner, "situation_at", raw)
+
+
+FAULTS = {
+    "the noise is halved": _halved_noise,
+    "a release is drawn again after a restart": _unsaved_releases,
+    "the policy sees raw rewards": _raw_policy,
+}
+
+
+def _transcript(secret, seed, folder, restarts):
+    """The first reward of the arm a is the secret. All others are 0, and the policy is greedy, so it shows what it
+    knows. It gives the sum of a's first releases, and a's part of the decisions in which the policy had a choice."""
+    listener = _Listener(parse(Spec, _SPEC | {"seed": seed, "policy": {"scale": 0.01}}))
+
+    def start():
+        state = State(folder, "e") if restarts else None
+        return Site(Setup("e", "site", listener, state, SiteOptions(serves_application=True), plain=True))
+
+    def serve(arms, value=0.0):
+        site.reward(site.decide(None, arms).id, None, value, None)
+
+    site = start()
+    site.join()
+    serve(["a"], secret), serve(["b"])
+    if restarts:
+        for _ in range(_FIRST_BATCH - 1):
+            site.reward(site.decide(None, ["a"]).id, None, 0.0, None)
+    else:
+        for _ in range(_LATER_DECISIONS):
+            serve(None)
+    site.save()
+    site.sync()
+    for _ in range(restarts):
+        site.close()
+        site = start()
+        site.sync()
+    site.close()
+    shutil.rmtree(folder, ignore_errors=True)
+    sums = [round(report["counts"][0] * (report["means"][0] or 0)) for report in listener.reports]
+    return min(sums), listener.reports[-1]["counts"][0] - listener.reports[-1]["counts"][1]
+
+
+def _bounds(hits, runs, risk):
+    """Of a rate, by the Chernoff bound: all q with runs·KL(rate‖q) ≤ ln(1/risk)."""
+    q, rate = np.linspace(1e-6, 1 - 1e-6, 20_001), min(max(hits / runs, 1e-9), 1 - 1e-9)
+    inside = q[runs * (rate * np.log(rate / q) + (1 - rate) * np.log((1 - rate) / (1 - q))) <= math.log(1 / risk)]
+    return inside[0], inside[-1]
+
+
+def epsilon_at_least(runs, fault=None, restarts=True, risk=1e-3):
+    """The largest ln P(event | one sequence)/P(event | the other) that is sure, over thresholds on what was sent.
+
+    The noise is the operating system's, so a site that keeps its promise fails once in 1/risk audits.
+    """
+    with tempfile.TemporaryDirectory() as name, ExitStack() as planted:
+        folder = Path(name) / "state"
+        if fault:
+            planted.enter_context(FAULTS[fault]())
+        # What is written need not outlast the machine.
+        planted.enter_context(patch("fedbandit_agent.storage.state.State._open", _quick(State._open)))
+        seen = [
+            np.array([_transcript(secret, seed, folder, restarts * _RESTARTS) for seed in range(runs)])
+            for secret in (0.0, 1.0)
+        ]
+    events = [(0, 0), (0, 1), (0, 2), (1, 1), (1, 9)]
+    found = [0.0]
+    for column, least in events:
+        hits = [int((each[:, column] >= least).sum()) for each in seen]
+        for one, other in (hits, hits[::-1], [runs - h for h in hits], [runs - h for h in hits[::-1]]):
+            share = risk / 8 / len(events)
+            found.append(math.log(_bounds(one, runs, share)[0] / _bounds(other, runs, share)[1]))
+    return max(found)
+
+
+def _quick(open_state):
+    def opened(state):
+        open_state(state)
+        state._db.execute("PRAGMA synchronous = OFF")
+
+    return opened
