@@ -11,11 +11,12 @@ from . import dashboard
 from .operations.running.service import Service
 from .operations.running.worker import Worker
 from .settings import Settings
-from .web import api, monitoring, problems
+from .web import problems
 from .web.access import Authenticator
 from .web.dependencies import Backend
 from .web.health import Health
 from .web.metering import UnsavedTraffic
+from .web.routes import api, monitoring
 from .web.watching import Watchers
 
 ROUTERS = (api.router, monitoring.router, dashboard.router)

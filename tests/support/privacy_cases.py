@@ -6,7 +6,7 @@ from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 from fedbandit_protocol.statistics.verdict.judge import judge
 from fedbandit_protocol.statistics.verdict.standing import standing

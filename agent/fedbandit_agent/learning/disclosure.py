@@ -6,7 +6,7 @@ import numpy as np
 
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.registry import needed_statistics
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.statistic import Batching
 from fedbandit_protocol.statistics.tally import Tally
 

@@ -10,9 +10,9 @@ from fedbandit_protocol.arrays import Array, widened
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.features import Features
+from fedbandit_protocol.statistics.context.features import Features
+from fedbandit_protocol.statistics.forgetting.recent import Recent
 from fedbandit_protocol.statistics.outcomes import Outcomes
-from fedbandit_protocol.statistics.recent import Recent
 from fedbandit_protocol.statistics.registry import Statistics, needed_statistics
 from fedbandit_protocol.statistics.shared import SharedStatistic
 from fedbandit_protocol.statistics.statistic import Statistic

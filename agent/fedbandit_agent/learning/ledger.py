@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from fedbandit_protocol.experiment.sections import RewardSpec
-from fedbandit_protocol.statistics.features import Given
+from fedbandit_protocol.statistics.context.features import Given
 
 from ..events import Status
 from .chooser import Choice

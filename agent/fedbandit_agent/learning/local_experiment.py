@@ -18,9 +18,9 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.features import Given
+from fedbandit_protocol.statistics.context.features import Given
 from fedbandit_protocol.statistics.registry import Statistics
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..events import Status

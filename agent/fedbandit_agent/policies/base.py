@@ -11,7 +11,7 @@ from fedbandit_protocol.arrays import Array, every
 from fedbandit_protocol.experiment.policies import Settings
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
-from fedbandit_protocol.statistics.memories import Memories
+from fedbandit_protocol.statistics.forgetting.memories import Memories
 from fedbandit_protocol.statistics.statistic import Statistic
 from fedbandit_protocol.statistics.tally import Tally
 

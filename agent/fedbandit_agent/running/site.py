@@ -16,7 +16,7 @@ from fedbandit_protocol.experiment.schedule import next_sync
 from fedbandit_protocol.experiment.sections import SyncSpec
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.features import Given
+from fedbandit_protocol.statistics.context.features import Given
 
 from ..errors import StateError, Superseded, Unreachable
 from ..events import RewardEvent, Status

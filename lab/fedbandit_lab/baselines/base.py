@@ -14,7 +14,7 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Model, natural_key
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 

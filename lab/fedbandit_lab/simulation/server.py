@@ -11,7 +11,7 @@ from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS, LEADING, View
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate, needs_only_plain_sums
-from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_protocol.statistics.verdict.changes import ChangeDetector
 from fedbandit_protocol.statistics.verdict.comparisons import Comparer

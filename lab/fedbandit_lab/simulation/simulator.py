@@ -17,7 +17,7 @@ from fedbandit_agent.sources import Source
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.evidence import Evidence
+from fedbandit_protocol.statistics.comparing.evidence import Evidence
 from fedbandit_protocol.statistics.verdict.guardrails import arms_to_pause
 
 from ..results.result import FIRST_WINNER, Result

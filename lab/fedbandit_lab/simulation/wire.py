@@ -18,7 +18,7 @@ from fedbandit_protocol.messages import compact
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 
 # Only their lengths matter.
 _HOST = "127.0.0.1:45678"

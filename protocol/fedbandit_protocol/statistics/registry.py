@@ -1,11 +1,11 @@
 """Every statistic, by name. One that is listed here is learned, reported, saved, merged, exported and simulated."""
 
 from ..experiment.spec import Spec
-from .evidence import Evidence
-from .gain import Gain
-from .linear import Linear
+from .comparing.evidence import Evidence
+from .comparing.gain import Gain
+from .context.linear import Linear
+from .forgetting.recent import Recent
 from .metrics import Metrics
-from .recent import Recent
 from .statistic import Statistic
 from .tally import Tally
 

@@ -15,8 +15,8 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import FIELDS, LEADING, View
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate, needs_only_plain_sums
-from fedbandit_protocol.statistics.evidence import Evidence
-from fedbandit_protocol.statistics.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.statistics.comparing.evidence import Evidence
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.verdict.changes import ChangeDetector
 from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 from fedbandit_protocol.statistics.verdict.standing import Standing, naming_leader, standing

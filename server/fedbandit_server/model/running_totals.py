@@ -6,7 +6,7 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
 from fedbandit_protocol.statistics.aggregation.aggregate import add_up, make_view, shared_totals
 from fedbandit_protocol.statistics.aggregation.sums import reference_figures
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 
 from .timers import Timer
 

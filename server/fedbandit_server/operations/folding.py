@@ -14,7 +14,7 @@ from fedbandit_protocol.experiment.revisions import Change
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 
 from ..model.member import FOLDED, STRANGERS, Member
 from ..storage import agent_rows, store

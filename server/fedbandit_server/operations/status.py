@@ -14,8 +14,8 @@ from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.view import FIELDS, LEADING
+from fedbandit_protocol.statistics.verdict.figures.lately import recent_estimates
 from fedbandit_protocol.statistics.verdict.judge import Verdict, judge
-from fedbandit_protocol.statistics.verdict.lately import recent_estimates
 
 from ..model.experiment import ExperimentState
 from ..model.member import FOLDED, Member

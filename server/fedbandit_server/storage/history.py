@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from fedbandit_protocol.arrays import numbers
-from fedbandit_protocol.statistics.verdict.lately import recent_estimates
+from fedbandit_protocol.statistics.verdict.figures.lately import recent_estimates
 
 from ..model.experiment import ExperimentState
 from ..model.replies import encode

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedbandit_lab.simulation.trials import simulate
-from fedbandit_protocol.statistics.evidence import Evidence
+from fedbandit_protocol.statistics.comparing.evidence import Evidence
 from fedbandit_protocol.statistics.registry import STATISTICS
 from tests.support import verdict_cases as cases
 from tests.support.needs import shared_data

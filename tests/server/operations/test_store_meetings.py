@@ -7,7 +7,7 @@ from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS
 from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_server.model import meetings
 from fedbandit_server.storage import schema

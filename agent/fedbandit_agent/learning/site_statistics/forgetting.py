@@ -7,9 +7,9 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array, ratio, widened
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.linear import Linear
-from fedbandit_protocol.statistics.memories import PRIOR_COUNT, Memories
-from fedbandit_protocol.statistics.recent import FadingSums, Ladder, Recent, pooled_recent
+from fedbandit_protocol.statistics.context.linear import Linear
+from fedbandit_protocol.statistics.forgetting.memories import PRIOR_COUNT, Memories
+from fedbandit_protocol.statistics.forgetting.recent import FadingSums, Ladder, Recent, pooled_recent
 from fedbandit_protocol.statistics.tally import Tally
 
 from ...policies import Situation

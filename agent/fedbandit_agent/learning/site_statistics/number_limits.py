@@ -7,9 +7,9 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.features import Features
-from fedbandit_protocol.statistics.linear import Linear
-from fedbandit_protocol.statistics.regression import REACH, number_spreads
+from fedbandit_protocol.statistics.context.features import Features
+from fedbandit_protocol.statistics.context.linear import Linear
+from fedbandit_protocol.statistics.context.regression import REACH, number_spreads
 
 from .base import SiteStatistic, Step
 

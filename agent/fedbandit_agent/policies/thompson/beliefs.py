@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, over_arms, ratio
-from fedbandit_protocol.statistics.aggregation.noise import noise_variances
+from fedbandit_protocol.statistics.noise import noise_variances
 
 from ..base import Situation
 

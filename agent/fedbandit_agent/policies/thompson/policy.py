@@ -8,8 +8,8 @@ import numpy as np
 from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.experiment.policies import ThompsonSettings
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.linear import Linear
-from fedbandit_protocol.statistics.regression import Regression
+from fedbandit_protocol.statistics.context.linear import Linear
+from fedbandit_protocol.statistics.context.regression import Regression
 
 from ..base import Policy, Situation, VisitorRule, first_of
 from .beliefs import Beliefs, beliefs, recent_beliefs

@@ -7,7 +7,7 @@ import numpy as np
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import shown
 from fedbandit_protocol.experiment.limits import MAX_VALUE
-from fedbandit_protocol.statistics.features import Features
+from fedbandit_protocol.statistics.context.features import Features
 
 from .reading.file import TableFile
 

@@ -12,7 +12,7 @@ from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name, check_agent_name, check_name, natural_key
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.features import Features
+from fedbandit_protocol.statistics.context.features import Features
 
 from ...learning.randomness import Stream
 from ...learning.rows import Rows

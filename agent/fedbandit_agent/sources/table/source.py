@@ -12,7 +12,7 @@ from fedbandit_protocol.errors import InputError, listed, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.features import Features
+from fedbandit_protocol.statistics.context.features import Features
 
 from ...learning.rows import Rows
 from ..base import Outline, Rewards, SimulatedSource

@@ -15,7 +15,7 @@ import numpy as np
 from ...arrays import Array, ratio
 from ...experiment.spec import Spec
 from ...messages.view import FIELDS, LEADING, PLAIN_FIELDS, View
-from ..report_arrays import ReportArrays
+from ..reports.report_arrays import ReportArrays
 from ..shared import Moment
 from .estimate import estimate
 from .sharing import SharedTotals, shared_statistics

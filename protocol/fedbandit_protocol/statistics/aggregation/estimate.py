@@ -10,7 +10,7 @@ import numpy as np
 
 from ...arrays import Array, over_arms, ratio
 from ...experiment.spec import Spec
-from .noise import noise_variances
+from ..noise import noise_variances
 from .sums import TINY, FitSums, PlainSums, WeightedSums
 
 _BEYOND_CHANCE = 10.0

@@ -7,7 +7,7 @@ from typing import cast
 from ...arrays import Array
 from ...experiment.spec import Spec
 from ..registry import needed_statistics
-from ..report_arrays import ReportArrays
+from ..reports.report_arrays import ReportArrays
 from ..shared import Moment, SharedStatistic, Sums
 from .sums import Reference, site_weights
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...arrays import Array, over_arms, ratio, widened
 from ...experiment.spec import Spec
-from ..report_arrays import ReportArrays
+from ..reports.report_arrays import ReportArrays
 from .levels import arm_effects, site_levels
 
 TINY = 1e-9

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...arrays import NO_ARM, Array
-from ..pairs import PairSums
+from ..comparing.pairs import PairSums
 from .comparisons import Comparer, Restarts, SiteSums
 from .standing import Standing, best_among, larger_is_better
 

@@ -13,10 +13,10 @@ from ...arrays import NO_ARM, Array, of_arm, ratio
 from ...experiment.spec import Spec
 from ...messages.view import View
 from ..aggregation.sums import median_decisions, site_weights
-from ..evidence import Evidence
-from ..gain import Gain
-from ..pairs import PairSums
-from ..report_arrays import ReportArrays
+from ..comparing.evidence import Evidence
+from ..comparing.gain import Gain
+from ..comparing.pairs import PairSums
+from ..reports.report_arrays import ReportArrays
 from .guardrails import MetricFigures, metric_figures
 from .intervals import has_enough_rewards, intervals, standard_errors_wide
 

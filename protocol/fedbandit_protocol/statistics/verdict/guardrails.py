@@ -8,7 +8,7 @@ from ...arrays import Array, numbers, over_arms, ratio
 from ...experiment.sections import MetricSpec
 from ...experiment.spec import Spec
 from ..metrics import Metrics, resumptions
-from ..report_arrays import ReportArrays
+from ..reports.report_arrays import ReportArrays
 from .intervals import LEAST_REWARDS, boundary, rate_bounds
 
 _RISK = 0.05

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from ...arrays import NO_ARM, Array, numbers
-from .advice import Advice
-from .cautions import cautions
 from .comparisons import Comparer, Difference
+from .figures.visitors import visitor_figures
 from .standing import Standing, best_among, well_known
-from .visitors import visitor_figures
-from .wording import Wording
+from .words.advice import Advice
+from .words.cautions import cautions
+from .words.wording import Wording
 
 Outcome = Literal["changed", "winner", "tie", "running"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedbandit_protocol.arrays import NO_ARM, Array, numbers
-from fedbandit_protocol.statistics.verdict.lately import recent_estimates
+from fedbandit_protocol.statistics.verdict.figures.lately import recent_estimates
 
 from ...model.experiment import ExperimentState
 from ...storage import history

@@ -12,12 +12,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..arrays import Array, ratio
-from ..errors import InputError
-from ..experiment.spec import Spec
-from .outcomes import Outcomes
-from .shared import Moment, SharedStatistic, Sums
-from .statistic import Batching, Encoded, are_finite, gathered, in_single, to_single
+from ...arrays import Array, ratio
+from ...errors import InputError
+from ...experiment.spec import Spec
+from ..outcomes import Outcomes
+from ..shared import Moment, SharedStatistic, Sums
+from ..statistic import Batching, Encoded, are_finite, gathered, in_single, to_single
 
 
 @dataclass(frozen=True)

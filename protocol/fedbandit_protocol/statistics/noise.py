@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...arrays import Array, over_arms, ratio
-from ...experiment.spec import Spec
+from ..arrays import Array, over_arms, ratio
+from ..experiment.spec import Spec
 
 _FEW = 8.0
 """With fewer degrees of freedom than this, a variance is not trusted on its own."""

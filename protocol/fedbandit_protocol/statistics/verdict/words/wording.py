@@ -8,14 +8,14 @@ from itertools import islice
 
 import numpy as np
 
-from ...arrays import NO_ARM, Array
-from ...errors import listed, shown
-from ...experiment.spec import DEFAULT_POLICY
-from ..evidence import ALL_PAIRS_SENT
+from ....arrays import NO_ARM, Array
+from ....errors import listed, shown
+from ....experiment.spec import DEFAULT_POLICY
+from ...comparing.evidence import ALL_PAIRS_SENT
+from ..comparisons import Comparer
+from ..intervals import LEAST_REWARDS, has_enough_rewards
+from ..standing import Standing
 from .advice import Advice
-from .comparisons import Comparer
-from .intervals import LEAST_REWARDS, has_enough_rewards
-from .standing import Standing
 
 _SMALL_PART_OF_MEAN, _SMALL_PART_OF_NOISE = 0.05, 0.2
 """Without `min_effect`, arms nearly tie when they cannot differ by more than either."""

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import NO_ARM, Array, numbers
-from ..linear import Linear
-from ..regression import Regression
-from .comparisons import Comparer
-from .intervals import LEAST_REWARDS, standard_errors_wide
-from .standing import best_among
+from ....arrays import NO_ARM, Array, numbers
+from ...context.linear import Linear
+from ...context.regression import Regression
+from ..comparisons import Comparer
+from ..intervals import LEAST_REWARDS, standard_errors_wide
+from ..standing import best_among
 
 _RHO = 1000.0
 _FEW = 10

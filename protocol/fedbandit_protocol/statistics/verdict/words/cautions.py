@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...arrays import NO_ARM, ratio
-from ...errors import shown
-from ..evidence import Evidence
+from ....arrays import NO_ARM, ratio
+from ....errors import shown
+from ...comparing.evidence import Evidence
+from ..comparisons import Comparer
+from ..suspects import suspect
 from .advice import Advice
-from .comparisons import Comparer
-from .suspects import suspect
 from .wording import marked, some_sites
 
 _FAR = 30

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-from ..errors import InputError, shown, suggestion
-from ..experiment.limits import MAX_VALUE
-from ..experiment.spec import Spec
-from ..messages.report import Report
-from ..messages.view import FIELDS
-from .registry import STATISTICS
-from .tally import Tally
+from ...errors import InputError, shown, suggestion
+from ...experiment.limits import MAX_VALUE
+from ...experiment.spec import Spec
+from ...messages.report import Report
+from ...messages.view import FIELDS
+from ..registry import STATISTICS
+from ..tally import Tally
 
 
 def check_report(report: Report, spec: Spec, sizes: Collection[int]) -> Report:

@@ -25,15 +25,15 @@ from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.compact import MEDIA_TYPE
 from fedbandit_protocol.messages.report import Report
 
-from ..model.replies import encode
-from ..operations import experiments, status, syncing, tokens
-from ..operations.figures import tables
-from ..operations.tokens import Grant, TokenRequest
-from ..operations.transaction import NO_EXPERIMENT, Job
-from . import documents as doc
-from . import problems
-from .access import Access
-from .dependencies import ADMIN, AGENT, AGENT_OR_READER, ANY_READER, ENROLLER, READER, BackendDep, authorize
+from ...model.replies import encode
+from ...operations import experiments, status, syncing, tokens
+from ...operations.figures import tables
+from ...operations.tokens import Grant, TokenRequest
+from ...operations.transaction import NO_EXPERIMENT, Job
+from .. import documents as doc
+from .. import problems
+from ..access import Access
+from ..dependencies import ADMIN, AGENT, AGENT_OR_READER, ANY_READER, ENROLLER, READER, BackendDep, authorize
 
 router = APIRouter()
 _ONE = "/v1/experiments/{name}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import NO_ARM, Array
+from ...arrays import NO_ARM, Array
 
 REVERSED = np.array([1.0, -1.0, 1.0, 1.0])[:, None]
 """Turns the sums of one arm against another into those of the other against the one."""

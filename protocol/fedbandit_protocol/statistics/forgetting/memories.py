@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, ratio
-from ..experiment.spec import Spec
-from .aggregation.noise import noise_variances
+from ...arrays import Array, ratio
+from ...experiment.spec import Spec
+from ..noise import noise_variances
 from .recent import HALF_LIVES, LEVEL_STEPS, FadingSums
 
 PRIOR_COUNT = 3.0

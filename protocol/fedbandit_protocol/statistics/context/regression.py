@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, ratio
-from ..experiment.spec import Spec
+from ...arrays import Array, ratio
+from ...experiment.spec import Spec
 from .features import Features
 from .linear import as_matrices, number_means, shifted
 

@@ -22,13 +22,13 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import NO_ARM, Array, ratio, widened
-from ..errors import InputError
-from ..experiment.spec import Spec
-from ..messages.view import LEADING, View
-from .outcomes import Outcomes
+from ...arrays import NO_ARM, Array, ratio, widened
+from ...errors import InputError
+from ...experiment.spec import Spec
+from ...messages.view import LEADING, View
+from ..outcomes import Outcomes
+from ..statistic import Batching, Encoded, Statistic, are_finite, gathered, in_single
 from .pairs import REVERSED, PairSums, distinct_pairs, from_distinct_pairs, sums_against, sums_for
-from .statistic import Batching, Encoded, Statistic, are_finite, gathered, in_single
 
 POLICIES = ("thompson", "fixed")
 """Those that gather evidence. The papers' policies give most arms no chance in most decisions."""

@@ -2,7 +2,7 @@
 
 import shlex
 
-from ...experiment.spec import Spec
+from ....experiment.spec import Spec
 
 
 class Advice:

@@ -12,12 +12,12 @@ from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, ratio, widened
-from ..errors import InputError
-from ..experiment.spec import Spec
-from .outcomes import Outcomes
-from .shared import Moment, SharedStatistic, Sums
-from .statistic import Batching, Encoded, are_finite, gathered, in_single, to_single
+from ...arrays import Array, ratio, widened
+from ...errors import InputError
+from ...experiment.spec import Spec
+from ..outcomes import Outcomes
+from ..shared import Moment, SharedStatistic, Sums
+from ..statistic import Batching, Encoded, are_finite, gathered, in_single, to_single
 
 HALF_LIVES = 32.0 * 4.0 ** np.arange(9)
 SCORE_HALF_LIVES = np.array([500.0, 12_000.0])

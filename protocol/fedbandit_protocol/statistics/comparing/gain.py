@@ -14,13 +14,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..arrays import Array, ratio
-from ..errors import InputError
-from ..experiment.spec import Spec
-from ..messages.view import View
+from ...arrays import Array, ratio
+from ...errors import InputError
+from ...experiment.spec import Spec
+from ...messages.view import View
+from ..outcomes import Outcomes
+from ..statistic import Batching, Encoded, Statistic, are_finite, gathered, in_single
 from .evidence import Evidence
-from .outcomes import Outcomes
-from .statistic import Batching, Encoded, Statistic, are_finite, gathered, in_single
 
 LEAST_CHANCE = 0.001
 """A decision that gave the control less says next to nothing about it, and is left out."""

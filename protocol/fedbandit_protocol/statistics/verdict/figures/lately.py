@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Array, ratio
-from ..memories import PRIOR_COUNT, Memories
-from ..recent import Recent, pooled_recent
-from .comparisons import Comparer
+from ....arrays import Array, ratio
+from ...forgetting.memories import PRIOR_COUNT, Memories
+from ...forgetting.recent import Recent, pooled_recent
+from ..comparisons import Comparer
 
 _FORGOTTEN = 0.01
 """With a smaller count, an arm has no recent estimate."""

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..errors import InputError, shown, suggestion
-from ..experiment.limits import MAX_NAME, MAX_VALUE
-from ..experiment.spec import NUMBER, Spec, category_text
+from ...arrays import Array
+from ...errors import InputError, shown, suggestion
+from ...experiment.limits import MAX_NAME, MAX_VALUE
+from ...experiment.spec import NUMBER, Spec, category_text
 
 Given = tuple[str | float | None, ...]
 """Each feature's value, once it has been checked."""

@@ -11,9 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from fedbandit_protocol.errors import PROBLEMS, Problem
 
-from .access import Access
-from .dependencies import Backend, BackendDep, authorize
-from .documents import Probe
+from ..access import Access
+from ..dependencies import Backend, BackendDep, authorize
+from ..documents import Probe
 
 router = APIRouter()
 Summary = dict[str, Any]

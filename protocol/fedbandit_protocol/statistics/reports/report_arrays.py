@@ -8,13 +8,13 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from ..arrays import Array, numbers, ratio, widened
-from ..experiment.spec import Spec
-from ..messages.report import Report
-from .registry import Statistics, needed_statistics
-from .shared import SharedStatistic
-from .statistic import Encoded, Statistic
-from .tally import Tally
+from ...arrays import Array, numbers, ratio, widened
+from ...experiment.spec import Spec
+from ...messages.report import Report
+from ..registry import Statistics, needed_statistics
+from ..shared import SharedStatistic
+from ..statistic import Encoded, Statistic
+from ..tally import Tally
 
 _PART_CELLS = 50_000
 

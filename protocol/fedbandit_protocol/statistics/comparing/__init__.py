@@ -1,0 +1,1 @@
+"""The statistics that compare arms on the decisions where both had a chance."""

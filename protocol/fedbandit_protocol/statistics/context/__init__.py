@@ -1,0 +1,1 @@
+"""The statistic behind `[context]`, and the model that is made from it."""

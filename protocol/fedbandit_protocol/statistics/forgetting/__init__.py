@@ -1,0 +1,1 @@
+"""The statistic behind `half_life`, and what it says about each arm."""

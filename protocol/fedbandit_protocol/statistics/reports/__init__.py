@@ -1,0 +1,1 @@
+"""Whole reports: checking one, and holding many as arrays."""

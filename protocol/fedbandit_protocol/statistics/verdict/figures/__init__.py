@@ -1,0 +1,1 @@
+"""The parts of a verdict that only some experiments have."""
