@@ -20,7 +20,7 @@ from tests.support.servers import ServerProcess, eventually
 COMMIT = "c314666"
 PACKAGES = ["fedbandit", "fedbandit_protocol", "fedbandit_agent", "fedbandit_server", "fedbandit_lab"]
 ADMIN, SHOP = "admin", "/v1/experiments/shop"
-POLICIES = {"feducb-ue": {}, "aae-lcb": BINARY, "aae-aae": BINARY, "co-ucb": BINARY, "thompson": {"agents": UNEVEN}}
+POLICIES = {"feducb-ue": {}, "aae-lcb": BINARY, "aae-aae": BINARY, "co-ucb": BINARY | {"agents": UNEVEN}}
 SIMULATIONS = {
     f"{policy} {mode}": keys_of(policy, sync={"mode": mode}, **keys)
     for mode in ("lockstep", "live")

@@ -82,6 +82,10 @@ FAULTS = {
 }
 
 
+QUICKEST = list(zip(FAULTS, (False, True, False), (1500, 400, 100), strict=True))
+"""For each fault: whether restarts show it, and in how many runs it is all but sure to be found."""
+
+
 def _transcript(secret, seed, folder, restarts):
     """The first reward of the arm a is the secret. All others are 0, and the policy is greedy, so it shows what it
     knows. It gives the sum of a's first releases, and a's part of the decisions in which the policy had a choice."""

@@ -18,6 +18,13 @@ def program(name, *folders):
     return path
 
 
+def node_packages():
+    """The folder that `.ci/tools` installs OpenFeature's packages for Node into."""
+    if not (folder := ROOT / ".tools" / "node").exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("OpenFeature's provider for Node is not installed")
+    return folder
+
+
 def shared_data(name):
     """A real data set, kept beside the checkout because it is not ours to distribute."""
     path = ROOT.parent / "shared" / "data" / name

@@ -20,9 +20,9 @@ class ReportingSite:
     def _briefing(self):
         return parse_reply(Briefing, self._replica.call("e", status.briefing, self._name))
 
-    def play(self, decisions, reward, arms=None):
-        """`reward` maps an arm's name to a number, or is a function that gives one or None. It syncs ten times."""
-        for part in np.array_split(range(decisions), 10):
+    def play(self, decisions, reward, arms=None, syncs=10):
+        """`reward` maps an arm's name to a number, or is a function that gives one or None."""
+        for part in np.array_split(range(decisions), syncs):
             self.sync()
             among = arms and self.experiment.offered(arms)
             for _ in part:
@@ -32,6 +32,20 @@ class ReportingSite:
                     self.experiment.reward(decision.id, None, float(value), None, self._replica.clock())
         self.sync()
         return self
+
+    def serve(self, visitors, rewards, syncs=10):
+        """Each visitor is a context. `rewards` gives, for an arm and a visitor, the values by metric; the reward's is
+        under None. It gives the decisions."""
+        experiment, made = self.experiment, []
+        for part in np.array_split(range(len(visitors)), syncs):
+            self.sync()
+            for visitor in map(visitors.__getitem__, part):
+                now = self._replica.clock()
+                made.append(experiment.decide_for_visitor(None, None, experiment.checked_context(visitor), now))
+                for metric, value in rewards(made[-1].arm, visitor).items():
+                    experiment.reward(made[-1].id, None, float(value), None, now, metric)
+        self.sync()
+        return made
 
     def around(self, means, noise):
         return lambda arm: means[arm] + noise * self.random.uniform(-1, 1)
@@ -46,3 +60,12 @@ class ReportingSite:
         experiment.make_report(self._seq, self._replica.clock())
         sent = experiment.report.document() | {"fields": list(experiment.learner.view_fields)}
         experiment.receive(View.from_document(self._replica.sync(self._name, sent)))
+
+
+def in_turns(server, sites, turns, decisions, rates):
+    """The sites play binary rewards in turn, ten seconds a turn. It gives the status after each turn."""
+    for _ in range(turns):
+        server.clock.now += 10
+        for site in sites:
+            site.play(decisions, site.at_rates(rates), syncs=1)
+        yield server.status()

@@ -24,7 +24,7 @@ class OfflineSite:
     def restart(self):
         self.close()
         state = self._folder and State(self._folder, "e")
-        self.setup = Setup("e", self._name, Connection("http://127.0.0.1"), state, self._options)
+        self.setup, self._site = Setup("e", self._name, Connection("http://127.0.0.1"), state, self._options), None
         self._site = Site(
             self.setup, feeds=self._feeds, clock=SiteClock(lambda: self.now + self.skew, lambda: self.now)
         )
@@ -38,7 +38,7 @@ class OfflineSite:
 
     def close(self):
         if self.setup:
-            self._site.close()
+            (self._site or self.setup).close()
             self.setup = None
 
     def decide(self, key=None, arms=None, context=None):

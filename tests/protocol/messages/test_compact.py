@@ -1,5 +1,6 @@
 """The compact sync carries the plain one's values to the bit, and refuses what it cannot read."""
 
+import zlib
 from contextlib import suppress
 
 import msgpack
@@ -71,3 +72,13 @@ def test_any_item_may_be_anything_and_the_worst_is_a_refusal(place, item):
     message[place] = item
     with suppress(FedbanditError):
         assert unpack_report(msgpack.packb(message)).whole(stored).seq >= 0
+
+
+def test_sparse_sums_travel_compressed_and_cannot_unpack_without_bound():
+    sums = [0.0] * 5000 + [1.5]
+    body = pack_report(Report(seq=1, counts=[1], means=[1], statistics={"linear": {"sums": sums}}), None, None)
+    assert len(body) < 200 and unpack_report(body).report.statistics == {"linear": {"sums": sums}}
+    *head, options = msgpack.unpackb(body)
+    options["statistics"]["linear"]["sums"] = msgpack.ExtType(1, zlib.compress(bytes(10**7)))
+    with pytest.raises(Problem, match="not a compact report"):
+        unpack_report(msgpack.packb([*head, options]))

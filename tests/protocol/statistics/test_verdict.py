@@ -6,15 +6,9 @@ import pytest
 from fedbandit_protocol.errors import InputError
 from fedbandit_server.storage.database import open_database
 from tests.support.reports import ReportingSite
-from tests.support.services import Clock, Replica, report
+from tests.support.services import Replica, report
 
 LATENCY, BINARY, FLOOR = {"goal": "min", "min": 0}, {"kind": "binary"}, {"floor": 0.1}
-
-
-@pytest.fixture
-def server():
-    with open_database("sqlite://") as engine:
-        yield Replica(engine, Clock())
 
 
 def site(server, name="x", **options):

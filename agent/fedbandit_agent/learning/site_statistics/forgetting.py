@@ -8,7 +8,7 @@ import numpy as np
 from fedbandit_protocol.arrays import Array, ratio, widened
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.context.linear import Linear
-from fedbandit_protocol.statistics.forgetting.memories import PRIOR_COUNT, Memories
+from fedbandit_protocol.statistics.forgetting.memories import Memories
 from fedbandit_protocol.statistics.forgetting.recent import FadingSums, Ladder, Recent, pooled_recent
 from fedbandit_protocol.statistics.tally import Tally
 
@@ -241,4 +241,4 @@ def _at_this_site(everyone: Memories, own: FadingSums, offsets: Array, s: Situat
     spread = np.maximum(s.view["spreads"][..., None, :] ** 2, away**2 - _BEYOND_CHANCE * error)
     shrink = error / (spread + error)
     counts = everyone.noise / (shrink * spread + shrink**2 * everyone.noise / everyone.counts)
-    return everyone._replace(counts=np.clip(counts, PRIOR_COUNT, everyone.counts), means=usual + (1 - shrink) * away)
+    return everyone._replace(counts=np.clip(counts, everyone.prior, everyone.counts), means=usual + (1 - shrink) * away)

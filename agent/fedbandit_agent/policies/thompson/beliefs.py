@@ -23,6 +23,8 @@ class Beliefs:
     """Whether any site has a reward for the arm. The rest means nothing where none has."""
     depth: Array
     """The rewards behind the belief, on the scale of this agent's traffic."""
+    lag: Array
+    """The site's weight in the objective over its part of the traffic, and at least 1."""
 
     def with_prior(self, weights: Array, means: Array) -> "Beliefs":
         """As if each arm had had so many more rewards with that mean."""
@@ -35,11 +37,11 @@ class Beliefs:
 def recent_beliefs(s: Situation) -> Beliefs:
     """Those of one of the memories, which is drawn by its weight. It serves until the probabilities are stale."""
     assert s.memories
-    counts, means, noise, weights = s.memories
+    counts, means, noise, weights, _ = s.memories
     drawn = (weights[..., :-1, :].cumsum(-2) <= s.uniform()[..., None, :1]).sum(-2, keepdims=True)
     counts, means = (np.take_along_axis(values, drawn, -2)[..., 0, :] for values in (counts, means))
     known = (s.view["counts"] > 0) | (s.tally.counts > 0)
-    return Beliefs(means * s.spec.reward.sign, counts, noise[..., 0, :], known, counts)
+    return Beliefs(means * s.spec.reward.sign, counts, noise[..., 0, :], known, counts, np.ones(1))
 
 
 def beliefs(s: Situation) -> Beliefs:
@@ -60,7 +62,8 @@ def beliefs(s: Situation) -> Beliefs:
         if s.spec.objective == "personal":
             means, counts = _at_this_site(s, means, counts, local, noise)
             means, counts = means + level, np.minimum(counts, everyone)
-    return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone))
+    lag = np.maximum(1 / (s.agents * traffic), 1.0) if s.spec.objective == "sites" else np.ones(1)
+    return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone), lag)
 
 
 def _noise(s: Situation, everyone: Array) -> Array:

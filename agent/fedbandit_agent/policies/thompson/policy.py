@@ -17,6 +17,8 @@ from .probabilities import chances
 
 _WIDTH = 0.85
 """Deviations are this much of their statistical size."""
+_SECOND_LOOK, _SECOND_WIDTH = 0.002, 1.3
+"""The ε and w of `_second_looks`."""
 _RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.7
 """The same where rewards are forgotten, and where there is context. Both bring exploration of their own."""
 _WATCHFUL = 15
@@ -55,6 +57,8 @@ class Thompson(ThompsonSettings, Policy):
         life = self.stale_at(s.spec, s.t) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
         weights = self._chances(s, centres, errors, s.allowed & belief.known)
+        if s.memories is None:
+            weights = _for_the_fleet(weights + self._second_looks(s, centres, errors, local & belief.known), belief.lag)
         if not s.tally.counts.all():
             sweep = np.minimum(_SWEEP, _SWEPT * arms / life) * _worth_a_try(s, centres, errors, belief.known)
             untried = local * np.where(belief.known, sweep, 1.0) / arms
@@ -104,6 +108,17 @@ class Thompson(ThompsonSettings, Policy):
             deviations = np.where(s.observes, deviations, deviations / 8)
         return chances(centres, np.maximum(deviations, 1e-14 * np.abs(centres)), among)
 
+    def _second_looks(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
+        """ε·exp(-z²/2w²) for an arm that lies z errors behind the leader.
+
+        The chances fall off so fast that a best arm which starts badly might never be tried again. With w above 1, the
+        wait for its next try grows more slowly than such bad luck gets rare.
+        """
+        top = np.where(among, centres, -np.inf).max(-1, keepdims=True)
+        behind = np.clip((top - centres) / (errors * _SECOND_WIDTH * max(self.scale, 1e-9)), 0.0, 30.0)
+        looks: Array = _SECOND_LOOK * np.exp(-behind * behind / 2) * among
+        return looks
+
     def valid_until(self, t: int, arms: int) -> int:
         """A sixteenth more decisions, but at most 2,000; with many arms, long enough to spread the cost."""
         return t + max(1 + arms // 32, min(t // 16, max(2000, arms)))
@@ -114,6 +129,13 @@ class Thompson(ThompsonSettings, Policy):
             return t + max(1, min(t // 4, 4000))
         until = self.valid_until(t, len(spec.arms))
         return min(until, t + _WATCHFUL + len(spec.arms) // 8) if spec.reward.half_life == "auto" else until
+
+
+def _for_the_fleet(weights: Array, lag: Array) -> Array:
+    """Each chance p becomes L·p/(1 + (L - 1)·p) at a site that is L times too slow for its weight in the objective.
+    The faster sites all wait for what it learns, so each of its tries is worth L of theirs."""
+    weights = weights * lag / (1 + (lag - 1) * weights)
+    return ratio(weights, over_arms(weights))
 
 
 def _normal(s: Situation, belief: Beliefs) -> tuple[Array, Array]:

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Array, ratio
+from ...arrays import Array, over_arms, ratio
 from ...experiment.spec import Spec
 from ..noise import noise_variances
 from .recent import HALF_LIVES, LEVEL_STEPS, FadingSums
 
 PRIOR_COUNT = 3.0
-"""An arm that a memory has forgotten is taken for an average one, as surely as if it had had so many rewards."""
+"""An arm that a memory has forgotten is taken for an average one, as surely as if it had had so many rewards.
+Real rewards may tell the arms apart at a glance, so there it is 1/(1/3 + τ²/σ²), with τ² the variance between arms."""
 _LEVEL_PRIOR_COUNT = 8.0
 _SCORE_WEIGHTS = np.array([1.0, 1.0])
 _PENALTIES = np.array([4.0, 3.0, 2.0, 1.7, 1.3, 0.8, 0.2, 0.0, 0.0])
@@ -31,26 +32,31 @@ class Memories(NamedTuple):
 
     counts: Array
     means: Array
-    """Both are (..., memories, arms), and include `PRIOR_COUNT`."""
+    """Both are (..., memories, arms), and include `prior`."""
     noise: Array
     """The variance of one reward, (..., 1, arms)."""
     weights: Array
     """(..., memories, 1); they add up to 1."""
+    prior: Array | float
+    """See `PRIOR_COUNT`."""
 
     @classmethod
     def of(cls, spec: Spec, sums: FadingSums, lifetime_mean: Array) -> "Memories":
-        """With n an arm's count, x its mean, and m the mean of all the memory's rewards: (n·x + 3m)/(n + 3)."""
+        """With n an arm's count, x its mean, and m the mean of all the memory's rewards: (n·x + p·m)/(n + p)."""
         counts, totals = sums.counts, sums.totals
+        prior: Array | float = PRIOR_COUNT
         rewards, total = (np.einsum("...a,a->...", values, spec.in_play * 1.0)[..., None] for values in sums[:2])
         if spec.reward.kind == "binary":
-            means = ((totals + PRIOR_COUNT * (total + 0.5) / (rewards + 1)) / (counts + PRIOR_COUNT)).clip(0.0, 1.0)
+            means = ((totals + prior * (total + 0.5) / (rewards + 1)) / (counts + prior)).clip(0.0, 1.0)
             noise = np.maximum(means[..., -1:, :] * (1 - means[..., -1:, :]), _LEAST_RATE)
         else:
-            level = (total + 1e-6 * lifetime_mean[..., None]) / (rewards + 1e-6)
-            means, longest = (totals + PRIOR_COUNT * level) / (counts + PRIOR_COUNT), np.s_[..., -1:, :]
-            own_means = ratio(totals[longest], counts[longest])
+            level, longest = (total + 1e-6 * lifetime_mean[..., None]) / (rewards + 1e-6), np.s_[..., -1:, :]
+            own_means, known = ratio(totals[longest], counts[longest]), (counts[longest] > 0) * spec.in_play
             noise = noise_variances(spec, counts[longest], own_means, sums.squares, sums.freedom)
-        return cls(counts + PRIOR_COUNT, means, noise, _weights(sums.scores))
+            between = ratio(over_arms(known * (own_means - level[longest]) ** 2), over_arms(known * 1.0))
+            prior = 1 / (1 / PRIOR_COUNT + np.minimum(ratio(between, noise), 1e4))
+            means = (totals + prior * level) / (counts + prior)
+        return cls(counts + prior, means, noise, _weights(sums.scores), prior)
 
     def mixed(self) -> tuple[Array, Array]:
         """The counts and means of the mixture, (..., arms)."""
@@ -72,7 +78,7 @@ class Memories(NamedTuple):
     def _at_each_level(self) -> Array:
         """Each memory's means, moved by how far a shorter memory's rewards lie from them on average."""
         found = np.empty_like(self.means, shape=(*self.means.shape[:-2], len(_SHORTER), *self.means.shape[-2:]))
-        found[..., 0, :, :], seen = self.means, self.counts - PRIOR_COUNT
+        found[..., 0, :, :], seen = self.means, self.counts - self.prior
         for place, shorter in enumerate(_SHORTER[1:], 1):
             counts = seen[..., shorter, :]
             surplus = (counts * (self.means[..., shorter, :] - self.means)).sum(-1, keepdims=True)

@@ -51,13 +51,14 @@ def suspect(comparer: Comparer, leader: int) -> Suspect | None:
 
 def _from_means(comparer: Comparer, leader: int, rival: int) -> _BySite:
     counts, means, variances = (values[:, [leader, rival]] for values in comparer.reports.tally)
-    both, spec = counts.all(-1), comparer.spec
+    both, spec = (counts >= 1).all(-1), comparer.spec
     if both.any():  # A site's own variance is not to be trusted: a few rewards may all be alike.
         least = np.median(variances[both]) + (spec.reward.kind == "binary") / np.maximum(counts, 1.0)
         variances = np.maximum(variances, least)
     traffic = np.maximum(comparer.reports.decisions, comparer.reports.tally.counts.sum(-1))
     weights = np.where(both, 1.0 if spec.objective == "sites" else traffic, 0.0)
-    return _BySite(weights, (means[:, 0] - means[:, 1]) * spec.reward.sign, ratio(variances, counts).sum(-1))
+    errors = (variances / np.maximum(counts, 1.0)).sum(-1)
+    return _BySite(weights, (means[:, 0] - means[:, 1]) * spec.reward.sign, errors)
 
 
 def _from_evidence(comparer: Comparer, leader: int, rival: int) -> _BySite:

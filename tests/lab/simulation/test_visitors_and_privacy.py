@@ -1,0 +1,47 @@
+"""Context and privacy in the simulator. benchmarks/visitors.py and benchmarks/privacy.py have the long forms."""
+
+import numpy as np
+import pytest
+
+from fedbandit_lab.results.result import final_regrets
+from fedbandit_lab.simulation.trials import simulate
+from tests.support.commands import fedbandit, write_file
+from tests.support.needs import shared_data
+from tests.support.privacy_cases import private
+from tests.support.visitors import devices, forest
+
+
+def test_context_earns_what_no_single_arm_can():
+    keys = {"rates": (0.3, 0.3, 0.25), "effect": 0.1, "agents": 4, "horizon": 1000}
+    best_single_arms_regret = 4000 * 0.1
+    assert final_regrets(simulate(devices(**keys), range(3))).mean() < 0.2 * best_single_arms_regret
+
+
+def test_sites_together_learn_the_forest_from_raw_numbers_sooner_than_one_alone():
+    path = shared_data("covertype.csv")
+    together, alone = (simulate(forest(path, agents=agents, horizon=300), range(1)) for agents in (20, 1))
+    assert 1 - final_regrets(together)[0] / 6000 > 0.5 > 1 - final_regrets(alone)[0] / 300
+
+
+def test_under_privacy_a_tie_seldom_gives_a_winner_and_a_clear_gap_does():
+    keys = {"agents": 5, "horizon": 5000, "policy": {"floor": 0.1}}
+    for rate in (0.02, 0.5):
+        assert simulate(private([rate] * 3, 0.5, **keys), range(60)).document()["winners"]["wrong"] <= 0.05
+    assert simulate(private([0.65, 0.5, 0.5], 0.5, **keys), range(10)).document()["winners"]["right"] == 1
+
+
+def test_more_privacy_costs_more_regret_and_a_seed_repeats_it():
+    def regret(epsilon):
+        return final_regrets(
+            simulate(private(np.linspace(0.1, 0.5, 5), epsilon, agents=5, horizon=3000), range(10))
+        ).mean()
+
+    assert regret(None) < regret(1) == regret(1) < regret(0.2) < 0.3 * 15_000 * 0.2
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"), [({"privacy": {"epsilon": 0.5}}, "ε = 0.5"), ({"context": {"age": "number"}}, "columns")]
+)
+def test_check_says_what_it_will_cost(keys, words, tmp_path):
+    file = write_file(tmp_path / "e.toml", name="e", arms=3, reward={"kind": "binary"}, **keys)
+    assert words in fedbandit("check", file).stdout
