@@ -54,7 +54,8 @@ def flat(values: Array) -> Array:
 def cells_of(values: Array, arms: Array) -> Array:
     """Where each row's arm lies in `flat(values)`, for values of (trials, agents, arms)."""
     starts, stride = _row_starts(values.shape, values.strides, values.itemsize)
-    cells: Array = starts + arms * stride
+    cells: Array = arms * stride
+    cells += starts
     return cells
 
 

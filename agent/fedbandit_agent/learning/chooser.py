@@ -44,23 +44,20 @@ class Chooser:
         self._fresh_until, self._fresh_until_queued = 0, 0
         """No row is stale before both of these, which spares most decisions a look at every row."""
 
-    def choose(
-        self, t: int, pending: Pending, allowed: Array | None = None, context: Array | None = None
-    ) -> tuple[Array, Distribution]:
-        """Each row's arm at time t. `allowed` narrows each row's arms for this decision, leaving at least one."""
-        if self._learner.spec.context:
-            distribution = self._for_visitors(t, pending, allowed, context)
-        elif allowed is None:
-            distribution = self.standing(t, pending)
-        else:
-            self._learner.advance()
-            distribution = Distribution(self._weights(replace(self._learner.situation_at(t, pending), allowed=allowed)))
+    def choose(self, t: int, pending: Pending, context: Array | None = None) -> tuple[Array, Distribution]:
+        """Each row's arm at time t."""
+        by_visitor = bool(self._learner.spec.context)
+        distribution = self._for_visitors(t, pending, None, context) if by_visitor else self.standing(t, pending)
         return distribution.draw(self._stream.at(t)), distribution
 
     def standing(self, t: int, pending: Pending) -> Distribution:
         """The rows' distribution at time t. If each decision brings at most one outcome, it stands until `stale_at`."""
         self._renew_stale_rows(t, pending)
         return self._distribution(t, pending, None)
+
+    def renew(self, rows: Array) -> None:
+        """For rows whose allowed arms have changed in place."""
+        self._stale_at[rows] = self._fresh_until = 0
 
     @property
     def stale_at(self) -> int:

@@ -55,7 +55,8 @@ class Stream:
         """Each row's number for one pull; or for several, on a first axis. Pulls mostly come in order, so single ones
         are made in blocks."""
         if isinstance(pull, np.ndarray):
-            return np.moveaxis((self.normals if self._normal else self.uniforms)(pull), -1, 0)
+            make, size = self.normals if self._normal else self.uniforms, 2 * self._length  # to stay in the cache
+            return np.concatenate([make(pull[i : i + size]).T for i in range(0, len(pull), size)]).swapaxes(1, 2)
         if not self._first <= pull < self._end:
             self._first, self._end = pull, pull + self._length
             self._block = (self.normals if self._normal else self.uniforms)(np.arange(pull, self._end))

@@ -37,12 +37,11 @@ class Distribution:
         """`draw` for each of the first axis."""
         if self._totals.size == self._totals.shape[-1]:
             return self.draw(uniforms)
-        marks, arms = (
-            (uniforms * self._totals[..., -1]).astype(self._totals.dtype, copy=False),
-            np.zeros_like(uniforms, np.int16),
-        )
-        for arm in range(self._totals.shape[-1] - 1):
-            arms += self._totals[..., arm] <= marks
+        totals = np.asfortranarray(self._totals)  # as the uniform numbers are, which is five times as fast
+        marks = (uniforms * totals[..., -1]).astype(totals.dtype, copy=False)
+        arms = np.zeros_like(uniforms, np.uint8 if totals.shape[-1] < 256 else np.int16)
+        for arm in range(totals.shape[-1] - 1):
+            arms += (totals[..., arm] <= marks).view(np.uint8)
         return arms.astype(np.intp)
 
     def draw(self, uniforms: Array) -> Array:

@@ -78,7 +78,7 @@ class _Site:
             self._learner.tell_time(self._round)
             if self._decisions == self._due:
                 self._sync()
-            _, distribution = self._chooser.choose(self._decisions + 1, self._pending, None, context)
+            _, distribution = self._chooser.choose(self._decisions + 1, self._pending, context)
             self._probabilities = distribution.probabilities
         return float(self._probabilities.item(arm))
 

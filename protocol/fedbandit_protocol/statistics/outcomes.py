@@ -47,8 +47,9 @@ class Outcomes:
             cells, rewards = cells[rewards == rewards], rewards[rewards == rewards]
         counts = np.bincount(cells, minlength=blank.size) * 1.0
         means = ratio(np.bincount(cells, rewards, blank.size), counts)
-        deviations = rewards - means[cells]
-        variances = ratio(np.bincount(cells, deviations * deviations, blank.size), counts)
+        squares = means.take(cells)
+        np.square(np.subtract(rewards, squares, out=squares), out=squares)
+        variances = ratio(np.bincount(cells, squares, blank.size), counts)
         return (
             counts.reshape(blank.shape, order="F"),
             means.reshape(blank.shape, order="F"),

@@ -32,13 +32,11 @@ def test_a_burst_of_outcomes_renews_its_own_row_alone():
 @pytest.mark.parametrize("weights", [np.array([1.0, 0.0, 3.0, 4.0]), np.array([True, True, False, True])])
 @pytest.mark.parametrize("among", [None, frozenset({0, 3})])
 def test_a_single_row_draws_as_an_array_does(weights, among):
-    chooser = Chooser(learner_with(lambda s: weights))
-    allowed = None if among is None else np.isin(range(4), list(among))[None, None]
+    chooser, narrowed = Chooser(learner_with(lambda s: weights)), learner_with(lambda s: weights)
+    narrowed.situation.allowed &= np.isin(range(4), list(among or range(4)))
+    for_arrays = Chooser(narrowed)
     for t in range(1, 200):
-        (arms, distribution), (arm, probability, _) = (
-            chooser.choose(t, NONE, allowed),
-            chooser.choose_one(t, NONE, among),
-        )
+        (arms, distribution), (arm, probability, _) = for_arrays.choose(t, NONE), chooser.choose_one(t, NONE, among)
         assert (arm, probability) == (arms.item(), distribution.probabilities[0, 0, arm])
 
 

@@ -37,7 +37,9 @@ def learner_of(plan, trials=(0,), positions=None):
 
 
 def weights_of(learner, t, pending=(0, 0, 0, 0), allowed=None):
-    return Chooser(learner).choose(t, pending, allowed)[1].weights
+    if allowed is not None:
+        learner.situation.allowed = allowed
+    return Chooser(learner).choose(t, pending)[1].weights
 
 
 def test_the_suite_covers_every_name():

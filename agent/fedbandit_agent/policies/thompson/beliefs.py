@@ -23,8 +23,6 @@ class Beliefs:
     """Whether any site has a reward for the arm. The rest means nothing where none has."""
     depth: Array
     """The rewards behind the belief, on the scale of this agent's traffic."""
-    lag: Array
-    """The site's weight in the objective over its part of the traffic, and at least 1."""
 
     def with_prior(self, weights: Array, means: Array) -> "Beliefs":
         """As if each arm had had so many more rewards with that mean."""
@@ -41,7 +39,7 @@ def recent_beliefs(s: Situation) -> Beliefs:
     drawn = (weights[..., :-1, :].cumsum(-2) <= s.uniform()[..., None, :1]).sum(-2, keepdims=True)
     counts, means = (np.take_along_axis(values, drawn, -2)[..., 0, :] for values in (counts, means))
     known = (s.view["counts"] > 0) | (s.tally.counts > 0)
-    return Beliefs(means * s.spec.reward.sign, counts, noise[..., 0, :], known, counts, np.ones(1))
+    return Beliefs(means * s.spec.reward.sign, counts, noise[..., 0, :], known, counts)
 
 
 def beliefs(s: Situation) -> Beliefs:
@@ -62,8 +60,7 @@ def beliefs(s: Situation) -> Beliefs:
         if s.spec.objective == "personal":
             means, counts = _at_this_site(s, means, counts, local, noise)
             means, counts = means + level, np.minimum(counts, everyone)
-    lag = np.maximum(1 / (s.agents * traffic), 1.0) if s.spec.objective == "sites" else np.ones(1)
-    return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone), lag)
+    return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone))
 
 
 def _noise(s: Situation, everyone: Array) -> Array:

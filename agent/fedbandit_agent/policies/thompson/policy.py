@@ -15,10 +15,10 @@ from ..base import Policy, Situation, VisitorRule, first_of
 from .beliefs import Beliefs, beliefs, recent_beliefs
 from .probabilities import chances
 
-_WIDTH = 0.85
+_WIDTH = 0.7
 """Deviations are this much of their statistical size."""
-_SECOND_LOOK, _SECOND_WIDTH = 0.002, 1.3
-"""The ε and w of `_second_looks`."""
+_RETRY, _RETRY_WIDTH, _MOST_RETRY, _ALL_RETRIES = 8.0, 0.8, 0.01, 0.1
+"""The A and w of `_retries`, the most for one arm, and the most for all."""
 _RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.7
 """The same where rewards are forgotten, and where there is context. Both bring exploration of their own."""
 _WATCHFUL = 15
@@ -35,7 +35,9 @@ class Thompson(ThompsonSettings, Policy):
     """Choose each arm with the chance that it is the best, which is worked out and not sampled.
 
     `beliefs` gives each arm a mean and an effective count c. A real reward's value is taken as normal with
-    deviation 0.85·scale·σ/√c. A binary one's is normal on the scale arcsin √p, where the noise does not depend on p.
+    deviation 0.7·scale·σ/√c. A binary one's is normal on the scale arcsin √p, where the noise does not depend on p.
+
+    `_retries` adds to the chances of arms that trail on few rewards.
 
     An arm that no site has tried gets a fair share, 1/K, and one that only others have tried a little, if it is worth a
     try. Each weight is then divided by 1 + load/(rewards + 1), where the load is half the arm's pending pulls plus a
@@ -58,7 +60,8 @@ class Thompson(ThompsonSettings, Policy):
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
         weights = self._chances(s, centres, errors, s.allowed & belief.known)
         if s.memories is None:
-            weights = _for_the_fleet(weights + self._second_looks(s, centres, errors, local & belief.known), belief.lag)
+            weights = weights + self._retries(centres, errors, belief.counts, local & belief.known)
+            weights = ratio(weights, over_arms(weights))
         if not s.tally.counts.all():
             sweep = np.minimum(_SWEEP, _SWEPT * arms / life) * _worth_a_try(s, centres, errors, belief.known)
             untried = local * np.where(belief.known, sweep, 1.0) / arms
@@ -108,16 +111,17 @@ class Thompson(ThompsonSettings, Policy):
             deviations = np.where(s.observes, deviations, deviations / 8)
         return chances(centres, np.maximum(deviations, 1e-14 * np.abs(centres)), among)
 
-    def _second_looks(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
-        """ε·exp(-z²/2w²) for an arm that lies z errors behind the leader.
+    def _retries(self, centres: Array, errors: Array, counts: Array, among: Array) -> Array:
+        """A·exp(-z²/2w²)/√c for an arm that lies z errors behind the leader.
 
-        The chances fall off so fast that a best arm which starts badly might never be tried again. With w above 1, the
-        wait for its next try grows more slowly than such bad luck gets rare.
+        By its chance alone, a best arm that starts three errors behind would wait most of a run for the rewards that
+        clear it. This gives it those early, while they are few, and then falls off as fast as the chance does.
         """
         top = np.where(among, centres, -np.inf).max(-1, keepdims=True)
-        behind = np.clip((top - centres) / (errors * _SECOND_WIDTH * max(self.scale, 1e-9)), 0.0, 30.0)
-        looks: Array = _SECOND_LOOK * np.exp(-behind * behind / 2) * among
-        return looks
+        behind = np.clip((top - centres) / (errors * _RETRY_WIDTH * max(self.scale, 1e-9)), 0.0, 12.0)
+        retries = np.minimum(_RETRY * np.exp(-behind * behind / 2) / np.sqrt(counts + 1), _MOST_RETRY) * among
+        shared: Array = retries / np.maximum(over_arms(retries) / _ALL_RETRIES, 1.0)
+        return shared
 
     def valid_until(self, t: int, arms: int) -> int:
         """A sixteenth more decisions, but at most 2,000; with many arms, long enough to spread the cost."""
@@ -131,13 +135,6 @@ class Thompson(ThompsonSettings, Policy):
         return min(until, t + _WATCHFUL + len(spec.arms) // 8) if spec.reward.half_life == "auto" else until
 
 
-def _for_the_fleet(weights: Array, lag: Array) -> Array:
-    """Each chance p becomes L·p/(1 + (L - 1)·p) at a site that is L times too slow for its weight in the objective.
-    The faster sites all wait for what it learns, so each of its tries is worth L of theirs."""
-    weights = weights * lag / (1 + (lag - 1) * weights)
-    return ratio(weights, over_arms(weights))
-
-
 def _normal(s: Situation, belief: Beliefs) -> tuple[Array, Array]:
     """Each arm's centre and standard error, on the scale where its value is taken as normal."""
     counts = np.maximum(belief.counts, 1e-6)
@@ -147,7 +144,7 @@ def _normal(s: Situation, belief: Beliefs) -> tuple[Array, Array]:
     if s.memories is not None:  # They have a prior already.
         return np.arcsin(np.sqrt(rates.clip(0.0, 1.0))), 0.5 / np.sqrt(counts)
     rates = (np.minimum(np.maximum(rates, 0.0), 1.0) * counts + 0.5) / (counts + 1)
-    return np.arcsin(np.sqrt(np.ascontiguousarray(rates))), 0.5 / np.sqrt(counts + 1)
+    return np.arcsin(np.sqrt(rates)), 0.5 / np.sqrt(counts + 1)
 
 
 def _worth_a_try(s: Situation, centres: Array, errors: Array, known: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array
 
-_STEPS = np.arange(24) / 23
+_STEPS = np.arange(24)[:, None, None] / 23
 _BELOW, _ABOVE = 3.502, 4.5
 """The grid spans the largest variable's range, to this many deviations either way. Its low end lies inside an entry of
 the table, as on an edge rounding would choose between two."""
@@ -29,35 +29,35 @@ def chances(centres: Array, deviations: Array, among: Array) -> Array:
     The arrays have one shape, and deviations are positive. The cost is linear in the number of arms.
     """
     arms = among.shape[-1]
-    flat = [np.ascontiguousarray(values).reshape(-1, arms) for values in (centres, deviations, among)]
-    found = np.empty(flat[0].shape)
-    rows = max(1, _BLOCK // arms)
-    for start in range(0, len(found), rows):
-        found[start : start + rows] = _block(*(values[start : start + rows] for values in flat))
-    return found.reshape(among.shape)
+    columns = [values.T.reshape(arms, -1) for values in (centres, deviations, among)]
+    found, rows = np.empty(columns[0].shape), max(1, _BLOCK // arms)
+    for start in range(0, found.shape[1], rows):
+        found[:, start : start + rows] = _block(*(values[:, start : start + rows] for values in columns))
+    return found.reshape(among.T.shape).T
 
 
 def _block(centres: Array, deviations: Array, among: Array) -> Array:
     """With F an arm's distribution function and H the product of them all, the largest falls into a cell of the grid
-    with chance ΔH, which the arms share in proportion to Δ ln F."""
-    left_out = ~among & among.any(-1, keepdims=True)
-    centres = centres - np.where(left_out, -np.inf, centres - _BELOW * deviations).max(-1, keepdims=True)
+    with chance ΔH, which the arms share in proportion to Δ ln F. The arrays are (arms, rows)."""
+    left_out = ~among & among.any(0)
+    centres = centres - np.where(left_out, -np.inf, centres - _BELOW * deviations).max(0)
     reach = np.where(left_out, -np.inf, centres + _ABOVE * deviations)
-    span = reach.max(-1, keepdims=True)
+    span = reach.max(0)
     # An arm that matters lies within a few of its own deviations of the low end, so a grid whose cells widen from
     # there resolves narrow and wide arms alike.
-    narrowest = np.where(reach > 0, deviations, np.inf).min(-1, keepdims=True)
+    narrowest = np.where(reach > 0, deviations, np.inf).min(0)
     finest = np.maximum(6 * narrowest, 1e-9 * span)
     grid = finest * np.expm1(np.log1p(span / finest) * _STEPS)
     scale = _PER_UNIT / deviations
-    places = grid[:, None, :] * scale[..., None]
-    places += np.where(left_out, np.inf, -_LOWEST * _PER_UNIT - centres * scale)[..., None]
+    places = grid * scale
+    places += np.where(left_out, np.inf, -_LOWEST * _PER_UNIT - centres * scale)
     table = _log_cdf()
-    logs = table.take(places.clip(0.0, len(table) - 1.0, out=places).astype(np.intp))
-    logs[..., -1] = 0.0
-    joint = logs.sum(1)
-    shares = np.diff(logs)
-    shares *= (np.diff(np.exp(joint)) / np.maximum(np.diff(joint), 1e-300))[:, None, :]
-    found = shares.sum(-1) * among
-    normalised: Array = found / np.maximum(found.sum(-1, keepdims=True), 1e-300)
+    logs = table.take(np.minimum(places, len(table), out=places).astype(np.intp), mode="clip")
+    logs[-1] = 0.0
+    joint = logs.sum(1, keepdims=True)
+    below = np.exp(joint)
+    shares = logs[1:] - logs[:-1]
+    shares *= (below[1:] - below[:-1]) / np.maximum(joint[1:] - joint[:-1], 1e-300)
+    found = shares.sum(0) * among
+    normalised: Array = found / np.maximum(found.sum(0), 1e-300)
     return normalised

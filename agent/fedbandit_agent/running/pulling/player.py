@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fedbandit_protocol.arrays import NO_ARM, Array, cells_of, flat
+from fedbandit_protocol.arrays import NO_ARM, Array, cells_of, every, flat, some
 
 from ...learning.chooser import Chooser
 from ...learning.learner import Learner, Particulars
@@ -13,7 +13,7 @@ from .late_rewards import LateRewards
 
 Pulls = tuple[Array, Array]
 """Each row's arm (`NO_ARM` if it sat out) and reward (NaN if it saw none)."""
-_SHORTEST_STRETCH, _LONGEST_STRETCH = 3, 128
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 3, 256
 
 
 class Player:
@@ -98,12 +98,11 @@ class Player:
         context = self.rewards.context(t) if self.spec.context else None
         if self._late is not None:
             self._late.deliver()
-        if self.supply is None:
-            arms, distribution = self._chooser.choose(t, self._pending, None, context)
-        else:
-            allowed, left = self.learner.situation.allowed, self.learner.tally.counts < self.supply
-            idle = ~left.any(-1, keepdims=True)
-            arms, distribution = self._chooser.choose(t, self._pending, allowed & (left | idle | (not self._one_pass)))
+        left = None if self.supply is None else self.learner.tally.counts < self.supply
+        if left is not None and self._one_pass:
+            self._drop_spent_arms(left)
+        arms, distribution = self._chooser.choose(t, self._pending, context)
+        if left is not None and not every(left):
             arms = np.where(left.any(-1), arms, NO_ARM)
         arms, rewards = self._pull(arms, t)
         probabilities = distribution.probabilities if self.learner.needs_probabilities else None
@@ -113,6 +112,13 @@ class Player:
             values = np.where((rewards == rewards)[..., None], values, np.nan)
             self.learner.learn(arms, np.full(arms.shape, np.nan), round, None, Particulars(None, values))
         return arms, rewards
+
+    def _drop_spent_arms(self, left: Array) -> None:
+        """A row with no rewards left at all keeps its arms, as every row must have one."""
+        allowed = self.learner.situation.allowed
+        if some(spent := allowed & ~left) and some(spent := spent & left.any(-1, keepdims=True)):
+            allowed &= ~spent
+            self._chooser.renew(spent.any(-1))
 
     def _pull(self, arms: Array, step: int) -> Pulls:
         if arms.size == 1:

@@ -22,7 +22,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ...arrays import NO_ARM, Array, ratio, widened
+from ...arrays import NO_ARM, Array, widened
 from ...errors import InputError
 from ...experiment.spec import Spec
 from ...messages.view import LEADING, View
@@ -135,17 +135,21 @@ class Evidence(Statistic):
     def _add_groups(self, groups: _Groups, probabilities: Array) -> None:
         slots, _, arms = self.sums.shape[-3:]
         sums, recent = self.sums.reshape(-1), self.recent.reshape(-1, 2, 2, arms)
-        anchors, fields = self.anchors.reshape(-1, slots)[groups.rows[:, 0]], np.arange(4)[:, None] * arms
+        anchors, fields = self.anchors.reshape(-1, slots)[groups.rows[:, 0]], np.arange(4)[:, None, None] * arms
 
         def add_at(rows: Array, slot: Array, arm: Array, terms: Array) -> None:
-            cells = ((rows * slots + slot) * 4 * arms + arm)[:, None] + fields
-            np.add.at(sums, cells.ravel(), terms.ravel())
+            np.add.at(sums, (((rows * slots + slot) * 4 * arms + arm) + fields).ravel(), terms.ravel())
 
         # Each group's arm against every anchor; then, where that arm is an anchor, every arm against it.
-        add_at(groups.rows, np.arange(slots), groups.arms, _terms(groups, anchors, probabilities, recent[:, 0]))
-        which, slot = np.nonzero(anchors == groups.arms)
-        own, others = _Groups(*(values[which] for values in groups)), np.arange(arms)
-        add_at(own.rows, slot[:, None], others, REVERSED * _terms(own, others, probabilities, recent[:, 0]))
+        terms, everyone = _terms(groups, anchors, probabilities, recent[:, 0]), np.arange(arms)
+        add_at(groups.rows, np.arange(slots), groups.arms, terms)
+        if arms <= _ALL_PAIRS_KEPT:
+            own, slot = groups, groups.arms[:, 0]
+        else:
+            which, slot = np.nonzero(anchors == groups.arms)
+            own = _Groups(*(values[which] for values in groups))
+            terms = _terms(own, everyone, probabilities, recent[:, 0])
+        add_at(own.rows, slot[:, None], everyone, REVERSED[..., None] * terms)
         np.add.at(recent[:, 1, 0], (groups.rows, groups.arms), groups.counts)
         np.add.at(recent[:, 1, 1], (groups.rows, groups.arms), groups.counts * groups.means)
         np.add.at(self.rewards.reshape(-1), groups.rows, groups.counts)
@@ -266,10 +270,12 @@ def _groups_of_stretch(outcomes: Outcomes) -> _Groups:
 
 
 def _terms(groups: _Groups, others: Array, probabilities: Array, earlier: Array) -> Array:
-    """What the groups add to the sums of their arm against each of `others`: (groups, 4, others)."""
-    own, other = probabilities[groups.tables, groups.arms], probabilities[groups.tables, others]
-    history = earlier[groups.rows, 0, groups.arms] + earlier[groups.rows, 0, others]
-    baseline = ratio(earlier[groups.rows, 1, groups.arms] + earlier[groups.rows, 1, others], history)
+    """What the groups add to the sums of their arm against each of `others`: (4, groups, others)."""
+    arms = probabilities.shape[-1]
+    tables, rows = groups.tables * arms, groups.rows * arms
+    own, other = probabilities.take(tables + groups.arms), probabilities.take(tables + others)
+    history, totals = (part.take(rows + groups.arms) + part.take(rows + others) for part in earlier.swapaxes(0, 1))
+    baseline = totals / np.maximum(history, 1e-300)
     either = np.maximum(own + other, _LEAST_OVERLAP)
     overlap = own * other / either
     usable = (overlap >= _LEAST_OVERLAP) & (history > 0) & (others != groups.arms) & (others != NO_ARM)
@@ -282,4 +288,4 @@ def _terms(groups: _Groups, others: Array, probabilities: Array, earlier: Array)
         seen=squares * other,
         expected=squares * own,
     )
-    return np.stack(sums, axis=1)
+    return np.stack(sums)

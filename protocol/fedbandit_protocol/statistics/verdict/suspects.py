@@ -75,10 +75,12 @@ def _out_of_line(sites: _BySite) -> tuple[int, float, float] | None:
     if len(rows := np.flatnonzero(sites.weights)) <= _FEWEST_OTHERS:
         return None
     weights, differences, variances = (values[rows] for values in sites)
+    if not 0 < weights @ differences < (weights * differences).max():
+        return None
     site = int((weights * (differences - np.median(differences))).argmax())
     others = np.arange(len(rows)) != site
     lead_without = weights[others] @ differences[others]
-    if weights @ differences <= 0 or lead_without >= -2 * np.sqrt(weights[others] ** 2 @ variances[others]):
+    if lead_without >= -2 * np.sqrt(weights[others] ** 2 @ variances[others]):
         return None
     usual = np.median(differences[others])
     spread = _MAD_TO_DEVIATION * np.median(np.abs(differences[others] - usual))
