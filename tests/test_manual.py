@@ -27,15 +27,15 @@ def read(page):
 
 def follow(page, folder, skip=0):
     """Type a page's shell blocks into one shell, with free ports in place of the page's, and give the output."""
-    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", read(page))[skip:])
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", read(page).split("\n## Measured")[0])[skip:])
     ports = {port: str(free_port()) for port in ("8000", "8101", "8102")}
-    script = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda found: ports[found[0]], script)
+    script = re.sub("|".join(ports), lambda found: ports[found[0]], script)
     path = os.pathsep.join([str(Path(sys.executable).parent), str(Path(program("curl")).parent), os.environ["PATH"]])
     server = f"export FEDBANDIT_PORT={ports['8000']} FEDBANDIT_SERVER=http://127.0.0.1:{ports['8000']}"
     script = script.replace("fedbandit serve", f"{server}; fedbandit serve")
     with (folder / "output").open("w") as output:
         shell = subprocess.Popen(
-            ["bash", "-ec", f"{script}\nkill $(jobs -p); wait"],
+            ["bash", "-ec", f"{script}\njobs -p | xargs -r kill; wait"],
             cwd=folder,
             env=os.environ | {"PATH": path, "no_proxy": "127.0.0.1"},
             stdout=output,
@@ -60,6 +60,17 @@ def test_the_readmes_live_experiment(tmp_path):
 def test_the_tutorial(tmp_path):
     output = follow("docs/tutorial.md", tmp_path)
     assert "'green' wins" in output and (tmp_path / "results" / "regret.png").exists()
+    assert re.search(r"device +phone +red", output) and re.search(r"device +desktop +green", output)
+
+
+def test_choosing_among_mirrors(tmp_path):
+    output = follow("docs/change.md", tmp_path)
+    assert "recent" in output and "paused: 'us'" in output
+
+
+def test_keeping_data_private(tmp_path):
+    output = follow("docs/privacy.md", tmp_path)
+    assert "ε = 1" in output and "'new' wins" in output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,7 +10,7 @@ from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.sources import SOURCES
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_SPEC_BYTES
-from fedbandit_protocol.experiment.sections import AgentSpec, RewardSpec, SyncSpec, VerdictSpec
+from fedbandit_protocol.experiment.sections import AgentSpec, MetricSpec, PrivacySpec, RewardSpec, SyncSpec, VerdictSpec
 from fedbandit_protocol.experiment.spec import Spec
 from tests.support.needs import ROOT
 
@@ -149,9 +149,10 @@ def test_a_sites_file_needs_only_its_name_but_playing_needs_more(tmp_path):
 @pytest.mark.parametrize(
     ("page", "models"),
     [
-        ("experiment-file", [Spec, AgentSpec, SyncSpec, RewardSpec, VerdictSpec, SiteSettings]),
+        ("experiment-file", [Spec, AgentSpec, SyncSpec, RewardSpec, VerdictSpec, MetricSpec, PrivacySpec, SiteSettings]),
         ("sources", SOURCES.values()),
         ("feeds", FEEDS.values()),
+        *((page, []) for page in ("change", "visitors", "verdict", "thompson")),
     ],
 )
 def test_the_manual_has_every_key_and_its_examples_are_valid(tmp_path, page, models):

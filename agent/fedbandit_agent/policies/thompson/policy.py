@@ -17,7 +17,7 @@ from .probabilities import chances
 
 _WIDTH = 0.7
 """Deviations are this much of their statistical size."""
-_RETRY, _RETRY_WIDTH, _MOST_RETRY, _ALL_RETRIES = 8.0, 0.8, 0.01, 0.1
+_RETRY, _RETRY_WIDTH, _MOST_RETRY, _ALL_RETRIES = 5.0, 0.8, 0.008, 0.1
 """The A and w of `_retries`, the most for one arm, and the most for all."""
 _RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.7
 """The same where rewards are forgotten, and where there is context. Both bring exploration of their own."""
