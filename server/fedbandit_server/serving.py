@@ -1,6 +1,7 @@
 """Running the app under uvicorn."""
 
 import asyncio
+import gc
 import logging
 import socket
 import ssl
@@ -19,6 +20,9 @@ from .web.metering import MeteredConnection, metered
 logger = logging.getLogger(__name__)
 _KEEP_ALIVE = 75
 """Seconds: longer than the 60 after which common load balancers drop an idle connection themselves."""
+_NEW_OBJECTS = 20_000
+"""Between two looks for garbage. At Python's 700, a group of syncs outlives several, and so sets off full ones, which
+go over every agent."""
 
 
 class HttpServer:
@@ -51,6 +55,7 @@ class HttpServer:
     def run(self, listener: socket.socket, on_listening: Callable[[], None]) -> None:
         """Serve until `stop`, SIGTERM or Ctrl-C. uvicorn then passes a signal on to the handler that was set before."""
         _allow_many_sockets()
+        gc.set_threshold(_NEW_OBJECTS)
         with asyncio.Runner(loop_factory=self._uvicorn.config.get_loop_factory()) as runner:
             watcher = runner.get_loop().create_task(self._watch(on_listening))
             runner.run(self._uvicorn.serve([listener]))

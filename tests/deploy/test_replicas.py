@@ -1,41 +1,22 @@
 """Real replicas on a real PostgreSQL, behind nginx."""
 
-import subprocess
-from contextlib import contextmanager
-
 import pytest
 
+from benchmarks.fleet import holds_the_totals, play
+from benchmarks.fleet_agents import Fleet
 from fedbandit import Agent
+from tests.support.balancer import balancer
 from tests.support.commands import Background, fedbandit, read_trace, write_file
-from tests.support.needs import program
 from tests.support.plans import keys_of
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
-from tests.support.servers import ServerProcess, eventually, free_port, listening
+from tests.support.servers import ServerProcess, eventually
 
 
 @pytest.fixture(scope="module")
 def postgres():
     with Postgres() as running:
         yield running
-
-
-@contextmanager
-def balancer(folder, ports):
-    """Round robin, with nothing sticky. Gives its port."""
-    port, kinds = free_port(), ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    (folder / "nginx.conf").write_text(
-        "daemon off; master_process off; pid nginx.pid; events {}\n"
-        f"http {{ access_log off; {' '.join(f'{kind}_temp_path {kind};' for kind in kinds)}\n"
-        f"upstream replicas {{ {' '.join(f'server 127.0.0.1:{each} max_fails=0;' for each in ports)} }}\n"
-        f"server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://replicas; }} }} }}\n"
-    )
-    with subprocess.Popen([program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "error.log"]) as nginx:
-        try:
-            eventually(lambda: listening(port))
-            yield port
-        finally:
-            nginx.kill()
 
 
 def test_a_lockstep_trace_survives_a_killed_replica_and_a_restarted_database(postgres, tmp_path):
@@ -87,3 +68,17 @@ def test_live_agents_carry_on_after_a_move_from_sqlite_to_replicas(postgres, tmp
         for replica in (first, second):
             view = replica.http.get("/v1/experiments/e").json()["view"]
             assert view["counts"] == [20, 20] and view["means"] == pytest.approx([11.5, 11.5])
+
+
+def test_a_fleets_totals_are_exact_though_a_replica_is_killed_under_load(postgres, tmp_path):
+    fleet = Fleet(db := postgres.new_database(), agents=1100, group=275)
+    with (
+        ServerProcess(tmp_path, db=db, admin_token="admin") as first,
+        ServerProcess(tmp_path, db=db, admin_token="admin") as second,
+    ):
+        play(fleet, [first, second], 275, 1e6)
+        play(fleet, [first, second], 1100, 1e6)
+        assert holds_the_totals(fleet, first)
+        assert play(fleet, [first, second], 825, 1e6, halfway=first.kill).repeated
+        assert holds_the_totals(fleet, second)
+        assert "Traceback" not in second.log

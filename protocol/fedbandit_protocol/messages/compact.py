@@ -131,29 +131,35 @@ class ViewPacker:
         self._room = cells
         self._sent: OrderedDict[int, Array] = OrderedDict()
         self._view: View | None = None
+        self._columns: dict[tuple[str, ...], Array] = {}
         self._packed: dict[tuple[tuple[str, ...], int | None], bytes] = {}
 
     def pack(self, view: View, fields: Sequence[str], held: int | None) -> bytes:
         if view is not self._view:
-            self._view, self._packed = view, {}
+            self._view, self._columns, self._packed = view, {}, {}
         key = tuple(fields), held if held in self._sent else None
         if key not in self._packed:
             self._packed[key] = self._pack(view, *key)
         return self._packed[key]
 
-    def _pack(self, view: View, fields: Sequence[str], held: int | None) -> bytes:
-        columns = _view_columns(view, fields)
-        old = None if held is None else self._sent[held]
+    def _remember(self, columns: Array) -> Array:
         fingerprint = _fingerprint(columns)
         self._sent[fingerprint] = columns
         self._sent.move_to_end(fingerprint)
         while len(self._sent) > max(4, self._room // (columns.size + 100)):
             self._sent.popitem(last=False)
-        changed = None
+        return columns
+
+    def _pack(self, view: View, fields: tuple[str, ...], held: int | None) -> bytes:
+        old = None if held is None else self._sent[held]
+        if fields not in self._columns:
+            self._columns[fields] = self._remember(_view_columns(view, fields))
+        changed, columns = None, self._columns[fields]
         if old is not None and old.shape == columns.shape:
             differs = (columns.view(np.int64) != old.view(np.int64)).any(0)
-            if not differs.all():
-                changed, columns = np.flatnonzero(differs).tolist(), columns[:, differs]
+            if differs.all():  # as in a large fleet, whose agents all hold different views
+                return self.pack(view, fields, None)
+            changed, columns = np.flatnonzero(differs).tolist(), columns[:, differs]
         arrays: list[Any] = [numbers(column) for column in columns]
         if view.extras or view.restarts or view.statistics:
             split = len(arrays) - len(view.extras)

@@ -11,11 +11,13 @@ from fedbandit_protocol.messages.report import Report
 
 from .meetings import Meetings
 from .member import FOLDED, STRANGERS, Member
-from .report_table import ReportTable
+from .reports.report_table import ReportTable
 from .timers import Timer
 
 _RECENT_REWARDS = 1000
 """The recent decisions are at least this many, and ten for each arm."""
+_SHORTEST_REVIEW, _REVIEWED_CELLS_A_SECOND = 0.2, 20_000
+"""A review goes over all reports, so a large experiment has fewer of them."""
 _MISSED_INTERVALS = 3
 _WATCHERS_SILENCE = 75.0
 """An idle agent that watches is heard from only when it renews its watch."""
@@ -75,6 +77,14 @@ class ExperimentState:
         """The seconds after which a live agent that has not been heard from is absent."""
         sync = self.spec.sync
         return max(_MISSED_INTERVALS * sync.interval, _WATCHERS_SILENCE if sync.watch else 0.0)
+
+    def put_off_review(self, now: float) -> None:
+        self.reviews.start(now, max(_SHORTEST_REVIEW, self.cells / _REVIEWED_CELLS_A_SECOND))
+
+    def take_review(self, at: float, leader: int) -> None:
+        """Of any replica. Views name its leader, unless the next review is long overdue."""
+        self.put_off_review(at)
+        self.reports.name_leader(leader, Timer(at - self.reviews.seconds, 3 * self.reviews.seconds))
 
     def identity(self) -> dict[str, Any]:
         return {"id": self.id, "spec": self.spec.document()}
@@ -143,6 +153,7 @@ class ExperimentState:
     def restore(self, member: Member, report: Report | None) -> None:
         """Take a member as the database has it, with its report."""
         old = self.members.get(member.name) or Member(member.name)
+        member.name = old.name  # one string for all that is kept under it
         self.members[member.name] = member
         member.burst_refilled_at = old.burst_refilled_at
         if member.folded:  # It is here only for this transaction to refuse.

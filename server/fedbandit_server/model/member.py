@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import msgpack
 from pydantic_core import from_json, to_json
 
 from fedbandit_protocol import FIRST_RELEASE
@@ -70,6 +71,15 @@ class Member:
         self.seq, self.writer, self.decisions = report.seq, report.writer, report.decided
         self.release = report.release or (report.writer and FIRST_RELEASE)
         self.revision = int(report.tag.partition(".")[0]) if report.tag else None
+
+    def pack(self, arrays: bytes) -> bytes:
+        """What `note` has copied, with the report's arrays: all that another replica needs of the report."""
+        return bytes(msgpack.packb([self.seq, self.writer, self.decisions, self.release, self.revision, arrays]))
+
+    def unpack(self, packed: bytes) -> bytes:
+        """In place of `note`. It gives the arrays."""
+        self.seq, self.writer, self.decisions, self.release, self.revision, arrays = msgpack.unpackb(packed)
+        return bytes(arrays)
 
     def mark_counts(self, counts: list[float], enough: float) -> None:
         """Move `earlier_counts` on, once there are `enough` newer rewards, or half of all."""

@@ -1,7 +1,6 @@
 """The jobs that read an experiment and give a document."""
 
 import json
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from fedbandit_protocol import FIRST_RELEASE, RELEASE
 from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import Problem, shown
+from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.view import FIELDS, LEADING
 from fedbandit_protocol.statistics.verdict.figures.lately import recent_estimates
@@ -19,7 +19,7 @@ from fedbandit_protocol.statistics.verdict.judge import Verdict, judge
 
 from ..model.experiment import ExperimentState
 from ..model.member import FOLDED, Member
-from ..model.running_totals import lifetime
+from ..model.reports.running_totals import lifetime
 from ..model.shares import recent_shares
 from ..model.timers import Timer
 from ..storage import history
@@ -63,7 +63,7 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
     if transaction.found is None:
         return None
     verdict, experiment = _short_verdict(transaction), transaction.found
-    spec, members, is_absent = experiment.spec, _members(experiment), _absence_test(experiment, transaction.now)
+    spec, members = experiment.spec, _members(experiment)
     return verdict | {
         "name": spec.name,
         "id": experiment.id,
@@ -74,7 +74,7 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
         "arms": len(spec.arms),
         "paused": len(spec.paused),
         "agents": experiment.reports.size,
-        "absent": sum(map(is_absent, members)),
+        "absent": len(_absent(experiment, members, transaction.now)),
         "decisions": _number(experiment.reports.decisions()),
         "last_sync": max((member.last_sync for member in members), default=0) or None,
         "traffic": asdict(experiment.traffic) | {"measured": True},
@@ -109,11 +109,11 @@ def status(
 ) -> dict[str, Any]:
     """All about an experiment, with at most `agents` of its agents, absentees first, whose names hold `find`."""
     verdict, experiment = _verdict(transaction), transaction.experiment
-    comparer, is_absent = experiment.reports.comparer(), _absence_test(experiment, transaction.now)
+    comparer = experiment.reports.comparer()
     members, view, leaders = _members(experiment), comparer.view, verdict.site_leaders
-    absent = {member.name for member in members if is_absent(member)}
+    absent = _absent(experiment, members, transaction.now)
     wanted = [member for member in members if find.casefold() in member.name.casefold()] if find else members
-    first = sorted(wanted, key=lambda member: member.name not in absent)[:agents]
+    first = (sorted(wanted, key=lambda member: member.name not in absent) if absent else wanted)[:agents]
     recent, whole_life = recent_estimates(comparer), since is None and until is None
     return experiment.identity() | {
         "view": replace(view, statistics={}).document([name for name in FIELDS if name != LEADING]),
@@ -176,22 +176,22 @@ def _members(experiment: ExperimentState) -> list[Member]:
     return [members.get(name) or Member(name) for name in spec.agent_index]
 
 
-def _absence_test(experiment: ExperimentState, now: float) -> Callable[[Member], bool]:
-    spec, meetings, silence = experiment.spec, experiment.meetings, experiment.silence_allowed
+def _absent(experiment: ExperimentState, members: list[Member], now: float) -> set[str]:
+    spec, meetings = experiment.spec, experiment.meetings
+    if meetings:
+        due = meetings.closed + (meetings.opened is not None and now - meetings.opened > _MEETING_GRACE)
+        late = [member for member in members if member.seq < max(due, 0)]
+    else:
+        since = now - experiment.silence_allowed
+        late = [each for each in members if each.seq < 0 or (each.last_sync < since and each.last_seen < since)]
+        late = [member for member in late if not _is_done(spec, member)]
+    return {member.name for member in late} - experiment.removed - {FOLDED}
 
-    def is_absent(member: Member) -> bool:
-        if member.name in experiment.removed or member.name == FOLDED:
-            return False
-        if not member.has_reported:
-            return True
-        if meetings:
-            awaited = meetings.opened is not None and now - meetings.opened > _MEETING_GRACE
-            return member.seq < meetings.closed + awaited
-        gap = spec.agents[spec.agent_index[member.name]].gap if spec.agents else 1
-        done = spec.horizon is not None and member.decisions >= spec.horizon // gap
-        return not done and now - member.last_heard > silence
 
-    return is_absent
+def _is_done(spec: Spec, member: Member) -> bool:
+    if spec.horizon is None or not member.has_reported:
+        return False
+    return member.decisions >= spec.horizon // (spec.agents[spec.agent_index[member.name]].gap if spec.agents else 1)
 
 
 def _meeting(experiment: ExperimentState, most: int | None) -> dict[str, Any] | None:

@@ -114,7 +114,7 @@ def sync(
         if experiment.meetings:
             reply = waiting.reply(experiment)
         else:
-            reply = request.answer(experiment, experiment.reports.running_view(fields, transaction.now))
+            reply = request.answer(experiment, transaction.live_view(fields))
         if received:
             reply = reply and reply._replace(counted=request.size_on_wire(reply.body))
             transaction.member(agent)

@@ -86,6 +86,14 @@ def find(transaction: Transaction, digest: str) -> Grant | None:
     return None if row is None else Grant(row.role, row.experiment, row.agent)
 
 
+def of_agents(transaction: Transaction, experiment: str) -> dict[str, Grant]:
+    """The grants of an experiment's agents, by digest."""
+    query = select(tokens.c.digest, tokens.c.agent).join(experiments)
+    query = query.where(experiments.c.name == experiment, tokens.c.role == "agent")
+    rows = transaction.connection.execute(query, execution_options={"yield_per": 5000})
+    return {digest: Grant("agent", experiment, agent) for digest, agent in rows}
+
+
 def list_tokens(transaction: Transaction) -> dict[str, Any]:
     """The tokens of the transaction's experiment, or all."""
     rows = _ALL if transaction.name == NO_EXPERIMENT else _ALL.where(tokens.c.experiment == transaction.experiment.key)

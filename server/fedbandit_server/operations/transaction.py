@@ -1,12 +1,13 @@
 """What a job works with."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from fedbandit_protocol.errors import Problem, shown
+from fedbandit_protocol.messages.view import View
 
 from ..model.experiment import ExperimentState
 from ..model.member import Member
@@ -26,6 +27,7 @@ class Transaction:
     found: ExperimentState | None = None
     locked: bool = False
     """Whether it holds the experiment's lock. It does unless all its jobs name their `agents`."""
+    _views: dict[tuple[str, ...], View] = field(default_factory=dict)
 
     @property
     def experiment(self) -> ExperimentState:
@@ -43,6 +45,12 @@ class Transaction:
 
     def catch_up(self) -> None:
         store.catch_up(self.connection, self.experiment, self.now)
+
+    def live_view(self, fields: tuple[str, ...]) -> View:
+        """For `Deferred` results, which share it: by then, the jobs have made all their changes."""
+        if fields not in self._views:
+            self._views[fields] = self.experiment.reports.running_view(fields, self.now)
+        return self._views[fields]
 
     def load(self, agents: Iterable[str]) -> None:
         store.load_members(self.connection, self.experiment, agents)

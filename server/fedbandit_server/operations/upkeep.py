@@ -11,9 +11,6 @@ from ..storage import history, store
 from . import experiments
 from .transaction import Transaction
 
-_SHORTEST_REVIEW = 0.2
-_CELLS_A_SECOND = 20_000
-"""A review goes over all reports, so a large experiment has fewer of them."""
 _SHORTEST_NOTICE, _SYNCS_A_SECOND = 1.0, 200
 """A notice has every agent sync, so a large fleet gets fewer of them."""
 
@@ -36,9 +33,12 @@ def after_syncs(transaction: Transaction) -> None:
 def review(transaction: Transaction) -> None:
     """Act on the verdict of a live experiment. In lockstep, each meeting does as it closes."""
     experiment = transaction.experiment
-    experiment.reviews.start(transaction.now, max(_SHORTEST_REVIEW, experiment.cells / _CELLS_A_SECOND))
+    experiment.put_off_review(transaction.now)
     if not experiment.meetings:
         experiment.reports.look_for_a_change()
+        if experiment.reports.is_large:
+            leader = int(experiment.reports.standing().leader)
+            store.announce_review(transaction.connection, experiment, transaction.now, leader)
         _pause_past_guardrails(transaction)
 
 

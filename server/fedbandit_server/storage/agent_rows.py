@@ -6,21 +6,30 @@ has one writer at a time, both are the experiment's version.
 """
 
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, Row, and_, bindparam, func, or_, select, text
+from sqlalchemy import Connection, and_, bindparam, case, or_, select, text
+from sqlalchemy.dialects import postgresql
 
 from ..model.experiment import ExperimentState
 from ..model.member import STORED, Member
 from .database import upsert
 from .schema import agents
 
-_OWN = select(*agents.c["name", *STORED]).where(agents.c.experiment == bindparam("owner"))
-_NAMED = _OWN.where(agents.c.name.in_(bindparam("names", expanding=True))).order_by(agents.c.name).with_for_update()
-_ALL = _OWN.where(~agents.c.folded)
+_COLUMNS = ("name", *STORED)
+_VALUES = attrgetter(*_COLUMNS)
+_OF_OWNER = agents.c.experiment == bindparam("owner")
+_OWN = select(*agents.c[_COLUMNS]).where(_OF_OWNER)
+_NAMED = _OWN.where(agents.c.name.in_(bindparam("names", expanding=True)))
+
+_IS_PACKED = agents.c.layout == bindparam("layout")
+_ALL = select(
+    case((_IS_PACKED, agents.c.packed)),
+    *(case((_IS_PACKED, None), else_=each) if each.name == "report" else each for each in agents.c[_COLUMNS]),
+).where(_OF_OWNER, ~agents.c.folded)
 _NEWER = _ALL.where(agents.c.version > bindparam("seen"))
 _COMMITTED_SINCE = _ALL.where(
     or_(
@@ -29,12 +38,26 @@ _COMMITTED_SINCE = _ALL.where(
     ),
     agents.c.version.not_in(bindparam("own", expanding=True)),
 )
+
+# These two are PostgreSQL's own, and take a whole group of agents as arrays (`%b`: in binary). The first looks each
+# name up by itself, in the given order, so its plan does not depend on statistics that lag behind a growing fleet.
+_LOCK_NAMED = f"""
+    SELECT found.* FROM unnest(CAST(%b AS text[])) AS wanted,
+    LATERAL (SELECT {", ".join(_COLUMNS)} FROM agents WHERE experiment = %s AND name = wanted FOR UPDATE) AS found"""
+_WRITTEN = [name for name in (*_COLUMNS, "layout", "packed") if name != "version"]
+_TYPES = {column.name: column.type.compile(postgresql.dialect()) for column in agents.c}  # type: ignore[no-untyped-call]
+_WRITE = f"""
+    WITH written AS (
+        INSERT INTO agents (experiment, version, {", ".join(_WRITTEN)})
+        SELECT %s, txid_current(), * FROM unnest({", ".join(f"CAST(%b AS {_TYPES[name]}[])" for name in _WRITTEN)})
+        ON CONFLICT (experiment, name) DO UPDATE
+        SET {", ".join(f"{name} = excluded.{name}" for name in ("version", *_WRITTEN[1:]))})
+    SELECT txid_current()"""
 _LOCK_NEW_NAMES = text(
     "SELECT pg_advisory_xact_lock(:owner, bucket) FROM unnest(CAST(:buckets AS integer[])) AS bucket"
 )
 _SNAPSHOT = text("SELECT CAST(txid_current_snapshot() AS text)")
-_TRANSACTION = select(func.txid_current())
-_BATCH = 500
+_BATCH, _BATCH_CELLS = 500, 20_000
 
 
 @dataclass
@@ -58,16 +81,21 @@ def named(connection: Connection, key: int, names: Collection[str]) -> list[Memb
 
 
 def _read_named(connection: Connection, key: int, names: list[str]) -> list[Member]:
+    if connection.dialect.name == "postgresql":
+        return [Member(*row) for row in connection.exec_driver_sql(_LOCK_NAMED, (names, key)).all()]
     parts = (names[start : start + _BATCH] for start in range(0, len(names), _BATCH))
     return [Member(*row) for part in parts for row in connection.execute(_NAMED, {"owner": key, "names": part})]
 
 
-def written_by_others(connection: Connection, experiment: ExperimentState, version: int) -> Iterator[Member]:
-    """The rows that the experiment's cursor has not seen, which it moves on. `version` is the experiment's."""
-    seen, owner = experiment.cursor, {"owner": experiment.key}
+def written_by_others(connection: Connection, experiment: ExperimentState) -> Iterator[list[tuple[Member, Any]]]:
+    """The rows that the experiment's cursor has not seen, in batches. It moves the cursor on.
+
+    Each member comes with its packed report if the experiment can read that, and then lacks the JSON.
+    """
+    seen, owner = experiment.cursor, {"owner": experiment.key, "layout": experiment.reports.packing.layout}
     if connection.dialect.name == "sqlite":
-        experiment.cursor, statement, values = version, _NEWER, {"seen": seen}
-        if seen == version:
+        experiment.cursor, statement, values = experiment.version, _NEWER, {"seen": seen}
+        if seen == experiment.version:
             return
     else:
         _, high, running = connection.scalar(_SNAPSHOT).split(":")
@@ -76,12 +104,14 @@ def written_by_others(connection: Connection, experiment: ExperimentState, versi
             _COMMITTED_SINCE,
         )
         values = seen and {"low": seen.high, "high": int(high), "running": seen.running, "own": seen.own}
-    rows: Iterator[Row[Any]] = iter(
-        connection.execute(_ALL, owner, execution_options={"yield_per": _BATCH})
-        if seen is None
-        else connection.execute(statement, owner | values)
+    size = 1 + _BATCH_CELLS // experiment.spec.cells_per_agent
+    rows = connection.execute(
+        _ALL if seen is None else statement,
+        owner if seen is None else owner | values,
+        execution_options={"yield_per": size} if seen is None or experiment.cells > _BATCH_CELLS else {},
     )
-    yield from (Member(*row) for row in rows)
+    for batch in rows.partitions(size):
+        yield [(Member(*row), packed) for packed, *row in batch]
 
 
 def folded(connection: Connection, key: int) -> Iterator[Member]:
@@ -89,14 +119,23 @@ def folded(connection: Connection, key: int) -> Iterator[Member]:
     return (Member(*row) for row in rows)
 
 
-def save(connection: Connection, experiment: ExperimentState, members: Collection[Member]) -> None:
-    """On SQLite, the experiment's version has been raised for this transaction."""
+def save(
+    connection: Connection, experiment: ExperimentState, members: Sequence[Member], arrays: Mapping[str, bytes]
+) -> None:
+    """`arrays` has the reports that are to be stored packed too.
+
+    On SQLite, the experiment's version has been raised for this transaction.
+    """
     if connection.dialect.name == "sqlite":
         version = experiment.cursor = experiment.version
+        shared = {"experiment": experiment.key, "version": version}
+        rows = [dict(zip(_COLUMNS, _VALUES(member), strict=True)) | shared for member in members]
+        connection.execute(upsert("sqlite", agents), rows)
     else:
-        experiment.cursor.own.append(version := connection.scalar(_TRANSACTION))
+        columns = dict(zip(_COLUMNS, map(list, zip(*map(_VALUES, members), strict=True)), strict=True))
+        columns["packed"] = [member.pack(arrays[member.name]) if member.name in arrays else None for member in members]
+        columns["layout"] = [packed and experiment.reports.packing.layout for packed in columns["packed"]]
+        version = connection.exec_driver_sql(_WRITE, (experiment.key, *map(columns.get, _WRITTEN))).scalar_one()
+        experiment.cursor.own.append(version)
     for member in members:
         member.version = version
-    columns, values = ("name", *STORED), attrgetter("name", *STORED)
-    rows = [dict(zip(columns, values(member), strict=True), experiment=experiment.key) for member in members]
-    connection.execute(upsert(connection.dialect.name, agents), rows)

@@ -25,7 +25,7 @@ def _experiment(*, primary_key: bool = True) -> Column[int]:
 
 # All transactions on an experiment but live syncs lock its row here. `version` rises with each that writes under the
 # lock, which tells a replica that its cache is behind. `key` is new for each row, even where an import keeps the `id`.
-# `notices` rises when agents that watch should sync.
+# `notices` rises when agents that watch should sync. `reviewed` and `leader` are of a large experiment's last review.
 experiments = Table(
     "experiments",
     metadata,
@@ -35,6 +35,8 @@ experiments = Table(
     Column("version", BigInteger, nullable=False),
     Column("revision", Integer, nullable=False),
     Column("notices", BigInteger, nullable=False, server_default="0"),
+    Column("reviewed", Double),
+    Column("leader", Integer),
 )
 
 # The current spec. It may be large, so it stays out of the row that is rewritten all the time.
@@ -51,7 +53,8 @@ revisions = Table(
     Column("change", LargeBinary),
 )
 
-# The columns after `name` are those of `member.Member`.
+# The columns from `name` to `folded` are those of `member.Member`. `packed`, where it is set, holds the report again in
+# a form that is quicker to read; `layout` says which form, as `Packing` has it.
 agents = Table(
     "agents",
     metadata,
@@ -69,6 +72,8 @@ agents = Table(
     Column("earlier_counts", LargeBinary),
     Column("last_seen", Double, nullable=False, server_default="0"),
     Column("folded", Boolean, nullable=False, server_default=false()),
+    Column("layout", BigInteger),
+    Column("packed", LargeBinary),
     Index("agents_by_version", "experiment", "version"),
 )
 

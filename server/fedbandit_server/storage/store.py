@@ -15,6 +15,7 @@ from fedbandit_protocol.statistics.verdict.changes import ChangeDetector
 from ..model.experiment import ExperimentState, Revisions
 from ..model.member import Member
 from ..model.replies import encode
+from ..model.reports.packing import Packing
 from . import agent_rows
 from .database import insert_new, upsert
 from .schema import changes, experiments, meetings, probes, revisions, revocations, specs
@@ -81,23 +82,51 @@ def refreshed(connection: Connection, row: Any, experiment: ExperimentState | No
         if state := connection.scalar(select(changes.c.state).where(changes.c.experiment == row.key)):
             experiment.reports.changes = ChangeDetector.from_document(json.loads(state))
         experiment.version = row.version
+    if row.reviewed not in (None, experiment.reviews.started):
+        experiment.take_review(row.reviewed, row.leader)
     return experiment
 
 
 def catch_up(connection: Connection, experiment: ExperimentState, now: float) -> None:
     """Read the reports and meetings that other replicas have stored."""
     behind = experiment.cursor != experiment.version
-    for member in agent_rows.written_by_others(connection, experiment, experiment.version):
-        _restore(connection, experiment, member)
-        if experiment.cells > _SMALL_CELLS and member.name not in experiment.loaded:
-            member.report = None
+    packing = experiment.reports.packing
+    for batch in agent_rows.written_by_others(connection, experiment):
+        _restore_batch(connection, experiment, batch, packing)
     if experiment.meetings and behind:
         newer = meetings.c.experiment == experiment.key, meetings.c.seq > experiment.saved_meeting
         for seq, view in connection.execute(select(*meetings.c["seq", "view"]).where(*newer).order_by("seq")):
             experiment.meetings.close(seq, View.from_document(json.loads(view)), experiment.members)
         experiment.saved_meeting = experiment.meetings.closed
-    lags = experiment.cells > _SMALL_CELLS and connection.dialect.name == "postgresql"
+    if lags := _lags(connection, experiment):
+        experiment.reports.names()  # Newcomers are put in order as they come, or a status would have to sort them all.
     experiment.catching_up.start(now, experiment.cells / _CELLS_A_SECOND if lags else 0.0)
+
+
+def _lags(connection: Connection, experiment: ExperimentState) -> bool:
+    return experiment.cells > _SMALL_CELLS and connection.dialect.name == "postgresql" and not experiment.meetings
+
+
+def _restore_batch(
+    connection: Connection, experiment: ExperimentState, batch: list[tuple[Member, bytes | None]], packing: Packing
+) -> None:
+    """A report in JSON may bring a revision, after which the packed ones no longer fit the table. The experiment is
+    then `outdated`, so leaving them out only makes this transaction's views lag."""
+    arrays = {}
+    for member, packed in batch if experiment.reports.packing is packing else ():
+        if packed and not _has(experiment, member):
+            experiment.restore(member, None)
+            arrays[member.name] = member.unpack(packed)
+    experiment.reports.put_packed(arrays)
+    for member, packed in batch:
+        if not packed:
+            _restore(connection, experiment, member)
+            if experiment.cells > _SMALL_CELLS and member.name not in experiment.loaded:
+                member.report = None
+
+
+def _has(experiment: ExperimentState, member: Member) -> bool:
+    return (cached := experiment.members.get(member.name)) is not None and cached.version == member.version
 
 
 def load_members(connection: Connection, experiment: ExperimentState, names: Iterable[str]) -> None:
@@ -111,8 +140,8 @@ def load_members(connection: Connection, experiment: ExperimentState, names: Ite
 
 
 def _restore(connection: Connection, experiment: ExperimentState, member: Member) -> None:
-    cached = experiment.members.get(member.name)
-    if cached is not None and cached.version == member.version:
+    if _has(experiment, member):
+        cached = experiment.members[member.name]
         cached.report = cached.report or (member.report if member.name in experiment.loaded else None)
         return
     report = member.stored()
@@ -130,7 +159,8 @@ def save(connection: Connection, experiment: ExperimentState) -> bool:
     if reports.changes_unsaved or (changed and (connection.dialect.name == "sqlite" or experiment.meetings)):
         bump_version(connection, experiment)
     if members:
-        agent_rows.save(connection, experiment, members)
+        arrays = reports.packed(experiment.unsaved) if _lags(connection, experiment) else {}
+        agent_rows.save(connection, experiment, members, arrays)
     if closed:
         rows = [{"experiment": experiment.key, "seq": seq, "view": encode(views[seq].document())} for seq in closed]
         connection.execute(_ADD_MEETINGS, rows)
@@ -160,7 +190,14 @@ def bump_version(connection: Connection, experiment: ExperimentState) -> None:
 
 def announce_revision(connection: Connection, experiment: ExperimentState, revision: int) -> None:
     """Every replica follows it from the experiment's row, this one too."""
-    connection.execute(_BUMP, {"owner": experiment.key, "version": experiment.version + 1, "revision": revision})
+    values = {"version": experiment.version + 1, "revision": revision, "reviewed": None}
+    connection.execute(_BUMP, {"owner": experiment.key} | values)
+
+
+def announce_review(connection: Connection, experiment: ExperimentState, now: float, leader: int) -> None:
+    """It spares the other replicas a review of their own."""
+    connection.execute(_BUMP, {"owner": experiment.key, "reviewed": now, "leader": leader})
+    experiment.take_review(now, leader)
 
 
 def add_notice(connection: Connection, experiment: ExperimentState) -> None:

@@ -2,6 +2,7 @@
 
 import enum
 import hmac
+from collections import Counter
 
 from starlette.datastructures import Headers
 
@@ -14,6 +15,9 @@ from ..operations.tokens import Grant
 from ..operations.transaction import NO_EXPERIMENT
 
 ADMIN = Grant("admin")
+_FEW_LOOK_UPS, _READ_FOR_ONE_LOOK_UP = 100, 20
+"""To look one token up costs more than a sync. After so many, and more as more are known, an experiment's are all read
+at once."""
 
 
 class Access(enum.Enum):
@@ -50,6 +54,7 @@ class Authenticator:
         self._worker = worker
         self._admin = None if admin_token is None else tokens.digest_of(admin_token.encode())
         self._grants: dict[str, Grant] = {}
+        self._look_ups: Counter[str] = Counter()
         self._revocations: int | None = None
 
     async def identify(self, headers: Headers) -> Grant:
@@ -64,10 +69,19 @@ class Authenticator:
         if hmac.compare_digest(digest, self._admin):
             return ADMIN
         if (grant := self._grants.get(digest)) is None:
-            grants = self._grants  # If they are forgotten in the meantime, so is this one.
-            if (grant := await self._worker.call(NO_EXPERIMENT, tokens.find, digest)) is None:
-                raise Problem("unauthenticated", "the token is not known here; it may have been revoked")
-            grants[digest] = grant
+            grant = await self._look_up(digest)
+        return grant
+
+    async def _look_up(self, digest: str) -> Grant:
+        grants = self._grants  # If they are forgotten in the meantime, so are these.
+        if (grant := await self._worker.call(NO_EXPERIMENT, tokens.find, digest)) is None:
+            raise Problem("unauthenticated", "the token is not known here; it may have been revoked")
+        if digest not in grants and (experiment := grant.experiment):
+            self._look_ups[experiment] += 1
+            if self._look_ups[experiment] > _FEW_LOOK_UPS + len(grants) / _READ_FOR_ONE_LOOK_UP:
+                del self._look_ups[experiment]
+                grants |= await self._worker.call(NO_EXPERIMENT, tokens.of_agents, experiment)
+        grants[digest] = grant
         return grant
 
     def forget(self) -> None:

@@ -104,10 +104,10 @@ class ReportArrays:
         return self.map(lambda values: values[rows])
 
     def __setitem__(self, rows: Any, reports: Self) -> None:
-        for kept, values in zip(self._arrays(), reports._arrays(), strict=True):
+        for kept, values in zip(self.arrays(), reports.arrays(), strict=True):
             kept[rows] = values
 
-    def _arrays(self) -> Iterator[Array]:
+    def arrays(self) -> Iterator[Array]:
         for name in sorted(self.statistics):
             yield from self.statistics[name]
         yield from (*(self.extras[name] for name in sorted(self.extras)), self.decisions, self.at, self.rates)

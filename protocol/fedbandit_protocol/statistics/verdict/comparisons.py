@@ -101,7 +101,8 @@ class Comparer:
     def pair_sums(self, arm: Array, part: slice) -> PairSums:
         """The evidence of the sites in one of `reports.parts()`, against `arm`."""
         assert self.evidence is not None
-        return PairSums(*(values * self.current[part] for values in self.evidence[part].against(arm[..., None])))
+        sums, current = self.evidence[part].against(arm[..., None]), self.current[part]
+        return sums if current.all() else PairSums(*(values * current for values in sums))
 
     @cached_property
     def weights(self) -> Array:

@@ -1,5 +1,6 @@
 """Finding one site whose report is far out of line with the others', and on which the leader rests."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,31 +44,35 @@ def suspect(comparer: Comparer, leader: int) -> Suspect | None:
     rivals = [arm for arm in np.argsort(-typical).tolist() if known[arm]][: _RIVALS + 1]
     tests = [(int(best_among(spec, view["estimates"], known)), _from_means)]
     for first, measure in tests + [(leader, _from_evidence)] * (comparer.evidence is not None):
-        for rival in rivals:
-            if rival != first and (found := _out_of_line(measure(comparer, first, rival))):
+        others = [rival for rival in rivals if rival != first]
+        for rival, sites in zip(others, measure(comparer, first, others), strict=True):
+            if found := _out_of_line(sites):
                 return Suspect(found[0], first, rival, found[1] * spec.reward.sign, found[2] * spec.reward.sign)
     return None
 
 
-def _from_means(comparer: Comparer, leader: int, rival: int) -> _BySite:
+def _from_means(comparer: Comparer, leader: int, rivals: Sequence[int]) -> Iterator[_BySite]:
+    traffic = np.maximum(comparer.reports.decisions, comparer.reports.tally.counts.sum(-1))
+    return (_from_two_means(comparer, leader, rival, traffic) for rival in rivals)
+
+
+def _from_two_means(comparer: Comparer, leader: int, rival: int, traffic: Array) -> _BySite:
     counts, means, variances = (values[:, [leader, rival]] for values in comparer.reports.tally)
     both, spec = (counts >= 1).all(-1), comparer.spec
     if both.any():  # A site's own variance is not to be trusted: a few rewards may all be alike.
         least = np.median(variances[both]) + (spec.reward.kind == "binary") / np.maximum(counts, 1.0)
         variances = np.maximum(variances, least)
-    traffic = np.maximum(comparer.reports.decisions, comparer.reports.tally.counts.sum(-1))
     weights = np.where(both, 1.0 if spec.objective == "sites" else traffic, 0.0)
     errors = (variances / np.maximum(counts, 1.0)).sum(-1)
     return _BySite(weights, (means[:, 0] - means[:, 1]) * spec.reward.sign, errors)
 
 
-def _from_evidence(comparer: Comparer, leader: int, rival: int) -> _BySite:
-    parts = [np.array(comparer.pair_sums(np.array(rival), part))[:, :, leader] for part in comparer.reports.parts()]
-    sizes, differences, seen, expected = np.concatenate(parts, axis=1).astype(float)
-    variances = ratio(np.maximum(seen, expected) + (comparer.spec.reward.kind == "binary"), sizes**2)
-    return _BySite(
-        comparer.weights[:, 0] * (sizes > 0), ratio(differences, sizes) * comparer.spec.reward.sign, variances
-    )
+def _from_evidence(comparer: Comparer, leader: int, rivals: Sequence[int]) -> Iterator[_BySite]:
+    reward, parts = comparer.spec.reward, comparer.reports.parts()
+    sums = [np.array([each.T[list(rivals)] for each in comparer.pair_sums(np.array(leader), part)]) for part in parts]
+    for sizes, behind, seen, expected in np.concatenate(sums, axis=-1).swapaxes(0, 1):
+        variances = ratio(np.maximum(seen, expected) + (reward.kind == "binary"), sizes**2)
+        yield _BySite(comparer.weights[:, 0] * (sizes > 0), ratio(-behind, sizes) * reward.sign, variances)
 
 
 def _out_of_line(sites: _BySite) -> tuple[int, float, float] | None:

@@ -16,19 +16,14 @@ from ...model.experiment import ExperimentState
 from ...storage import store
 from ..syncing import Waiting, still_waiting
 from ..transaction import NO_EXPERIMENT, Job, Transaction
+from .grouping import Entry, Grouper
 from .service import P, Service, T, unavailable
 
 _LARGEST_GROUP = 1000
 _LONG_FAILURE = 3.0
-_REPORT_DELAY = 0.01
-"""Seconds for which reports that would have to wait for their meeting anyway are delayed, to share a commit.
-
-Without the delay, a lockstep sync takes about 30% more of the server's CPU, in the setting of `benchmarks.lockstep`.
-"""
+_LARGE_FLEET = 1000
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.2
 """Seconds between looks for a meeting that another replica has closed. They lengthen while nothing happens."""
-
-_Entry = tuple[Job, asyncio.Future[Any]]
 
 
 class _Waiter(NamedTuple):
@@ -53,9 +48,9 @@ class Worker:
     def __init__(self, service: Service, wait: float) -> None:
         self._service = service
         self._wait = wait
-        self._queue: queue.SimpleQueue[list[_Entry]] = queue.SimpleQueue()
-        self._pending: list[_Entry] = []
-        self._timer: asyncio.TimerHandle | None = None
+        self._queue: queue.SimpleQueue[list[Entry]] = queue.SimpleQueue()
+        self._groups = Grouper(self._queue.put)
+        self._large_fleets: set[str] = set()
         self._meeting_sizes: dict[str, int] = {}
         """The agents that each lockstep experiment's meetings need."""
         self._unanswered: Counter[str] = Counter()
@@ -84,10 +79,10 @@ class Worker:
         self, experiment: str, act: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """The result of a job, once it is committed."""
-        return self._submit(Job(experiment, lambda transaction: act(transaction, *args, **kwargs)), delayed=False)
+        return self.submit(Job(experiment, lambda transaction: act(transaction, *args, **kwargs)))
 
     def submit(self, job: Job) -> asyncio.Future[Any]:
-        return self._submit(job, delayed=False)
+        return self._groups.at_once(job)
 
     @property
     def failing(self) -> bool:
@@ -98,30 +93,16 @@ class Worker:
         return self.call(NO_EXPERIMENT, self._service.probe)
 
     async def sync(self, job: Job) -> Any:
-        """`call` for a sync. While too few are here to close a meeting, it is delayed."""
-        name = job.experiment
+        """`submit` for a sync. It is delayed in a large live fleet, and while too few are here to close a meeting."""
+        name, groups = job.experiment, self._groups
         if name not in self._meeting_sizes:
-            return await self._submit(job, delayed=False)
+            return await (groups.while_more_come if name in self._large_fleets else groups.at_once)(job)
         self._unanswered[name] += 1
         try:
-            return await self._submit(job, delayed=self._unanswered[name] < self._meeting_sizes.get(name, 0))
+            too_few = self._unanswered[name] < self._meeting_sizes.get(name, 0)
+            return await (groups.shortly if too_few else groups.at_once)(job)
         finally:
             self._unanswered[name] -= 1
-
-    def _submit(self, job: Job, *, delayed: bool) -> asyncio.Future[Any]:
-        if delayed and not self._pending:
-            self._timer = self._loop.call_later(_REPORT_DELAY, self._send_to_thread)
-        elif not delayed and (self._timer or not self._pending):
-            if self._timer:
-                self._timer.cancel()
-                self._timer = None
-            self._loop.call_soon(self._send_to_thread)  # after the other requests that are ready, to make one group
-        self._pending.append((job, future := self._loop.create_future()))
-        return future
-
-    def _send_to_thread(self) -> None:
-        self._queue.put(self._pending)
-        self._pending, self._timer = [], None
 
     def _work(self) -> None:
         while not (self._stopping and self._queue.empty()):
@@ -132,7 +113,7 @@ class Worker:
                 self._loop.call_soon_threadsafe(_deliver, self._answers)
             self._answers = []
 
-    def _next_group(self) -> list[_Entry]:
+    def _next_group(self) -> list[Entry]:
         polls = [group.next_poll for group in self._waiters.values()]
         try:
             entries = self._queue.get(timeout=max(0.0, min(polls) - time.monotonic()) if polls else None)
@@ -142,7 +123,7 @@ class Worker:
             entries += self._queue.get()
         return entries
 
-    def _run(self, entries: list[_Entry]) -> None:
+    def _run(self, entries: list[Entry]) -> None:
         began, results = time.monotonic(), self._results([job for job, _ in entries])
         if time.monotonic() > began + _LONG_FAILURE and all(getattr(r, "kind", None) == "unavailable" for r in results):
             # The database hangs. What has queued up meanwhile would only wait as long again, and pile up.
@@ -163,6 +144,10 @@ class Worker:
                 self._meeting_sizes[name] = experiment.meetings.size
             else:
                 self._meeting_sizes.pop(name, None)
+            if experiment and experiment.reports.size >= _LARGE_FLEET:
+                self._large_fleets.add(name)
+            else:
+                self._large_fleets.discard(name)
 
     def _results(self, jobs: list[Job]) -> list[Any]:
         try:

@@ -76,12 +76,13 @@ def _json(document: object, status: int = 200, headers: dict[str, str] | None = 
 async def sync(request: Request, backend: BackendDep, name: str, agent: str) -> Response:
     """Report in, view out. With `Content-Type: application/msgpack`, both take their compact forms."""
     compact = request.headers.get("content-type", "").lower().startswith(MEDIA_TYPE)
-    sent = syncing.read_report(await _read_body(request), compact=compact)
-    settings = backend.settings
+    body, settings = await _read_body(request), backend.settings
     limit = syncing.RateLimit(settings.sync_rate, settings.sync_burst) if settings.sync_rate else None
     meter = request.scope["state"].get("meter")
     received = meter.up if meter else 0
-    job = Job(name, lambda transaction: syncing.sync(transaction, agent, sent, limit, received), [agent])
+    job = Job(
+        name, lambda t: syncing.sync(t, agent, syncing.read_report(body, compact=compact), limit, received), [agent]
+    )
     reply = await backend.worker.sync(job)
     if meter:  # What the job has committed must not be counted again.
         meter.up -= received

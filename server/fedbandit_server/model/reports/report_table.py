@@ -21,9 +21,10 @@ from fedbandit_protocol.statistics.verdict.changes import ChangeDetector
 from fedbandit_protocol.statistics.verdict.comparisons import Comparer
 from fedbandit_protocol.statistics.verdict.standing import Standing, naming_leader, standing
 
-from .member import Member
+from ..member import Member
+from ..timers import Timer
+from .packing import Packing
 from .running_totals import RunningTotals, lifetime
-from .timers import Timer
 
 _QUEUE_CELLS = 20_000
 _SORTED_CELLS = 50_000
@@ -31,7 +32,7 @@ _SORTED_CELLS = 50_000
 every replica gets the same bits. That takes a copy of them all. In lockstep they always are."""
 _LEADER_GROWTH = 1.05
 """Finding the leader goes over all reports. Live views name the same one until the rewards have grown so much, or
-until its `lifetime` has passed."""
+until its `lifetime` has passed. Those of a large experiment name the one of its last review."""
 
 
 class ReportTable:
@@ -44,6 +45,7 @@ class ReportTable:
         """How many of the rows are in the arrays."""
         self._queue: dict[str, tuple[Member, Report]] = {}
         self._arrays = ReportArrays.empty(spec, (0,))
+        self.packing = Packing(spec)
         self._order: list[str] = []
         self._running: dict[bool, RunningTotals] = {}
         self._view: View | None = None
@@ -56,11 +58,27 @@ class ReportTable:
     def size(self) -> int:
         return len(self._rows)
 
+    @property
+    def is_large(self) -> bool:
+        return self.size * self._spec.cells_per_agent > _SORTED_CELLS
+
     def put(self, member: Member, report: Report) -> None:
         self._rows.setdefault(member.name, len(self._rows))
         self._queue[member.name] = member, report
         if len(self._queue) * self._spec.cells_per_agent > _QUEUE_CELLS:
             self._flush()
+
+    def put_packed(self, reports: dict[str, bytes]) -> None:
+        """Take reports as another replica's `packed` gave them, under this `packing`."""
+        self._flush()
+        if reports:
+            rows = [self._rows.setdefault(name, len(self._rows)) for name in reports]
+            self._store(np.array(rows), self.packing.unpack([*reports.values()]))
+
+    def packed(self, names: Collection[str]) -> dict[str, bytes]:
+        """Of those agents that count in views."""
+        present = [name for name in names if name in self._rows]
+        return dict(zip(present, self.packing.pack(self.of_agents(present)), strict=True))
 
     def revise(self, spec: Spec, removed: Collection[str]) -> None:
         """Make room for new arms, and leave out the removed agents."""
@@ -71,7 +89,7 @@ class ReportTable:
             self._rows, self._stored = {name: row for row, name in enumerate(kept)}, len(kept)
         if len(spec.arms) > len(self._spec.arms):
             self._arrays = self._arrays[: self.size].widened(len(spec.arms))
-        self._spec = spec
+        self._spec, self.packing = spec, Packing(spec)
         self._running, self._view, self._judged, self._leader_lifetime = {}, None, None, Timer()
 
     def names(self) -> list[str]:
@@ -97,7 +115,7 @@ class ReportTable:
         return (self.names() if self._is_sorted() else list(self._rows)) or [""]
 
     def _is_sorted(self) -> bool:
-        return self._spec.sync.mode == "lockstep" or self.size * self._spec.cells_per_agent <= _SORTED_CELLS
+        return self._spec.sync.mode == "lockstep" or not self.is_large
 
     def comparer(self) -> Comparer:
         self._flush()
@@ -163,18 +181,24 @@ class ReportTable:
             view = naming_leader(view, self._recent_leader(float(view["counts"].sum()), now))
         return replace(view, restarts=restarts) if (restarts := int(self._changes.restarts.number)) else view
 
+    def name_leader(self, leader: int, lasting: Timer) -> None:
+        self._leader, self._leader_lifetime = np.array(leader), lasting
+
     def _recent_leader(self, rewards: float, now: float) -> Array:
-        if rewards > _LEADER_GROWTH * self._leader_rewards or self._leader_lifetime.has_run_out(now):
+        outgrown = rewards > _LEADER_GROWTH * self._leader_rewards and not self.is_large
+        if outgrown or self._leader_lifetime.has_run_out(now):
             self._leader, self._leader_rewards = self.standing().leader, rewards
             self._leader_lifetime.start(now, lifetime(self.size * len(self._spec.arms)))
         return self._leader
 
     def _flush(self) -> None:
-        if not self._queue:
-            return
-        queue, self._queue, self._view, self._judged = self._queue, {}, None, None
-        rows = np.array([self._rows[name] for name in queue])
-        new, replaced = self._as_arrays(*zip(*queue.values(), strict=True)), rows[rows < self._stored]
+        if self._queue:
+            queue, self._queue = self._queue, {}
+            rows = np.array([self._rows[name] for name in queue])
+            self._store(rows, self._as_arrays(*zip(*queue.values(), strict=True)))
+
+    def _store(self, rows: Array, new: ReportArrays) -> None:
+        self._view, self._judged, replaced = None, None, rows[rows < self._stored]
         old = self._arrays[replaced] if len(replaced) and self._running else None
         self._running = {plain: totals for plain, totals in self._running.items() if totals.follow(old, new)}
         if self.size > len(self._arrays.decisions):

@@ -8,10 +8,13 @@ from fedbandit_protocol.statistics.aggregation.aggregate import add_up, make_vie
 from fedbandit_protocol.statistics.aggregation.sums import reference_figures
 from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
 
-from .timers import Timer
+from ..timers import Timer
 
 _FEW_CELLS = 400
 """Up to this many agents times arms, adding everything up again is as cheap as following the changes."""
+_LARGE_CELLS = 50_000
+_LARGE_LIFETIMES = 4
+"""Above so many, they last longer: a reference from thousands of sites hardly moves, and each replica makes its own."""
 
 
 class RunningTotals:
@@ -22,9 +25,10 @@ class RunningTotals:
         self._spec, self._reference = spec, None if plain else reference_figures(spec, reports, now)
         self._totals = add_up(spec, reports, self._reference)
         self._shared = self._reference and shared_totals(spec, reports, self._reference, self._totals)
-        self._allowance = 0 if cells <= _FEW_CELLS else agents if plain else agents // 2
+        large = cells > _LARGE_CELLS
+        self._allowance = 0 if cells <= _FEW_CELLS else agents if plain or large else agents // 2
         """How many more reports they may follow."""
-        self._lifetime = Timer(now, lifetime(cells))
+        self._lifetime = Timer(now, lifetime(cells) * (_LARGE_LIFETIMES if large else 1))
         self._view: View | None = None
 
     def are_stale(self, now: float) -> bool:

@@ -1,0 +1,62 @@
+"""Gathering jobs into groups, since a commit and a view cost as much as five syncs, however many share them."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from ..transaction import Job
+
+Entry = tuple[Job, asyncio.Future[Any]]
+_STEP = 0.01
+_FULL_GROUP, _MOST_STEPS = 64, 25
+
+
+class Grouper:
+    """Each way to add a job gives the future of its result. Whenever one job is sent on, all that wait go with it."""
+
+    def __init__(self, send: Callable[[list[Entry]], None]) -> None:
+        self._send = send
+        self._pending: list[Entry] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_was_shared = False
+
+    def at_once(self, job: Job) -> asyncio.Future[Any]:
+        if self._timer or not self._pending:
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            asyncio.get_running_loop().call_soon(self._flush)  # after the other requests that are ready
+        return self._add(job)
+
+    def shortly(self, job: Job) -> asyncio.Future[Any]:
+        """For a report that would have to wait for its meeting anyway. Without the delay, a lockstep sync takes about
+        30% more of the server's CPU, in the setting of `benchmarks.lockstep`."""
+        if not self._pending:
+            self._timer = asyncio.get_running_loop().call_later(_STEP, self._flush)
+        return self._add(job)
+
+    def while_more_come(self, job: Job) -> asyncio.Future[Any]:
+        """For a large fleet's live sync, which no decision waits for. One that comes alone is not held up."""
+        if not self._last_was_shared or len(self._pending) + 1 >= _FULL_GROUP:
+            return self.at_once(job)
+        if not self._pending:
+            self._wait_for_more(1, _MOST_STEPS)
+        return self._add(job)
+
+    def _wait_for_more(self, known: int, steps: int) -> None:
+        def look() -> None:
+            if steps > 1 and len(self._pending) > known:
+                self._wait_for_more(len(self._pending), steps - 1)
+            else:
+                self._flush()
+
+        self._timer = asyncio.get_running_loop().call_later(_STEP, look)
+
+    def _add(self, job: Job) -> asyncio.Future[Any]:
+        self._pending.append((job, future := asyncio.get_running_loop().create_future()))
+        return future
+
+    def _flush(self) -> None:
+        pending, self._pending, self._timer = self._pending, [], None
+        self._last_was_shared = len(pending) > 1
+        self._send(pending)
