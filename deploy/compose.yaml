@@ -1,7 +1,7 @@
 # A server on SQLite, and three agents that play experiment.toml to its end.
 #
 #     echo "FEDBANDIT_ADMIN_TOKEN=$(openssl rand -hex 24)" > .env
-#     docker compose build server
+#     docker compose build server berlin
 #     docker compose up
 name: fedbandit
 
@@ -18,6 +18,7 @@ x-experiment: &experiment ./experiment.toml:/etc/fedbandit/experiment.toml:ro
 
 x-agent: &agent
   <<: *container
+  image: fedbandit-agent:0.2.0
   restart: on-failure
   depends_on:
     enrolment: {condition: service_completed_successfully}
@@ -55,6 +56,7 @@ services:
 
   berlin:
     <<: *agent
+    build: {context: .., dockerfile: deploy/Dockerfile, target: agent} # for the other agents too
     command: [agent, /etc/fedbandit/experiment.toml, --name, berlin]
     volumes: [*experiment, "enrolment:/enrolment:ro", "berlin:/data"]
 

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib.metadata import version
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Annotated
 
@@ -35,6 +36,8 @@ _COMMANDS = {
 """Each command's function or group, within `commands`. Only the one that runs is imported, so that each module may
 import what it needs at its top: all together would add 8 MB to an agent's 56.
 """
+_OF_AGENTS = ("agent", "drain")
+"""All that the agent's image has."""
 
 
 def _show_version(wanted: bool) -> None:
@@ -72,7 +75,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     first = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
-        needed = [first] if first in _COMMANDS else [] if first == "--version" else _COMMANDS
+        installed = _COMMANDS if find_spec("fedbandit_server") else _OF_AGENTS
+        if first in _COMMANDS and first not in installed:
+            raise FedbanditError(f"the agent's image has only `agent` and `drain`; `{first}` is in the full one")
+        needed = [first] if first in _COMMANDS else [] if first == "--version" else installed
         build_app(needed)(prog_name="fedbandit")
     except KeyboardInterrupt:  # while a command is being imported; from then on, Typer does the same
         sys.exit(130)

@@ -3,6 +3,8 @@
 image:
   # Build deploy/Dockerfile, and push it to a registry of your own.
   name: ""
+  # The same for its target `agent`, which is less than half the size. Left empty, agents run the image above.
+  agentName: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 

@@ -36,6 +36,8 @@ def test_the_services_finish_the_experiment(database, tmp_path):
     done = configure(FILES[database], SECRETS)
     assert done.returncode == 0 and not done.stderr, done.stderr
     services, port = json.loads(done.stdout)["services"], free_port()
+    assert {services[name]["image"] for name in ("berlin", "boston", "osaka")} == {"fedbandit-agent:0.2.0"}
+    assert services["berlin"]["build"]["target"] == "agent"
     addresses = dict.fromkeys(("server:8000", "127.0.0.1:8000"), f"127.0.0.1:{port}")
 
     def container(name):

@@ -133,6 +133,14 @@ def test_scaling_down_drains_the_agents_that_go(tmp_path):
         ]
 
 
+@pytest.mark.parametrize(("small", "used"), [("small:1", "small:1"), ("", "full:1")])
+def test_agents_and_their_drains_run_the_agents_image_if_one_is_named(small, used):
+    objects = yaml.safe_load_all(render(WHOLE | {"image": {"name": "full:1", "agentName": small}}).stdout)
+    pods = [each["spec"]["template"]["spec"] for each in objects if "template" in each.get("spec", {})]
+    images = {container["name"]: container["image"] for pod in pods for container in pod["containers"]}
+    assert images == {"server": "full:1", "agent": used, "drain": used}
+
+
 def test_agents_that_pull_stay_at_their_horizon():
     [agents] = [each for each in yaml.safe_load_all(render(REMOTE).stdout) if each["kind"] == "StatefulSet"]
     assert {"name": "FEDBANDIT_STAY", "value": "true"} in agents["spec"]["template"]["spec"]["containers"][0]["env"]

@@ -18,9 +18,12 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* Takes a list: the root context, and "server" or "agent". */}}
 {{- define "fedbandit.container" -}}
-image: {{ required "set image.name to the image that you built from deploy/Dockerfile" .Values.image.name | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- $image := (first .).Values.image }}
+{{- $name := ternary $image.agentName "" (eq (last .) "agent") | default $image.name -}}
+image: {{ required "set image.name to the image that you built from deploy/Dockerfile" $name | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

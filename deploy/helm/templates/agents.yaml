@@ -41,7 +41,7 @@ spec:
       {{- include "fedbandit.pod" . | nindent 6 }}
       containers:
         - name: agent
-          {{- include "fedbandit.container" . | nindent 10 }}
+          {{- include "fedbandit.container" (list . "agent") | nindent 10 }}
           args: [agent, /etc/fedbandit/experiment.toml]
           env:
             - {name: FEDBANDIT_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

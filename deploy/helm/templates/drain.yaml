@@ -19,7 +19,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: drain
-          {{- include "fedbandit.container" $ | nindent 10 }}
+          {{- include "fedbandit.container" (list $ "agent") | nindent 10 }}
           command: [sh, -c]
           args:
             - |

@@ -38,7 +38,7 @@ spec:
       {{- include "fedbandit.pod" . | nindent 6 }}
       containers:
         - name: server
-          {{- include "fedbandit.container" . | nindent 10 }}
+          {{- include "fedbandit.container" (list . "server") | nindent 10 }}
           args: [serve{{ if .Values.experiment }}, /etc/fedbandit/experiment.toml{{ end }}]
           ports: [{name: api, containerPort: 8000}]
           env:
