@@ -1,6 +1,6 @@
 """A large live fleet against one experiment on PostgreSQL: what a sync costs, with one replica and with four.
 
-    python -m benchmarks.fleet [--agents 100000] [--interval 60] [--seconds 30] [--turns 3] [--replicas 4]
+    python -m benchmarks.fleet [--agents 100000] [--intervals 60 300] [--seconds 30] [--turns 3] [--replicas 4]
 
 Every agent joins. Then the cases take turns, with syncs at the rate of agents / interval, each going to any replica.
 The bare FastAPI route gets the same agents' tallies as JSON, without their evidence, at the same rate. At last a
@@ -25,7 +25,7 @@ from .fleet_agents import NAME, Fleet
 from .paced import Answers, Balancer
 from .server_large import peak_megabytes
 from .server_sync import bare_server
-from .wrk import cpu_seconds
+from .wrk import cpu_seconds, spread
 
 _PATH = f"/v1/experiments/{NAME}"
 
@@ -87,35 +87,29 @@ def _status_seconds(fleet: Fleet, replicas: Sequence[ServerProcess], syncs: int,
     return [reply.elapsed.total_seconds() for reply in replies]
 
 
-def _spread(values: Sequence[float], digits: int = 2) -> str:
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
 def _print(bare: list[float], one: list[Turn], many: list[Turn], replicas: int) -> None:
-    print(f"bare FastAPI route: {_spread(bare, 0)} µs")
+    print(f"bare FastAPI route: {spread(bare, 0)} µs")
     for count, turns in ((1, one), (replicas, many)):
         servers, postgres, rates, waits, longest = zip(*turns, strict=True)
         print(
-            f"{count} replica(s): {_spread(servers, 0)} µs, and {_spread(postgres, 0)} in PostgreSQL, at "
+            f"{count} replica(s): {spread(servers, 0)} µs, and {spread(postgres, 0)} in PostgreSQL, at "
             f"{min(rates):,.0f} a second; a sync waits {statistics.median(waits):.2f} s, at most {max(longest):.1f}"
         )
-    print(
-        "one replica to the bare route:", _spread([ours.servers / cost for ours, cost in zip(one, bare, strict=True)])
-    )
+    print("one replica to the bare route:", spread([ours.servers / cost for ours, cost in zip(one, bare, strict=True)]))
     ratios = [(m.servers + m.postgres) / (o.servers + o.postgres) for m, o in zip(many, one, strict=True)]
-    print(f"{replicas} replicas to one, with PostgreSQL:", _spread(ratios), flush=True)
+    print(f"{replicas} replicas to one, with PostgreSQL:", spread(ratios), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, default=100_000)
-    parser.add_argument("--interval", type=float, default=60, help="seconds between an agent's syncs")
+    parser.add_argument(
+        "--intervals", type=float, nargs="+", default=[60, 300], help="seconds between an agent's syncs"
+    )
     parser.add_argument("--seconds", type=float, default=30, help="of each case in each turn")
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--replicas", type=int, default=4)
     options = parser.parse_args()
-    rate = options.agents / options.interval
-    syncs = int(rate * options.seconds)
     with ExitStack() as stack:
         folder, postgres = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(Postgres())
         fleet = Fleet(db := postgres.new_database(), options.agents)
@@ -125,14 +119,17 @@ def main() -> None:
         bare_url, bare_pid = stack.enter_context(bare_server())
         while fleet.syncs < options.agents:
             play(fleet, replicas, min(max(fleet.syncs, 1), 10_000, options.agents - fleet.syncs), 1e6)
-        bare, one, many = [], [], []
-        for _ in range(options.turns):
-            one.append(_turn(fleet, replicas[:1], postgres, syncs, rate))
-            bare.append(_bare_turn(fleet.as_json[: syncs // 2], bare_url, bare_pid, rate))
-            many.append(_turn(fleet, replicas, postgres, syncs, rate))
-        _print(bare, one, many, options.replicas)
-        print(f"status: {_spread(_status_seconds(fleet, replicas, syncs // 3, rate))} s")
-        print(f"a replica's peak memory: {_spread([peak_megabytes(each.process.pid) for each in replicas], 0)} MB")
+        for interval in sorted(options.intervals, reverse=True):
+            rate, bare, one, many = options.agents / interval, [], [], []
+            syncs = int(rate * options.seconds)
+            for _ in range(options.turns):
+                one.append(_turn(fleet, replicas[:1], postgres, syncs, rate))
+                bare.append(_bare_turn(fleet.as_json[: syncs // 2], bare_url, bare_pid, rate))
+                many.append(_turn(fleet, replicas, postgres, syncs, rate))
+            print(f"each agent syncs every {interval:g} s, which makes {rate:,.0f} a second")
+            _print(bare, one, many, options.replicas)
+        print(f"status: {spread(_status_seconds(fleet, replicas, syncs // 3, rate))} s")
+        print(f"a replica's peak memory: {spread([peak_megabytes(each.process.pid) for each in replicas], 0)} MB")
         repeated = play(fleet, replicas, syncs // 3, rate, halfway=replicas[0].kill).repeated
         exact = [holds_the_totals(fleet, replica) for replica in replicas[1:]]
         print(f"a replica was killed, and {repeated} syncs were sent again; the others' totals are exact: {exact}")
@@ -140,7 +137,6 @@ def main() -> None:
         began = time.perf_counter()
         exact.append(holds_the_totals(fleet, replicas[0]))
         print(f"restarted, its first status took {time.perf_counter() - began:.1f} s, and is exact: {exact[-1]}")
-        print(f"{fleet.syncs:,} syncs in all, of {len(fleet.next_syncs(1)[0])} bytes up")
     if not all(exact):
         raise SystemExit("rewards were lost or counted twice")
 

@@ -2,7 +2,8 @@
 
     python -m benchmarks.sidecar [--connections 64] [--rounds 5]
 
-Each request has a new key, and is answered once its decision is on disk. wrk and the server share the other cores.
+Each decision has a new key, and a request is answered once its decisions are on disk. A request asks for one, or for a
+list of 100. wrk and the server share the other cores.
 """
 
 import argparse
@@ -16,13 +17,18 @@ from tests.support.commands import Sidecar, write_file
 from tests.support.servers import ServerProcess
 
 from .server_sync import bare_server
-from .wrk import run_wrk
+from .wrk import run_wrk, spread
 
+_LIST = 100
 _SCRIPT = """
-local sent = 0
+local sent, items = 0, {}
 function request()
-  sent = sent + 1
-  return wrk.format("POST", "/v1/decisions", {["Content-Type"] = "application/json"}, '{"key":"%d-' .. sent .. '"}')
+  for i = 1, %(size)d do
+    sent = sent + 1
+    items[i] = '{"key":"%(size)d-%(turn)d-' .. sent .. '"}'
+  end
+  local body = #items == 1 and items[1] or "[" .. table.concat(items, ",") .. "]"
+  return wrk.format("POST", "/v1/decisions", {["Content-Type"] = "application/json"}, body)
 end
 """
 
@@ -47,18 +53,25 @@ def main() -> None:
             Sidecar(folder, file, "--name", "a", "--server", server.url, "--state", folder / "state") as sidecar,
             bare_server() as bare,
         ):
-            cases = {"bare FastAPI route": bare, "sidecar with state": (sidecar.url, sidecar.process.pid)}
+            ours = sidecar.url, sidecar.process.pid
+            cases = {"bare FastAPI route": (*bare, 1), "sidecar with state": (*ours, 1), "in lists": (*ours, _LIST)}
             loads = {case: [] for case in cases}
             for turn in range(options.rounds):
-                for case, (url, pid) in cases.items():
+                for case, (url, pid, size) in cases.items():
                     _pin(pid, core)
-                    loads[case].append(run_wrk(url, _SCRIPT % turn, [pid], connections=options.connections))
-            answered, made = sum(load.requests for load in loads["sidecar with state"]), sidecar.status()["decisions"]
-    rates = {case: statistics.median(load.rate for load in runs) for case, runs in loads.items()}
+                    load = run_wrk(url, _SCRIPT % {"size": size, "turn": turn}, [pid], connections=options.connections)
+                    loads[case].append(load._replace(requests=size * load.requests))
+                    sidecar.post("/v1/decisions", {})  # after those that wrk has left behind
+            made = sidecar.status()["decisions"]
+    bare, single, lists = loads.values()
+    answered = sum(load.requests for load in single + lists)
     for case, runs in loads.items():
-        cost = statistics.median(load.microseconds() for load in runs)
-        share = rates[case] / rates["bare FastAPI route"]
-        print(f"{case:22}{rates[case]:8,.0f}/s{cost:6.0f} µs of CPU each  {share:.2f} of the bare route's rate")
+        rate, cost = statistics.median(load.rate for load in runs), statistics.median(r.microseconds() for r in runs)
+        print(f"{case:22}{rate:8,.0f}/s{cost:7.1f} µs of CPU each")
+    for title, runs, others in (("single to the bare route", single, bare), ("lists to single", lists, single)):
+        pairs = list(zip(runs, others, strict=True))
+        rates, costs = [a.rate / b.rate for a, b in pairs], [b.microseconds() / a.microseconds() for a, b in pairs]
+        print(f"{title}: {spread(rates)} times the decisions a second, and {spread(costs)} for the CPU")
     print(f"wrk had {answered:,} answers; the sidecar counts {made:,} decisions, with those in flight as wrk stopped")
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,11 @@ class Load(NamedTuple):
 def cpu_seconds(pid: int) -> float:
     process = psutil.Process(pid)
     return sum(sum(member.cpu_times()[:4]) for member in [process, *process.children(recursive=True)])
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    """The median and the range."""
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def run_wrk(url: str, script: str, pids: Sequence[int], seconds: int = 3, connections: int = 64) -> Load:

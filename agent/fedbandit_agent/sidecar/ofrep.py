@@ -3,8 +3,6 @@
 There is no bulk evaluation, which would count a decision for every flag, whether or not anyone sees it.
 """
 
-from functools import partial
-
 from fastapi import FastAPI, Request, Response
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem
@@ -39,7 +37,7 @@ def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
             site, key = served.agent.site, checked_key(context["targetingKey"], "key")
             features = {name: context.pop(name) for name in site.experiment.spec.context if name in context}
             arms = parse(DecisionRequest, {"arms": context.get("arms")}, "context").arms
-            [decision] = await served.decide([partial(site.decide, key, arms, features)])
+            [decision] = await served.decide([(key, arms, features)])
         except Problem as problem:
             return failure(*_CODES.get(problem.kind, (400, "PARSE_ERROR")), problem)
         except InputError as error:

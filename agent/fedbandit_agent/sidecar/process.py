@@ -1,5 +1,6 @@
 """The sidecar as a process: it starts its agents, serves until a signal, and closes them."""
 
+import gc
 import logging
 import signal
 import socket
@@ -18,6 +19,9 @@ from ..running.site import Setup
 from .app import create_app
 
 log = logging.getLogger("fedbandit")
+_NEW_OBJECTS = 20_000
+"""Between two looks for garbage. At Python's 700, lists that wait for the disk outlive several, and so set off full
+ones, which go over every open decision."""
 
 
 class _Connection(HttpToolsProtocol):
@@ -66,6 +70,7 @@ def serve(
             timeout_keep_alive=75,
             timeout_graceful_shutdown=2,
         )
+        gc.set_threshold(_NEW_OBJECTS)
         announce()
         if not stopped:
             uvicorn.Server(config).run([listener])

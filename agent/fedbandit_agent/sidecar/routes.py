@@ -2,7 +2,6 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
@@ -12,8 +11,8 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Model, Text, parse
 
-from ..events import Key, RewardEvent
-from .serving import AgentsByExperiment, documented_body, read_json, reply
+from ..events import MAX_KEY, Key, RewardEvent
+from .serving import AgentsByExperiment, Wish, documented_body, read_json, reply
 
 MAX_ITEMS = 10_000
 """The decisions or rewards in one request."""
@@ -43,6 +42,15 @@ def _items(body: Any, what: str) -> list[Any]:
     return items
 
 
+def _wish(item: Any, place: int | None) -> Wish:
+    """Short cut: most items have only a key, and the model would take a quarter of a list's time to find that out
+    (`benchmarks.sidecar`)."""
+    if type(item) is dict and len(item) == 1 and type(key := item.get("key")) is str and 0 < len(key) <= MAX_KEY:
+        return key, None, None
+    asked = parse(DecisionRequest, item, *() if place is None else (place,))
+    return asked.key, asked.arms, asked.context
+
+
 def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
     @app.post("/v1/decisions", openapi_extra=_one_or_a_list(DecisionRequest))
     async def decide(request: Request, experiment: str | None = None) -> Response:
@@ -50,8 +58,7 @@ def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
         on disk before the reply. If one item is at fault, none is decided."""
         served, body = agents.find(experiment), await read_json(request)
         items = _items(body, "decisions")
-        asked = [parse(DecisionRequest, item, *[i] * (items is body)) for i, item in enumerate(items)]
-        decisions = await served.decide([partial(served.agent.site.decide, a.key, a.arms, a.context) for a in asked])
+        decisions = await served.decide([_wish(item, i if items is body else None) for i, item in enumerate(items)])
         results = [{"id": each.id, "arm": each.arm, "probability": each.probability} for each in decisions]
         return reply(results if items is body else results[0] | served.remarks())
 

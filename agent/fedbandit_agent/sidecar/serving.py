@@ -2,7 +2,7 @@
 
 import asyncio
 from codecs import BOM_UTF8
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fastapi import Request, Response
@@ -15,6 +15,9 @@ from fedbandit_protocol.experiment.limits import MAX_BODY_BYTES
 from ..learning.ledger import Decision
 from ..running.hosted import HostedAgent
 
+Wish = tuple[str | None, Sequence[str] | None, Mapping[str, Any] | None]
+"""A decision's key, arms and context."""
+
 
 class ServedAgent:
     """One agent. Requests that wait for the disk at the same time share one save: with a save for each,
@@ -25,20 +28,21 @@ class ServedAgent:
         self.agent, self._saving = agent, asyncio.Lock()
         self._next_save: asyncio.Task[None] | None = None
 
-    async def decide(self, requests: Sequence[Callable[[], Decision]]) -> list[Decision]:
+    async def decide(self, requests: Iterable[Wish]) -> list[Decision]:
         """Make the decisions and save them. If that fails, nobody hears of them, so they have not been made."""
-        site, new, decisions = self.agent.site, [], []
+        site, decisions = self.agent.site, []
+        ledger = site.experiment.ledger
         if site.save_error:
             raise Problem("unavailable", str(site.save_error))
+        first_new = ledger.next
         try:
-            for request in requests:
-                before = site.experiment.decided
-                decisions.append(request())
-                new += decisions[-1:] * (site.experiment.decided > before)
+            for key, arms, context in requests:
+                decisions.append(site.decide(key, arms, context))
             await self.saved()
         except FedbanditError:
-            for decision in new:
-                site.withdraw(decision)
+            for decision in decisions:  # A returning key's was made before, and has been told.
+                if (number := ledger.by_id(decision.id)) is not None and number >= first_new:
+                    site.withdraw(decision)
             raise
         return decisions
 

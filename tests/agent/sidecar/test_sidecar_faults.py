@@ -64,6 +64,17 @@ def test_under_repeated_kills_each_acknowledged_reward_counts_once(tmp_path):
     assert view["pooled_means"] == pytest.approx([sum(own) / len(own) for own in values], abs=1e-12)
 
 
+def test_every_decision_of_a_list_outlives_a_kill_just_after_the_reply(shared_server, new_experiment, tmp_path):
+    with sidecar_of(tmp_path, shared_server.url, new_experiment(sync={"every": 10**9})) as sidecar:
+        lists = [[{"key": f"{number}-{i}"} for i in range(100)] for number in range(3)]
+        decisions = [each for asked in lists for each in sidecar.post("/v1/decisions", asked)]
+        sidecar.restart()
+        assert sidecar.status()["decisions"] == 300
+        assert sidecar.post("/v1/decisions", lists[-1]) == decisions[-100:]
+        rewards = [{"id": each["id"], "value": 1} for each in decisions]
+        assert sidecar.post("/v1/rewards", rewards) == [{"status": "accepted"}] * 300
+
+
 def test_a_full_disk_is_refused_in_words_and_loses_nothing(shared_server, new_experiment, tmp_path):
     """The kernel's limit on a file's size stands in for the disk."""
     with sidecar_of(tmp_path, shared_server.url, name := new_experiment()) as sidecar:
