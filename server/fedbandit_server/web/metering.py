@@ -85,15 +85,30 @@ def metered(app: ASGIApp) -> ASGIApp:
 
 
 class _Meter:
-    """A transport that counts the bytes since its connection's last request ended."""
+    """A transport that counts the bytes since its connection's last request ended.
+
+    uvicorn writes a reply's head and body apart. Here they leave together, which saves a packet (`benchmarks.link`).
+    """
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
+        self._unsent: list[bytes] = []
         self.up = self.down = 0
 
     def write(self, data: bytes) -> None:
         self.down += len(data)
-        self._transport.write(data)
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._send)
+        self._unsent.append(data)
+
+    def _send(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if unsent and not self._transport.is_closing():
+            self._transport.write(b"".join(unsent))
+
+    def close(self) -> None:
+        self._send()
+        self._transport.close()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
