@@ -1,5 +1,6 @@
 """Waiting, on a connection of its own, for the server to say that there is a reason to sync."""
 
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from .client import REPLY_SECONDS, Backoff, route, send
 from .connection import Connection
 
 _LONGEST_WAIT, _SHORTEST_WAIT = 50, 5
+_STATE = re.compile("[A-Za-z0-9._-]{1,64}")
 
 
 class Watcher:
@@ -46,6 +48,8 @@ class Watcher:
             self.is_working, backoff, pause = True, Backoff(quiet=True), max(0.0, began + 0.2 - time.monotonic())
             if reply.status == 204:
                 wait = min(_LONGEST_WAIT, wait + 2)
-            else:
-                seen = reply.body[:64].decode("ascii", "replace")
+            elif _STATE.fullmatch(state := reply.body.decode("ascii", "replace")) and state != seen:
+                seen = state
                 self._on_news()
+            else:  # A gateway's page is no news, and must not set off five syncs a second.
+                self.is_working, pause = False, _SHORTEST_WAIT

@@ -50,6 +50,7 @@ class ExperimentState:
         self.view_packer = ViewPacker()
         self.surprised = False
         """Whether a report has asked for the agents that watch to be told, and they have not been."""
+        self.notices_seen = 0
         self.catching_up, self.history, self.reviews, self.notices = Timer(), Timer(), Timer(), Timer()
 
         self.version = -1

@@ -24,6 +24,12 @@ def after_syncs(transaction: Transaction) -> None:
     experiment = transaction.experiment  # a guardrail may have revised it
     if experiment.history.has_run_out(now):
         history.record(transaction.connection, transaction.experiment, now)
+    tell_of_surprises(transaction)
+
+
+def tell_of_surprises(transaction: Transaction) -> None:
+    """It is also a job of its own, as no further sync may come once the notice is due."""
+    experiment, now = transaction.experiment, transaction.now
     if experiment.surprised and experiment.notices.has_run_out(now):
         store.add_notice(transaction.connection, experiment)
         experiment.surprised = False

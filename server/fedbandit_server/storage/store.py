@@ -16,6 +16,7 @@ from ..model.experiment import ExperimentState, Revisions
 from ..model.member import Member
 from ..model.replies import encode
 from ..model.reports.packing import Packing
+from ..model.timers import Timer
 from . import agent_rows
 from .database import insert_new, upsert
 from .schema import changes, experiments, meetings, probes, revisions, revocations, specs
@@ -82,6 +83,8 @@ def refreshed(connection: Connection, row: Any, experiment: ExperimentState | No
         if state := connection.scalar(select(changes.c.state).where(changes.c.experiment == row.key)):
             experiment.reports.changes = ChangeDetector.from_document(json.loads(state))
         experiment.version = row.version
+    if experiment.notices_seen != row.notices:  # Agents now come for the news, so their views must not lag.
+        experiment.notices_seen, experiment.catching_up = row.notices, Timer()
     if row.reviewed not in (None, experiment.reviews.started):
         experiment.take_review(row.reviewed, row.leader)
     return experiment

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from fedbandit_protocol.errors import Problem
 
+from ..operations import upkeep
 from ..operations.running.worker import Worker
 from ..operations.transaction import NO_EXPERIMENT
 from ..storage import store
@@ -40,6 +41,9 @@ class Watchers:
                 del self._waiting[experiment]
 
     async def look(self) -> None:
+        for name in self._worker.with_notices_due():
+            with suppress(Problem):
+                await self._worker.call(name, upkeep.tell_of_surprises)
         if names := list(self._waiting):
             with suppress(Problem):
                 states = await self._worker.call(NO_EXPERIMENT, lambda t: store.watched_states(t.connection, names))

@@ -21,10 +21,10 @@ def db(postgres):
     return postgres.new_database()
 
 
-def sync(replica, agents, seq, best=0):
+def sync(replica, agents, seq, best=0, **more):
     """The agents' reports, in one group as the server runs them. Each has `seq` rewards of every arm."""
     means = np.where(np.arange(ARMS) == best, 0.9, 0.1).tolist()
-    sent = Report(**report(seq, [seq] * ARMS, means, fields=["counts", "leading"], writer="w", release="0.2.0"))
+    sent = Report(**report(seq, [seq] * ARMS, means, fields=["counts", "leading"], writer="w", release="0.2.0", **more))
     replies = replica.run([Job("e", lambda t, a=str(a): syncing.sync(t, a, sent), [str(a)]) for a in agents])
     return json.loads(replies[-1].body)
 
@@ -32,7 +32,7 @@ def sync(replica, agents, seq, best=0):
 @pytest.fixture
 def pair(new_replica, clock):
     first, second = new_replica(), new_replica()
-    first.create(arms=ARMS)
+    first.create(arms=ARMS, sync={"watch": True})
     sync(first, range(AGENTS), 1)
     second.status(0)
     first.status(0)
@@ -48,6 +48,12 @@ def test_a_view_holds_its_own_report_at_once_and_another_replicas_after_the_stat
     sync(first, [2], 10_001)
     clock.now += 0.2 * LAG
     assert sync(second, [1], 101)["counts"][0] == AGENTS + 11_100
+
+
+def test_no_view_lags_behind_a_surprise(pair):
+    first, second = pair
+    sync(first, [0], 11, surprised=True)
+    assert sync(second, [1], 1)["counts"][0] == AGENTS + 10
 
 
 def test_replicas_read_each_others_reports_without_their_json_unless_a_revision_came_between(

@@ -88,6 +88,10 @@ class Worker:
     def failing(self) -> bool:
         return self._service.failing
 
+    def with_notices_due(self) -> list[str]:
+        now, experiments = self._service.clock(), list(self._service.cache.items())
+        return [name for name, each in experiments if each.surprised and each.notices.has_run_out(now)]
+
     def probe(self) -> asyncio.Future[None]:
         """It fails unless the database takes writes."""
         return self.call(NO_EXPERIMENT, self._service.probe)
