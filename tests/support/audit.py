@@ -25,7 +25,7 @@ from fedbandit_protocol.messages.view import View
 
 EPSILON = 1.0
 _SPEC = {"name": "e", "arms": ["a", "b"], "reward": {"kind": "binary"}, "privacy": {"epsilon": EPSILON}}
-_FIRST_BATCH, _RESTARTS, _LATER_DECISIONS = 8, 2, 24
+_FIRST_BATCH, _RESTARTS, _LATER_DECISIONS = 16, 2, 40
 
 
 class _Listener:

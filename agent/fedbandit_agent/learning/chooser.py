@@ -73,28 +73,24 @@ class Chooser:
         """`choose_one` with a context, or with a random number of the visitor's own."""
         self._learner.limit_queue()
         if context:
-            distribution = self._for_visitors(t, pending, self._allowed(among), np.array([[context]]))
+            distribution = self._for_visitors(t, pending, self._allowed(among), np.array(context, ndmin=3))
         else:
             self._renew_stale_rows(t, pending)
             distribution = self._distribution(t, pending, among)
-        arm = distribution.draw(self._stream.at(t) if uniform is None else np.array([[uniform]])).item()
-        return (
-            arm,
-            distribution.probabilities.item(arm),
-            distribution.kept if self._learner.needs_probabilities else None,
-        )
+        arm, probability = distribution.draw_one(self._stream.at(t).item() if uniform is None else uniform)
+        return arm, probability, distribution.kept if self._learner.needs_probabilities else None
 
     def _for_visitors(self, t: int, pending: Pending, allowed: Array | None, context: Array | None) -> Distribution:
         learner = self._learner
         self._renew_stale_rows(t, pending)
         if context is None:
             context = np.full((*learner.rows.shape[:2], len(learner.spec.context)), np.nan)
+        allowed = learner.situation.allowed if allowed is None else allowed
+        return Distribution(self._asked(self._by_the_rule, allowed, t, pending, context))
 
-        def weights(allowed: Array) -> Array:
-            self._rule = self._rule or learner.policy.for_visitors(learner.situation_at(t, pending))
-            return self._rule(context, allowed)
-
-        return Distribution(self._asked(weights, learner.situation.allowed if allowed is None else allowed))
+    def _by_the_rule(self, allowed: Array, t: int, pending: Pending, context: Array) -> Array:
+        self._rule = self._rule or self._learner.policy.for_visitors(self._learner.situation_at(t, pending))
+        return self._rule(context, allowed)
 
     def _allowed(self, among: frozenset[int] | None) -> Array:
         allowed = self._learner.situation.allowed
@@ -171,7 +167,7 @@ class Chooser:
             lambda arms: policy.probabilities(s if arms is s.allowed else replace(s, allowed=arms)), s.allowed
         )
 
-    def _asked(self, ask: Callable[[Array], Array], allowed: Array) -> Array:
+    def _asked(self, ask: Callable[..., Array], allowed: Array, *more: object) -> Array:
         """The policy's weights of the allowed arms. A finished experiment serves its arm wherever that is allowed."""
         spec = self._learner.spec
         if spec.finished is not None:
@@ -180,7 +176,7 @@ class Chooser:
             if served.any(-1).all():
                 return allowed
         try:
-            weights: Array = ask(allowed) * allowed
+            weights: Array = ask(allowed, *more) * allowed
         except FedbanditError:
             raise
         except Exception as error:  # a user's policy may raise anything

@@ -1,10 +1,8 @@
 """The one sampler, which turns a policy's weights and a uniform number into an arm."""
 
-from functools import cached_property
-
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, every
 from fedbandit_protocol.errors import FedbanditError
 
 from .decisions.kept_probabilities import to_keep
@@ -22,16 +20,29 @@ class Distribution:
         )
         """A single row's equally likely arms, which need no running totals."""
         self._totals = np.array([len(self._marked)]) if len(self._marked) else _running_totals(weights)
+        self._probabilities: Array | None = None
+        self._kept = b""
 
-    @cached_property
+    @property
     def probabilities(self) -> Array:
-        probabilities: Array = self.weights / self._totals[..., -1:]
-        return probabilities
+        if self._probabilities is None:
+            self._probabilities = self.weights / self._totals[..., -1:]
+        return self._probabilities
 
-    @cached_property
+    @property
     def kept(self) -> bytes:
         """A single row's probabilities, as an open decision keeps them."""
-        return to_keep(self.probabilities)
+        self._kept = self._kept or to_keep(self.probabilities)
+        return self._kept
+
+    def draw_one(self, uniform: float) -> tuple[int, float]:
+        """`draw` for a single row, with the arm's probability."""
+        totals = self._totals.ravel()
+        total = totals.item(-1)
+        if len(self._marked):
+            return self._marked.item(int(uniform * total)), 1 / total
+        arm = int(totals.searchsorted(uniform * total, "right"))
+        return arm, self.weights.item(arm) / total
 
     def draw_many(self, uniforms: Array) -> Array:
         """`draw` for each of the first axis."""
@@ -58,13 +69,15 @@ class Distribution:
 
 def _running_totals(weights: Array) -> Array:
     totals = weights.astype(np.int16 if weights.dtype == bool else float)
-    if weights.dtype != bool and not (totals.min() >= 0 and totals.max() < np.inf):
-        raise FedbanditError("the policy gave a probability that is negative, infinite or NaN")
+    least = np.minimum.reduce(totals, None)
     if totals.flags.c_contiguous:
-        totals.cumsum(-1, out=totals)
+        np.add.accumulate(totals, -1, out=totals)
     else:  # The same sums in the same order, but along memory: see `Rows.order`.
         for arm in range(1, totals.shape[-1]):
             totals[..., arm] += totals[..., arm - 1]
-    if not totals[..., -1].all():
+    wholes = totals[..., -1]
+    if not (least >= 0 and (wholes.item() if wholes.size == 1 else wholes.max()) < np.inf):
+        raise FedbanditError("the policy gave a probability that is negative, infinite or NaN")
+    if not every(wholes):
         raise FedbanditError("the policy gave no allowed arm any probability")
     return totals

@@ -14,7 +14,8 @@ from ..experiment.limits import MAX_VALUE
 from ..experiment.spec import Spec
 
 _REAL_STEPS = 2**16
-_FIRST_BATCH = 8
+_FIRST_BATCH, _SMALLEST_BATCH = 16, 8
+"""The first is divided by ε, as a smaller one would be mostly noise."""
 _LARGE_BATCH = 256
 """At ε = 1, the noise of a batch of this size is small beside that of its rewards."""
 
@@ -26,7 +27,9 @@ def steps(spec: Spec) -> int:
 
 def next_batch(epsilon: float, released: Array) -> Array:
     """The fewest rewards in an arm's next batch, once so many have been released."""
-    size: Array = np.minimum(released, _LARGE_BATCH / epsilon**2 + released / 8) + _FIRST_BATCH
+    size: Array = np.minimum(released, _LARGE_BATCH / epsilon**2 + released / 8) + max(
+        _FIRST_BATCH / epsilon, _SMALLEST_BATCH
+    )
     return size
 
 

@@ -149,7 +149,10 @@ def test_a_sites_file_needs_only_its_name_but_playing_needs_more(tmp_path):
 @pytest.mark.parametrize(
     ("page", "models"),
     [
-        ("experiment-file", [Spec, AgentSpec, SyncSpec, RewardSpec, VerdictSpec, MetricSpec, PrivacySpec, SiteSettings]),
+        (
+            "experiment-file",
+            [Spec, AgentSpec, SyncSpec, RewardSpec, VerdictSpec, MetricSpec, PrivacySpec, SiteSettings],
+        ),
         ("sources", SOURCES.values()),
         ("feeds", FEEDS.values()),
         *((page, []) for page in ("change", "visitors", "verdict", "thompson")),

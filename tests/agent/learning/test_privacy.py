@@ -53,19 +53,19 @@ def reported(site, rewards):
 
 def test_only_whole_batches_leave_and_a_release_is_never_drawn_again(tmp_path):
     site = OfflineSite(tmp_path, reward={"min": 10, "max": 20}, privacy={"epsilon": 1.0})
-    assert reported(site, [15] * 7).counts == [0] * 4
+    assert reported(site, [15] * 15).counts == [0] * 4
     first = reported(site, [15])
-    assert first.counts[0] == 8 and first.means[0] != 15 and first.variances is first.statistics is None
+    assert first.counts[0] == 16 and first.means[0] != 15 and first.variances is first.statistics is None
     site.save()
     site.restart()
-    again = reported(site, [20] * 15)
-    assert (again.counts, again.means) == (first.counts, first.means) and reported(site, [20]).counts[0] == 24
+    again = reported(site, [20] * 31)
+    assert (again.counts, again.means) == (first.counts, first.means) and reported(site, [20]).counts[0] == 48
     site.close()
 
 
 def test_the_seed_does_not_fix_an_agents_noise():
     keys = {"seed": 1, "reward": {"min": 0, "max": 1}, "privacy": {"epsilon": 1.0}}
-    assert len({reported(OfflineSite(**keys), [0.5] * 8).means[0] for _ in range(5)}) > 1
+    assert len({reported(OfflineSite(**keys), [0.5] * 16).means[0] for _ in range(5)}) > 1
 
 
 @pytest.mark.parametrize("theirs", [{}, {"privacy": {"epsilon": 1.5}}])
@@ -95,5 +95,5 @@ def test_a_takeover_goes_on_from_the_releases_and_status_shows_epsilon(shared_se
                 agent.reward(agent.decide(arms=["a"]).id, 1)
         report = shared_server.http.get(f"/v1/experiments/{name}/agents/x").json()
         seen.append((report["counts"], report["means"]))
-    assert seen[0][0][0] >= 8 and seen == [seen[0]] * 3
+    assert seen[0][0][0] >= 16 and seen == [seen[0]] * 3
     assert "ε = 1" in fedbandit("status", name, "--server", shared_server.url).stdout

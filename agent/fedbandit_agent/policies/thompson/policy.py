@@ -1,6 +1,7 @@
 """fedbandit's own policy: Thompson sampling with known probabilities, for every objective."""
 
 import math
+from dataclasses import replace
 from typing import ClassVar, cast
 
 import numpy as np
@@ -19,7 +20,7 @@ _WIDTH = 0.7
 """Deviations are this much of their statistical size."""
 _RETRY, _RETRY_WIDTH, _MOST_RETRY, _ALL_RETRIES = 5.0, 0.8, 0.008, 0.1
 """The A and w of `_retries`, the most for one arm, and the most for all."""
-_RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.7
+_RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.55
 """The same where rewards are forgotten, and where there is context. Both bring exploration of their own."""
 _WATCHFUL = 15
 """With `half_life = "auto"`, the most decisions that share their probabilities."""
@@ -72,19 +73,25 @@ class Thompson(ThompsonSettings, Policy):
         return self._with_floor(weights / over_arms(weights), s.allowed)
 
     def for_visitors(self, s: Situation) -> VisitorRule:
-        """Each arm's value is normal, as `Regression` gives it for the visitor."""
+        """An arm that `Regression` puts z errors behind the visitor's best has the weight exp(-z²/2w²).
+
+        Every visitor needs probabilities of their own, and with the quadrature a decision would take half as long again
+        (benchmarks.visitors).
+        """
         own, sent = cast(Linear, s.shared[Linear.name]), cast(Linear | None, s.shared_sent.get(Linear.name))
         sums = own.with_others(s.spec, sent, s.view.statistics.get(Linear.name))
         model = Regression.fit(s.spec, sums, self.prior_of_arms(s.spec) if self.prior else None)
-        width, sign = _CONTEXT_WIDTH * max(self.scale, 1e-9), s.spec.reward.sign
-        damping = 1 / (1 + s.pending / 2 / (np.abs(sums[..., 0]) + 1)) if s.pending.any() else None
+        factor = -2 * (_CONTEXT_WIDTH * max(self.scale, 1e-9)) ** 2
+        model = replace(model, weights=model.weights * s.spec.reward.sign, covariances=model.covariances * factor)
+        damping = 1 / (1 + s.pending / 2 / (np.abs(sums[..., 0]) + 1))
 
         def rule(context: Array, allowed: Array) -> Array:
-            values, errors = model.predict(model.columns(context))
-            weights = chances(values * sign, errors * width, allowed)
-            if damping is not None:
-                weights = weights * damping / over_arms(weights * damping)
-            return self._with_floor(weights, allowed)
+            values, variances = model.predict(model.features.as_columns(context, model.scaling))
+            behind = np.maximum.reduce(values, -1, keepdims=True, where=allowed, initial=-np.inf) - values
+            weights: Array = np.exp(behind * behind / np.minimum(variances, -1e-200)) * damping
+            return (
+                self._with_floor(weights * allowed / over_arms(weights * allowed), allowed) if self.floor else weights
+            )
 
         return rule
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,12 @@ from ...experiment.spec import NUMBER, Spec, category_text
 
 Given = tuple[str | float | None, ...]
 """Each feature's value, once it has been checked."""
+
+
+class Scaling(NamedTuple):
+    places: Array
+    scales: Array
+    reach: float
 
 
 class Features:
@@ -35,6 +41,14 @@ class Features:
         """Of each feature with categories."""
         self.owners = np.array([-1, *self.numbers, *self.numbers, *self.categorical.repeat(sizes)], int)
         """Each column's feature."""
+        self.is_number = np.zeros(self.columns, bool)
+        self.is_number[self.number_columns] = True
+        self.places = np.array(
+            [0, *[0] * count, *[math.inf] * count, *(i for size in sizes for i in range(size))], float
+        )
+        """The value of its feature for which a column that is no number is 1."""
+        self._if_missing = np.array([1, *[0] * count, *[1] * count, *[0] * sum(sizes)], float)
+        self.scales = 1.0 * (self.owners >= 0)
         self._places = {name: i for i, name in enumerate(self.names)}
 
     @staticmethod
@@ -45,7 +59,7 @@ class Features:
     def checked(self, context: Mapping[str, Any] | None) -> Given:
         """None and NaN are missing values."""
         given: list[str | float | None] = [None] * len(self.names)
-        if context is not None and not isinstance(context, Mapping):
+        if type(context) is not dict and context is not None and not isinstance(context, Mapping):
             raise InputError(f"`context` gives values by their features' names, and is not {shown(context)}")
         for name, value in (context or {}).items():
             if (place := self._places.get(name)) is None:
@@ -68,15 +82,18 @@ class Features:
             for value, kinds in zip(given, self.categories, strict=True)
         ]
 
-    def as_columns(self, coded: Array) -> Array:
+    def as_columns(self, coded: Array, scaling: Scaling | None = None) -> Array:
         """From (..., features) to (..., columns)."""
-        flat = coded.reshape(-1, len(self.names))
-        columns, numbers, places = np.zeros((len(flat), self.columns)), flat[:, self.numbers], flat[:, self.categorical]
-        missing, (row, feature) = np.isnan(numbers), np.nonzero(places == places)
-        columns[:, 0], columns[:, self.missing_columns] = 1.0, missing
-        columns[:, self.number_columns] = np.where(missing, 0.0, numbers)
-        columns[row, self.first_columns[feature] + places[row, feature].astype(int)] = 1.0
-        return columns.reshape(*coded.shape[:-1], self.columns)
+        places, scales, reach = scaling or (self.places, self.scales, math.inf)
+        away = (coded.take(self.owners, -1) - places) * scales
+        columns = np.where(self.is_number, np.minimum(np.maximum(away, -reach), reach), away == 0)
+        return np.where(away == away, columns, self._if_missing)
+
+    def scaling(self, centres: Array, spreads: Array, reach: float) -> Scaling:
+        """Each number x becomes (x - centre)/spread, within ±reach."""
+        places, scales = (np.tile(each, (*centres.shape[:-1], 1)) for each in (self.places, self.scales))
+        places[..., self.number_columns], scales[..., self.number_columns] = centres, 1 / spreads
+        return Scaling(places, scales, reach)
 
 
 _features = lru_cache(64)(Features)

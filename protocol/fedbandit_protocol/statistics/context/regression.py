@@ -11,7 +11,7 @@ import numpy as np
 
 from ...arrays import Array, ratio
 from ...experiment.spec import Spec
-from .features import Features
+from .features import Features, Scaling
 from .linear import as_matrices, number_means, shifted
 
 REACH = 4.0
@@ -28,9 +28,8 @@ class Regression:
     """The first axes are rows."""
 
     features: Features
-    centres: Array
-    spreads: Array
-    """Each number's mean and standard deviation, (..., numbers). One that has not varied has an infinite spread."""
+    scaling: Scaling
+    """By each number's mean and standard deviation. One that has not varied is 0 for everyone."""
     products: Array
     """Σ x·xᵀ of the scaled columns x, (..., arms, columns, columns)."""
     mean: Array
@@ -62,19 +61,13 @@ class Regression:
             targets = targets + (prior[0] * (prior[1] - mean))[..., None] * average
             squares = squares + prior[0] * (prior[1] - mean) ** 2
         weights, covariances = _with_fitted_ridges(spec, features, known, targets, squares.sum(-1), mean[..., 0])
-        return cls(features, centres, spreads, products, mean, weights, covariances)
-
-    def columns(self, coded: Array) -> Array:
-        """Each row's visitor as scaled columns."""
-        numbers, coded = self.features.numbers, coded.copy()
-        coded[..., numbers] = ((coded[..., numbers] - self.centres) / self.spreads).clip(-REACH, REACH)
-        return self.features.as_columns(coded)
+        return cls(features, features.scaling(centres, spreads, REACH), products, mean, weights, covariances)
 
     def predict(self, columns: Array) -> tuple[Array, Array]:
-        """Each arm's value and its standard error, (..., arms)."""
-        column = columns[..., :, None]
-        variances = ((self.covariances @ column[..., None, :, :])[..., 0] @ column)[..., 0]
-        return (self.weights @ column)[..., 0] + self.mean, np.sqrt(np.abs(variances))
+        """Each arm's value less `mean`, and its variance, (..., arms), for each row's scaled columns."""
+        column, (*rows, arms, size) = columns[..., :, None], self.weights.shape
+        products = (self.covariances.reshape(*rows, -1, size) @ column).reshape(*rows, arms, size)
+        return (self.weights @ column)[..., 0], (products @ column)[..., 0]
 
 
 def number_spreads(features: Features, sums: Array) -> tuple[Array, Array, Array]:

@@ -16,6 +16,7 @@ from ..shared import SharedStatistic
 from ..statistic import Encoded, Statistic
 from ..tally import Tally
 
+_BLANK = Report.model_construct(seq=0, counts=[], means=[])
 _PART_CELLS = 50_000
 
 
@@ -69,14 +70,17 @@ class ReportArrays:
     def to_report(self, seq: int, with_variances: bool) -> Report:
         """Of a single row. The tally's arrays stand at the top of a report, and other statistics under their names."""
         counts, means, variances = (values.ravel() for values in self.tally)
-        return Report.model_construct(
-            seq=seq,
-            counts=numbers(counts),
-            means=numbers(np.where(counts > 0, means, np.nan)),
-            variances=numbers(variances) if with_variances else None,
-            decisions=self.decisions.item(),
-            extras={name: numbers(values.ravel()) for name, values in self.extras.items()} or None,
-            statistics={name: each.encoded() for name, each in self.statistics.items() if name != Tally.name} or None,
+        further = {name: each.encoded() for name, each in self.statistics.items() if name != Tally.name}
+        return _BLANK.model_copy(
+            update={
+                "seq": seq,
+                "counts": numbers(counts),
+                "means": numbers(np.where(counts > 0, means, np.nan)),
+                "variances": numbers(variances) if with_variances else None,
+                "decisions": self.decisions.item(),
+                "extras": {name: numbers(values.ravel()) for name, values in self.extras.items()} or None,
+                "statistics": further or None,
+            }
         )
 
     def merged_statistics(self) -> dict[str, Encoded]:

@@ -33,7 +33,7 @@ def _categories(comparer: Comparer, model: Regression, tried: Array) -> list[dic
     for feature, first in zip(features.categorical.tolist(), features.first_columns.tolist(), strict=True):
         for column, category in enumerate([*features.categories[feature], None], first):
             if (count := everyone[column, column]) > 0:
-                values = model.predict(everyone[column] / count)[0].clip(*spec.reward.bounds)
+                values = (model.predict(everyone[column] / count)[0] + model.mean).clip(*spec.reward.bounds)
                 best = int(best_among(spec, values, tried & (count >= _FEW)))
                 rows.append(
                     {
