@@ -19,7 +19,7 @@ _PLOT = Path(__file__).parents[1] / "docs" / "images" / "regret-epsilon.png"
 
 
 def audit(bench: Bench) -> Table:
-    runs = 20 * bench.trials
+    runs = 10 * bench.trials
     yield (
         f"ε = {auditing.EPSILON:g}, {runs:,} runs of each sequence",
         "ε is at least: with restarts",

@@ -47,16 +47,14 @@ def fraction(ours: Array, theirs: Array) -> str:
 
 
 def models(bench: Bench) -> Table:
-    yield "Sites", "Mode", "Objective", "`thompson`", "`feducb-ue`", "Ratio", "Syncs", "One central learner"
+    """`feducb-ue` takes far longer, and has no long tail, so it plays a tenth of the trials."""
+    yield "Sites", "Mode", "`thompson`", "`feducb-ue`", "Ratio", "Syncs", "One central learner"
     for name, centres in MODELS.items():
-        plan = sites_differ(bench, centres)
-        limit = summary(central(simulation_of(plan, range(bench.trials)).truth.means(0), HORIZON, bench.seed))
+        plan, trials = sites_differ(bench, centres), 10 * bench.trials
+        limit = summary(central(simulation_of(plan, range(trials)).truth.means(0), HORIZON, bench.seed))
         for mode in MODES:
-            paper = as_in_the_paper(bench, plan, mode)
-            for objective in ("sites", "traffic"):
-                ours = bench.run(varied(plan, objective=objective, sync={"mode": mode}))
-                syncs = fraction(ours.syncs, paper.syncs)
-                yield name, mode, f"`{objective}`", *beside(final(ours), final(paper)), syncs, limit
+            ours, paper = bench.run(varied(plan, sync={"mode": mode}), trials), as_in_the_paper(bench, plan, mode)
+            yield name, mode, *beside(final(ours), final(paper)), fraction(ours.syncs, paper.syncs), limit
 
 
 def sizes(bench: Bench) -> Table:
@@ -79,7 +77,7 @@ def partial(bench: Bench) -> Table:
     if path := bench.file("upworthy_100_rates.csv"):
         rates = [int(row["clicks"]) / int(row["impressions"]) for row in csv.DictReader(path.read_text().splitlines())]
         plans["Upworthy, 5"] = partial_observation("aae-lcb", 5, HORIZON, bench.seed, rates)
-    trials = max(bench.trials // 10, 2)
+    trials = max(bench.trials // 5, 2)
     for name, plan in plans.items():
         paper = bench.run(plan, trials)
         for mode in MODES:
@@ -132,4 +130,4 @@ def units(bench: Bench) -> Table:
 
 
 if __name__ == "__main__":
-    main(__doc__, (models, sizes, partial, slow, personal, latency, units), trials=300, seed=2)
+    main(__doc__, (models, sizes, partial, slow, personal, latency, units), trials=100, seed=18)

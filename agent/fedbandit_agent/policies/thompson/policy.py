@@ -20,6 +20,8 @@ _WIDTH = 0.7
 """Deviations are this much of their statistical size."""
 _RETRY, _RETRY_WIDTH, _MOST_RETRY, _ALL_RETRIES = 5.0, 0.8, 0.008, 0.1
 """The A and w of `_retries`, the most for one arm, and the most for all."""
+_LONG_RUN = 15_000
+"""Until the arms have so many rewards the most is less, in proportion, so that a short run does not pay for them."""
 _RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.55
 """The same where rewards are forgotten, and where there is context. Both bring exploration of their own."""
 _WATCHFUL = 15
@@ -126,7 +128,8 @@ class Thompson(ThompsonSettings, Policy):
         """
         top = np.where(among, centres, -np.inf).max(-1, keepdims=True)
         behind = np.clip((top - centres) / (errors * _RETRY_WIDTH * max(self.scale, 1e-9)), 0.0, 12.0)
-        retries = np.minimum(_RETRY * np.exp(-behind * behind / 2) / np.sqrt(counts + 1), _MOST_RETRY) * among
+        most = _MOST_RETRY * np.minimum(over_arms(counts * among) / _LONG_RUN, 1.0)
+        retries = np.minimum(_RETRY * np.exp(-behind * behind / 2) / np.sqrt(counts + 1), most) * among
         shared: Array = retries / np.maximum(over_arms(retries) / _ALL_RETRIES, 1.0)
         return shared
 
