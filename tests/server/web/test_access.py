@@ -6,6 +6,8 @@ import re
 import pytest
 
 from fedbandit_server.app import ROUTERS
+from fedbandit_server.operations import tokens
+from fedbandit_server.web import access
 from tests.support.servers import eventually
 from tests.support.services import bearer, refusal, report, serving
 
@@ -162,3 +164,23 @@ def test_another_sites_page_cannot_use_a_server_without_tokens():
         headers = {"origin": "https://example.com", "sec-fetch-site": "cross-site"}
         assert refusal(http.put(E, json={"arms": 2}, headers=headers)) == "forbidden"
         assert refusal(http.put(E, json={"arms": 2}, headers=headers | {"sec-fetch-site": "same-origin"})) is None
+
+
+def test_tokens_that_are_read_all_at_once_open_only_their_own_names_until_revoked(monkeypatch):
+    monkeypatch.setattr(access, "_FEW_LOOK_UPS", 0)
+    with serving(admin_token="admin") as http:
+        http.put(E, json={"arms": ["a", "b"]}).raise_for_status()
+        made = {name: http.post(f"{E}/tokens", json={"agent": name}).json() for name in "xyz"}
+        reader = http.post(f"{E}/tokens", json={"role": "read"}).json()
+
+        def sync(agent, token):
+            return refusal(http.post(f"{E}/agents/{agent}/sync", json=report(0), headers=bearer(token["token"])))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(access.Authenticator, "forget", lambda self: None)  # as its first look for revocations does
+            assert sync("x", made["x"]) is None
+            patch.setattr(tokens, "find", lambda transaction, digest: None)
+            assert [sync("y", made["y"]), sync("y", made["z"])] == [None, "forbidden"]
+        assert http.get(E, headers=bearer(reader["token"])).is_success
+        http.delete(f"/v1/tokens/{made['z']['id']}").raise_for_status()
+        assert [sync("x", made["x"]), sync("z", made["z"])] == [None, "unauthenticated"]

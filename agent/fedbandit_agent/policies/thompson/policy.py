@@ -16,14 +16,12 @@ from ..base import Policy, Situation, VisitorRule, first_of
 from .beliefs import Beliefs, beliefs, recent_beliefs
 from .probabilities import chances
 
-_WIDTH = 0.7
-"""Deviations are this much of their statistical size."""
+_WIDTH, _PERSONAL_WIDTH = 0.7, 0.85
+"""Deviations are this much of their statistical size. `personal` has no retries, as every site would pay for its own."""
 _RETRY, _RETRY_WIDTH, _MOST_RETRY, _ALL_RETRIES = 5.0, 0.8, 0.008, 0.1
 """The A and w of `_retries`, the most for one arm, and the most for all."""
-_LONG_RUN = 15_000
-"""Until the arms have so many rewards the most is less, in proportion, so that a short run does not pay for them."""
 _RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.55
-"""The same where rewards are forgotten, and where there is context. Both bring exploration of their own."""
+"""The width where rewards are forgotten, and where there is context. Both bring exploration of their own."""
 _WATCHFUL = 15
 """With `half_life = "auto"`, the most decisions that share their probabilities."""
 _SWEEP = 0.02
@@ -62,7 +60,7 @@ class Thompson(ThompsonSettings, Policy):
         life = self.stale_at(s.spec, s.t) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
         weights = self._chances(s, centres, errors, s.allowed & belief.known)
-        if s.memories is None:
+        if s.memories is None and s.spec.objective != "personal":
             weights = weights + self._retries(centres, errors, belief.counts, local & belief.known)
             weights = ratio(weights, over_arms(weights))
         if not s.tally.counts.all():
@@ -113,7 +111,8 @@ class Thompson(ThompsonSettings, Policy):
         return weights
 
     def _chances(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
-        deviations = (_WIDTH if s.memories is None else _RECENT_WIDTH) * max(self.scale, 1e-9) * errors
+        lasting = _PERSONAL_WIDTH if s.spec.objective == "personal" else _WIDTH
+        deviations = (lasting if s.memories is None else _RECENT_WIDTH) * max(self.scale, 1e-9) * errors
         if not s.observes.all():
             # An arm that the agent does not observe teaches it nothing, and so counts at a cautious, near fixed value.
             centres = np.where(s.observes, centres, centres - deviations / 2)
@@ -128,8 +127,7 @@ class Thompson(ThompsonSettings, Policy):
         """
         top = np.where(among, centres, -np.inf).max(-1, keepdims=True)
         behind = np.clip((top - centres) / (errors * _RETRY_WIDTH * max(self.scale, 1e-9)), 0.0, 12.0)
-        most = _MOST_RETRY * np.minimum(over_arms(counts * among) / _LONG_RUN, 1.0)
-        retries = np.minimum(_RETRY * np.exp(-behind * behind / 2) / np.sqrt(counts + 1), most) * among
+        retries = np.minimum(_RETRY * np.exp(-behind * behind / 2) / np.sqrt(counts + 1), _MOST_RETRY) * among
         shared: Array = retries / np.maximum(over_arms(retries) / _ALL_RETRIES, 1.0)
         return shared
 
