@@ -50,7 +50,7 @@ class Distribution:
             return self.draw(uniforms)
         totals = np.asfortranarray(self._totals)  # as the uniform numbers are, which is five times as fast
         marks = (uniforms * totals[..., -1]).astype(totals.dtype, copy=False)
-        arms = np.zeros_like(uniforms, np.uint8 if totals.shape[-1] < 256 else np.int16)
+        arms: Array = np.zeros_like(uniforms, np.uint8 if totals.shape[-1] < 256 else np.int16)
         for arm in range(totals.shape[-1] - 1):
             arms += (totals[..., arm] <= marks).view(np.uint8)
         return arms.astype(np.intp)

@@ -17,7 +17,7 @@ from .beliefs import Beliefs, beliefs, recent_beliefs
 from .probabilities import chances
 
 _WIDTH, _PERSONAL_WIDTH = 0.7, 0.85
-"""Deviations are this much of their statistical size. `personal` has no retries, as every site would pay for its own."""
+"""Deviations are this much of their statistical size. `personal` has no retries, as each site would pay for them."""
 _RETRY, _RETRY_WIDTH, _MOST_RETRY, _ALL_RETRIES = 5.0, 0.8, 0.008, 0.1
 """The A and w of `_retries`, the most for one arm, and the most for all."""
 _RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.55

@@ -118,7 +118,7 @@ class Player:
         allowed = self.learner.situation.allowed
         if some(spent := allowed & ~left) and some(spent := spent & left.any(-1, keepdims=True)):
             allowed &= ~spent
-            self._chooser.renew(spent.any(-1))
+            self._chooser.renew(np.asarray(spent.any(-1)))
 
     def _pull(self, arms: Array, step: int) -> Pulls:
         if arms.size == 1:
