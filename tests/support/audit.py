@@ -82,7 +82,7 @@ FAULTS = {
 }
 
 
-QUICKEST = list(zip(FAULTS, (True, True, False), (500, 400, 100), strict=True))
+QUICKEST = list(zip(FAULTS, (True, True, False), (800, 800, 100), strict=True))
 """For each fault: whether restarts show it, and in how many runs it is all but sure to be found."""
 
 

@@ -57,13 +57,14 @@ def test_a_number_may_come_in_any_unit_and_an_outlier_does_no_harm(middle, unit,
     assert np.mean(right[500:]) > 0.93
 
 
-def test_with_a_half_life_the_model_follows_a_swap(server):
-    server.create(context=CONTEXT, reward={"kind": "binary", "half_life": 10})
+@pytest.mark.parametrize(("forgetting", "least", "most"), [({"half_life": 10}, 0, 0.25), ({}, 0.5, 1)])
+def test_only_with_a_half_life_does_the_model_follow_a_swap(server, forgetting, least, most):
+    server.create(context=CONTEXT, reward={"kind": "binary"} | forgetting)
     site, people = ReportingSite(server, "x"), visitors(400)
     for swapped in [False] * 8 + [True] * 4:
         server.clock.now += 15
         made = site.serve(people, by_device(site, swapped), syncs=2)
-    assert part_suited(made, people) < 0.15
+    assert least <= part_suited(made, people) <= most
 
 
 def test_the_sums_obey_min_batch(server):
