@@ -78,8 +78,8 @@ def seattle(bench: Bench) -> Table:
         }
         for half_life in (None, "auto"):
             sync, reward = {"mode": "live", "interval": 150}, {"kind": "binary", "half_life": half_life}
-            trace = fedbandit.simulate(keys | {"sync": sync, "reward": reward}, trials=1, trace=True).trace
-            yield half_life or "never forgetting", f"{np.mean(trace['reward']):.3f}"
+            played = fedbandit.simulate(keys | {"sync": sync, "reward": reward}, trials=1, trace=True)
+            yield half_life or "never forgetting", f"{played.to_pandas('decisions')['reward'].mean():.3f}"
 
 
 def agents(bench: Bench) -> Table:
