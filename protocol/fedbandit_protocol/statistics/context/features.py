@@ -35,7 +35,7 @@ class Features:
         self.numbers = np.array([i for i, kinds in enumerate(self.categories) if not kinds], int)
         self.categorical = np.array([i for i, kinds in enumerate(self.categories) if kinds], int)
         count, sizes = len(self.numbers), [len(kinds) + 1 for kinds in self.categories if kinds]
-        self.number_columns, self.missing_columns = slice(1, 1 + count), slice(1 + count, 1 + 2 * count)
+        self.number_columns = slice(1, 1 + count)
         *starts, self.columns = (1 + 2 * count + np.cumsum([0, *sizes], dtype=int)).tolist()
         self.first_columns = np.array(starts, int)
         """Of each feature with categories."""
