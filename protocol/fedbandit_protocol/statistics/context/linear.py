@@ -50,7 +50,8 @@ class Linear(SharedStatistic):
         for arm in np.unique(arms[known]).tolist():
             own = known & (arms == arm)
             part = (z * own[..., None])[..., own.any((0, 1)), :]
-            self.sums[..., arm, :] += (part.swapaxes(-1, -2) @ part)[..., *upper]
+            # Σ z·zᵀ. `@` would wake the BLAS threads of the user's process, which then spin for a tenth of a second.
+            self.sums[..., arm, :] += np.einsum("...ni,...nj->...ij", part, part)[..., *upper]
 
     def fade(self, half_life: float, elapsed: Array) -> None:
         self.sums[...] *= np.exp2(-elapsed / half_life)[..., None, None]
