@@ -27,6 +27,22 @@ def test_it_reads_the_same_as_a_spreadsheet_saves_it(tmp_path):
     assert played(tmp_path, saved).to_pandas("decisions").equals(played(tmp_path, CLEAN).to_pandas("decisions"))
 
 
+@pytest.mark.parametrize("blank", ["\n", "  \n", ",,\n"])
+def test_blank_rows_are_skipped(blank, tmp_path):
+    header, *rows = CLEAN.splitlines(keepends=True)
+    spaced = header + blank + blank.join(rows) + 2 * blank
+    assert played(tmp_path, spaced).to_pandas("decisions").equals(played(tmp_path, CLEAN).to_pandas("decisions"))
+
+
+@pytest.mark.parametrize(
+    ("row", "note"),
+    [("phone,1,A", "'A' counts as another label than 'a'"), (",9000,Total", "'Total' counts as a label; remove")],
+)
+def test_a_label_that_looks_like_a_slip_draws_a_note(row, note, tmp_path):
+    assert not played(tmp_path, CLEAN).notes
+    assert f"line 202: {note}" in played(tmp_path, CLEAN + row).notes[0]
+
+
 @pytest.mark.parametrize(
     ("table", "context", "message"),
     [

@@ -19,16 +19,21 @@ from ...learning.rows import Rows
 from ..base import Outline, Rewards, SimulatedSource
 from .contexts import read_contexts
 from .names import Names
-from .reading.cells import folded
+from .reading.cells import RowError, folded
 from .reading.file import TableFile
+
+_NO_LABEL = "the row has no label"
 
 
 @dataclass(frozen=True)
 class _Labels:
     names: list[str]
     of_rows: Array
+    lines: Array
     sites: dict[str, Array]
     """Each site's rows; empty if the table has no sites."""
+    remarks: list[tuple[int, str]]
+    """What the user should hear, each with its line."""
 
 
 class LabelTable(TableFile, SimulatedSource):
@@ -46,31 +51,41 @@ class LabelTable(TableFile, SimulatedSource):
         self._contexts, arms = None, sorted(labels.names, key=natural_key)
         sizes = {name: len(rows) for name, rows in labels.sites.items()} or {"": len(labels.of_rows)}
         supply = sizes if self.order == "sequential" else None
+        notes = [f"{self.place(line)}: {remark}" for line, remark in labels.remarks[:5]]
         if not labels.sites:
-            return Outline(arms=arms, shared=True, supply=supply)
-        return Outline(arms=arms, observes=dict.fromkeys(labels.sites, arms), supply=supply)
+            return Outline(arms=arms, shared=True, supply=supply, notes=notes)
+        return Outline(arms=arms, observes=dict.fromkeys(labels.sites, arms), supply=supply, notes=notes)
 
     def _read_labels(self) -> _Labels:
         if self.site and folded(self.site) == folded(self.label):
             raise InputError("`site` and `label` must name different columns")
         labels, sites = Names("label", MAX_ARMS, check_name), Names("site", MAX_AGENTS, check_agent_name)
-        of_rows, site_of_rows = [], []
-        for batch in self.batches([self.label, self.site] if self.site else [self.label]):
-            batch.refuse(np.array([not cell.strip() for cell in batch.columns[0]], bool), 0, "the row has no label")
-            of_rows.append(labels.read(batch.columns[:1], batch.lines))
-            site_of_rows.append(sites.read(batch.columns[1:], batch.lines) if self.site else 0 * of_rows[-1])
+        of_rows, site_of_rows, lines = [], [], []
+        for batch in self.batches([self.site, self.label] if self.site else [self.label]):
+            filled = np.array([[bool(cell.strip()) for cell in cells] for cells in batch.columns], bool)
+            batch.refuse(filled.any(0) & ~filled[-1], -1, _NO_LABEL)
+            batch = batch.only(filled[-1])
+            lines.append(batch.lines)
+            of_rows.append(labels.read(batch.columns[-1:], batch.lines))
+            site_of_rows.append(sites.read(batch.columns[:1], batch.lines) if self.site else 0 * of_rows[-1])
         if not labels.numbers:
-            raise InputError("it has no rows")
+            raise InputError("no row has a label")
         places = np.concatenate(site_of_rows)
         groups = np.split(places.argsort(kind="stable"), np.bincount(places).cumsum()[:-1])
         by_site = {name: groups[sites.numbers[name]] for name in sorted(sites.numbers, key=natural_key)}
-        return _Labels(list(labels.numbers), np.concatenate(of_rows), by_site)
+        remarks = sorted(labels.lookalikes() + sites.lookalikes() + labels.totals() + sites.totals())
+        return _Labels(list(labels.numbers), np.concatenate(of_rows), np.concatenate(lines), by_site, remarks)
 
     def _read_contexts(self, features: Features) -> Array:
         """As `Features.coded` gives them. An empty cell is a missing value."""
         if folded(self.label) in map(folded, features.names):
             raise InputError(f"[context] names the label {shown(self.label)}, which would give the answer away")
-        return read_contexts(self, features, [*features.names, self.label])[1]
+        lines, contexts = read_contexts(self, features, [*features.names, self.label])
+        labelled = np.isin(lines, self._labels.lines)
+        for line in lines[~labelled & ~np.isnan(contexts).all(1)].tolist():
+            raise RowError(line, _NO_LABEL)
+        found: Array = contexts[labelled]
+        return found
 
     def rewards(self, spec: Spec, rows: Rows) -> Rewards:
         if spec.reward.bounds[0] > 0 or spec.reward.bounds[1] < 1 or spec.reward.goal == "min":

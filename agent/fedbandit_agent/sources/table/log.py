@@ -11,14 +11,13 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_CELLS, MAX_VALUE
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_name
 
-from .names import Names
+from .names import Names, reads_as_a_total
 from .reading.cells import Batch, RowError
 from .reading.file import TableFile
 from .reading.times import Times
 
 EVERYWHERE = ""
 """The one site of a table that has no column of sites."""
-_TOTALS = {"total", "totals", "grand total", "overall", "sum", "summe", "gesamt", "gesamtergebnis"}
 _LEAST_PROBABILITY = 1e-100
 """The square of a weight must stay finite."""
 
@@ -79,7 +78,7 @@ class Log:
 
     def line_of_totals(self, arm: str) -> int | None:
         """The arm's first line, if by its name and its rewards it is no arm but the total of the others."""
-        if arm.casefold().rstrip(":") not in _TOTALS:
+        if not reads_as_a_total(arm):
             return None
         own = np.repeat(self.pairs % MAX_ARMS == self.arms[arm], np.diff(self.edges))
         is_total = own.any() and np.isclose(self.rewards[own].sum(), self.rewards[~own].sum())

@@ -14,6 +14,11 @@ from .reading.cells import RowError
 JOINER = "-"
 """What stands between the cells of a name that comes from several columns."""
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\ufeff\u200b")
+_TOTALS = {"total", "totals", "grand total", "overall", "sum", "summe", "gesamt", "gesamtergebnis"}
+
+
+def reads_as_a_total(name: str) -> bool:
+    return name.casefold().rstrip(":") in _TOTALS
 
 
 class Names(dict[tuple[str, ...], int]):
@@ -63,6 +68,14 @@ class Names(dict[tuple[str, ...], int]):
             if (first := firsts.setdefault(loose.lstrip("0"), name)) != name:
                 remarks.append((line, f"{shown(name)} counts as another {self._what} than {shown(first)}"))
         return remarks
+
+    def totals(self) -> list[tuple[int, str]]:
+        """Names that a spreadsheet gives to its row of totals."""
+        return [
+            (line, f"{shown(name)} counts as a {self._what}; remove the row if it is the total of the others")
+            for name, line in zip(self.numbers, self._lines, strict=True)
+            if reads_as_a_total(name)
+        ]
 
     def in_order(self) -> dict[str, int]:
         return {name: self.numbers[name] for name in sorted(self.numbers, key=natural_key)}
