@@ -7,8 +7,10 @@ from typing import Any
 from ..transaction import Job
 
 Entry = tuple[Job, asyncio.Future[Any]]
-_STEP = 0.01
-_FULL_GROUP, _MOST_STEPS = 64, 25
+_MEETING_DELAY = 0.01
+_FULL_GROUP = 64
+_STEP, _MOST_STEPS = 0.05, 12
+"""A group grows until a step of so many seconds brings no more. Groups thus fill at 80 syncs a second for a replica."""
 
 
 class Grouper:
@@ -18,7 +20,7 @@ class Grouper:
         self._send = send
         self._pending: list[Entry] = []
         self._timer: asyncio.TimerHandle | None = None
-        self._last_was_shared = False
+        self._last_sent: list[asyncio.Future[Any]] = []
 
     def at_once(self, job: Job) -> asyncio.Future[Any]:
         if self._timer or not self._pending:
@@ -32,12 +34,13 @@ class Grouper:
         """For a report that would have to wait for its meeting anyway. Without the delay, a lockstep sync takes about
         30% more of the server's CPU, in the setting of `benchmarks.lockstep`."""
         if not self._pending:
-            self._timer = asyncio.get_running_loop().call_later(_STEP, self._flush)
+            self._timer = asyncio.get_running_loop().call_later(_MEETING_DELAY, self._flush)
         return self._add(job)
 
     def while_more_come(self, job: Job) -> asyncio.Future[Any]:
         """For a large fleet's live sync, which no decision waits for. One that comes alone is not held up."""
-        if not self._last_was_shared or len(self._pending) + 1 >= _FULL_GROUP:
+        has_company = len(self._last_sent) > 1 or not all(future.done() for future in self._last_sent)
+        if not has_company or len(self._pending) + 1 >= _FULL_GROUP:
             return self.at_once(job)
         if not self._pending:
             self._wait_for_more(1, _MOST_STEPS)
@@ -58,5 +61,5 @@ class Grouper:
 
     def _flush(self) -> None:
         pending, self._pending, self._timer = self._pending, [], None
-        self._last_was_shared = len(pending) > 1
+        self._last_sent = [future for _, future in pending]
         self._send(pending)
