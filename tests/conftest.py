@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,8 @@ from tests.support.servers import ServerProcess
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 for _name in [name for name in os.environ if name.startswith("FEDBANDIT_")]:
     del os.environ[_name]  # a developer's own server and token must play no part
+# A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _numbers = itertools.count()
 
