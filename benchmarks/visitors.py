@@ -58,7 +58,7 @@ def _one_agent(rows: list[tuple[dict[str, object], str]]) -> tuple[float, float]
 
 
 def covertype(bench: Bench) -> Table:
-    yield "30,000 decisions", "Mean reward", "kB a sync", "Decisions from which events cost more"
+    yield "30,000 decisions", "Mean reward", "kB a sync", "Raw events take more bytes after"
     if not (path := bench.file("covertype.csv")):
         return
     environment.install()

@@ -140,6 +140,6 @@ def _privacy_cost(spec: Spec, horizon: int) -> str:
     factors = noisy / noisy_variances(spec, count * 1e12, means)
     return (
         f"with {count[0]:,.0f} rewards an arm at each site, the same precision takes {factors[0]:.2f} times the "
-        f"rewards "
-        f"at a mean of {means[0]:g}, and {factors[1]:.2f} times at {means[1]:g}; up to half are held back at first"
+        f"rewards at a mean of {means[0]:g}, and {factors[1]:.2f} times at {means[1]:g}; at first, up to half of the "
+        "rewards wait in unfilled batches"
     )

@@ -64,7 +64,8 @@ class Authenticator:
             return ADMIN
         scheme, _, token = headers.get("authorization", "").encode("latin-1").partition(b" ")
         if scheme.lower() != b"bearer":
-            raise Problem("unauthenticated", "this server needs a token, sent as `Authorization: Bearer TOKEN`")
+            how = "sent as `Authorization: Bearer TOKEN`; a command takes it from --token or FEDBANDIT_TOKEN"
+            raise Problem("unauthenticated", f"this server needs a token, {how}")
         digest = tokens.digest_of(token.strip())
         if hmac.compare_digest(digest, self._admin):
             return ADMIN

@@ -26,6 +26,13 @@ def test_a_winner_that_falls_is_overturned_and_its_successor_wins_on_new_evidenc
     assert sum(later[-1]["view"]["counts"]) == 42_800
 
 
+def test_a_winner_that_traffic_has_left_comes_with_a_warning_until_it_is_overturned(server):
+    sites = after_a_win(server, half_life=20)
+    assert not server.status()["warnings"]
+    later = [status for status in in_turns(server, sites, 30, 100, RATES | {"a": 0.88}) if status["winner"] == "a"]
+    assert "Lately 'b' has done better than 'a'" in later[-1]["warnings"][0]
+
+
 def test_a_fall_that_all_arms_share_is_no_change(server):
     sites = after_a_win(server)
     assert {status["winner"] for status in in_turns(server, sites, 10, 600, {"a": 0.59, "b": 0.53})} == {"a"}

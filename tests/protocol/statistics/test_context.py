@@ -57,6 +57,15 @@ def test_a_number_may_come_in_any_unit_and_an_outlier_does_no_harm(middle, unit,
     assert np.mean(right[500:]) > 0.93
 
 
+def test_of_first_rewards_that_all_come_at_once_only_eight_stay_out_of_the_model(server):
+    server.create(context=CONTEXT, reward={"kind": "binary"})
+    site = ReportingSite(server, "x")
+    for decision in site.serve(visitors(400), lambda *_: {}, syncs=1):
+        site.experiment.reward(decision.id, None, float(site.random.random() < 0.5), None, server.clock())
+    site.sync()
+    assert sum(row["decisions"] for row in server.status()["context"]["categories"]) == 392
+
+
 @pytest.mark.parametrize(("forgetting", "least", "most"), [({"half_life": 10}, 0, 0.25), ({}, 0.5, 1)])
 def test_only_with_a_half_life_does_the_model_follow_a_swap(server, forgetting, least, most):
     server.create(context=CONTEXT, reward={"kind": "binary"} | forgetting)

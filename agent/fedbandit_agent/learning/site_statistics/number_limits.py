@@ -48,10 +48,16 @@ class NumberLimits(SiteStatistic):
         unlimited = (numbers == numbers) & np.isnan(self.low) & (rewards == rewards)[..., None]
         if unlimited.any():
             places = (self.first == self.first).sum(-1) + unlimited.cumsum(0) - 1
-            kept = unlimited & (places < _FIRST_VALUES)
-            self.first[*np.nonzero(kept)[1:], places[kept]] = numbers[kept]
+            unlimited &= places < _FIRST_VALUES
+            self.first[*np.nonzero(unlimited)[1:], places[unlimited]] = numbers[unlimited]
+            self._limit_by_first_values()
         coded[..., features.numbers] = numbers.clip(self.low, self.high)
         return np.where(unlimited.any(-1, keepdims=True), np.nan, features.as_columns(coded))
+
+    def _limit_by_first_values(self) -> None:
+        ranked = np.sort(self.first, axis=-1)
+        low, high, full = ranked[..., 1], ranked[..., -2], ranked[..., -1] == ranked[..., -1]
+        self._limit((low + high) / 2, 2.5 * (high - low), where=full & np.isnan(self.low))
 
     def advance(self, step: Step) -> None:
         s, own = step.situation, cast(Linear, step.statistics[Linear.name])
@@ -59,10 +65,10 @@ class NumberLimits(SiteStatistic):
             return
         sent, shared = cast(Linear | None, s.shared_sent.get(Linear.name)), s.view.statistics.get(Linear.name)
         counts, centres, spreads = number_spreads(Features.of(s.spec), own.with_others(s.spec, sent, shared))
-        ranked = np.sort(self.first, axis=-1)
-        low, high, full = ranked[..., 1], ranked[..., -2], ranked[..., -1] == ranked[..., -1]
-        centres = np.where(counts >= _ENOUGH, centres, (low + high) / 2)
-        reach = np.where(counts >= _ENOUGH, REACH * spreads, 2.5 * (high - low))
-        known, reach = (counts >= _ENOUGH) | (full & np.isnan(self.low)), np.where(reach > 0, reach, np.inf)
-        np.copyto(self.low, centres - reach, where=known)
-        np.copyto(self.high, centres + reach, where=known)
+        self._limit(centres, REACH * spreads, where=counts >= _ENOUGH)
+
+    def _limit(self, centres: Array, reach: Array, where: Array) -> None:
+        """A number that has not varied gets no limits."""
+        reach = np.where(reach > 0, reach, np.inf)
+        np.copyto(self.low, centres - reach, where=where)
+        np.copyto(self.high, centres + reach, where=where)

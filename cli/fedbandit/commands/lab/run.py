@@ -53,11 +53,11 @@ def demo(
 
 
 def _with_outage() -> Experiment:
-    """The last arm fails at every site for the middle third of the run."""
+    """The last arm fails at every site for a while. The run is longer, so that it has the time to win again."""
     file = read_site_file(_DEMO)
-    keys, source = file.document, file.document["source"]
-    broken, third = [[*row[:-1], 0.1] for row in source["means"]], keys["horizon"] // 3
-    changes = [{"round": third, "means": broken}, {"round": 2 * third, "means": source["means"]}]
+    keys, source = file.document | {"horizon": 9000}, file.document["source"]
+    broken = [[*row[:-1], 0.1] for row in source["means"]]
+    changes = [{"round": 2000, "means": broken}, {"round": 3500, "means": source["means"]}]
     keys = keys | {"reward": keys["reward"] | {"half_life": "auto"}, "source": source | {"changes": changes}}
     return experiment_of(site_file_of(file.path, file.text, keys))
 

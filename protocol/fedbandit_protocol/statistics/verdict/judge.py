@@ -66,7 +66,7 @@ def judge(comparer: Comparer, found: Standing, sites: Sequence[str], first_decis
         site_leaders=site_leaders,
         intervals=[list(pair) for pair in zip(*map(numbers, comparer.intervals), strict=True)],
         message=Wording(comparer, found, sites, advice).message(site_leaders, first_decision_at),
-        warnings=list(cautions(comparer, int(found.leader), sites, advice)),
+        warnings=list(cautions(comparer, found, sites, advice)),
         commands=advice.commands,
         metrics={name: figures.document(spec) for name, figures in comparer.metrics.items()} or None,
         context=visitors,

@@ -8,6 +8,8 @@ from ....arrays import NO_ARM, ratio
 from ....errors import shown
 from ...comparing.evidence import Evidence
 from ..comparisons import Comparer
+from ..figures.lately import recent_estimates
+from ..standing import Standing, best_among
 from ..suspects import suspect
 from .advice import Advice
 from .wording import marked, some_sites
@@ -17,7 +19,10 @@ _FAR = 30
 _ALL_ONES = 5
 
 
-def cautions(comparer: Comparer, leader: int, sites: Sequence[str], advice: Advice) -> Iterator[str]:
+def cautions(comparer: Comparer, standing: Standing, sites: Sequence[str], advice: Advice) -> Iterator[str]:
+    leader = int(standing.leader)
+    if standing.won:
+        yield from _overtaken_lately(comparer, leader)
     yield from _guardrails(comparer, advice)
     if comparer.view["counts"].any():
         yield from _only_successes(comparer)
@@ -26,6 +31,20 @@ def cautions(comparer: Comparer, leader: int, sites: Sequence[str], advice: Advi
         if comparer.spec.objective == "pooled" and leader != NO_ARM:
             yield from _disagreement(comparer, leader)
         yield from _missing_evidence(comparer, sites)
+
+
+def _overtaken_lately(comparer: Comparer, winner: int) -> Iterator[str]:
+    """Traffic follows a change long before the evidence is sure of it."""
+    if (recent := recent_estimates(comparer)) is None:
+        return
+    spec, (estimates, counts) = comparer.spec, recent
+    ahead = comparer.eligible & (counts > counts[winner]) & (spec.reward.sign * (estimates - estimates[winner]) > 0)
+    if (rival := int(best_among(spec, estimates, ahead))) != NO_ARM:
+        yield (
+            f"Lately {spec.arms[rival]!r} has done better than {spec.arms[winner]!r} ({estimates[rival]:.3g} against "
+            f"{estimates[winner]:.3g}), and has had more traffic. The win rests on earlier decisions, and may soon be "
+            "withdrawn, so do not finish yet."
+        )
 
 
 def _guardrails(comparer: Comparer, advice: Advice) -> Iterator[str]:
@@ -111,8 +130,7 @@ def _missing_evidence(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]
         if spec.privacy:
             why = (
                 f"Under privacy (ε = {spec.privacy.epsilon:g}) sites send nothing else, and the intervals allow for "
-                f"the "
-                "noise. With the policy fixed, a move that all arms share does far less harm."
+                "the noise. With the policy fixed, a move that all arms share does far less harm."
             )
         elif not Evidence.needed(spec):
             why = f"The policy {shown(spec.policy_name)} gathers no evidence against that; thompson and fixed do."
