@@ -55,10 +55,11 @@ def demo(
 def _with_outage() -> Experiment:
     """The last arm fails at every site for a while. The run is longer, so that it has the time to win again."""
     file = read_site_file(_DEMO)
-    keys, source = file.document | {"horizon": 9000}, file.document["source"]
+    keys, source = file.document, file.document["source"]
     broken = [[*row[:-1], 0.1] for row in source["means"]]
     changes = [{"round": 2000, "means": broken}, {"round": 3500, "means": source["means"]}]
-    keys = keys | {"reward": keys["reward"] | {"half_life": "auto"}, "source": source | {"changes": changes}}
+    reward = keys["reward"] | {"half_life": "auto"}
+    keys = keys | {"horizon": 9000, "reward": reward, "source": source | {"changes": changes}}
     return experiment_of(site_file_of(file.path, file.text, keys))
 
 
