@@ -16,11 +16,10 @@ from ..base import Policy, Situation, VisitorRule, first_of
 from .beliefs import Beliefs, beliefs, recent_beliefs
 from .probabilities import chances
 
-_WIDTH, _PERSONAL_WIDTH = 0.7, 0.85
-"""Deviations are this much of their statistical size. `personal` has no retries, as each site would pay for them."""
-_RETRY, _RETRY_WIDTH, _MOST_RETRY, _ALL_RETRIES = 5.0, 0.8, 0.008, 0.1
-"""The A and w of `_retries`, the most for one arm, and the most for all."""
-_RECENT_WIDTH, _CONTEXT_WIDTH = 0.55, 0.55
+_WIDTH = 0.85
+"""Deviations are this much of their statistical size. At 1, a best arm that starts badly is lost less often, and the
+mean regret is higher."""
+_RECENT_WIDTH, _CONTEXT_WIDTH = 0.65, 0.55
 """The width where rewards are forgotten, and where there is context. Both bring exploration of their own."""
 _WATCHFUL = 15
 """With `half_life = "auto"`, the most decisions that share their probabilities."""
@@ -36,9 +35,7 @@ class Thompson(ThompsonSettings, Policy):
     """Choose each arm with the chance that it is the best, which is worked out and not sampled.
 
     `beliefs` gives each arm a mean and an effective count c. A real reward's value is taken as normal with
-    deviation 0.7·scale·σ/√c. A binary one's is normal on the scale arcsin √p, where the noise does not depend on p.
-
-    `_retries` adds to the chances of arms that trail on few rewards.
+    deviation 0.85·scale·σ/√c. A binary one's is normal on the scale arcsin √p, where the noise does not depend on p.
 
     An arm that no site has tried gets a fair share, 1/K, and one that only others have tried a little, if it is worth a
     try. Each weight is then divided by 1 + load/(rewards + 1), where the load is half the arm's pending pulls plus a
@@ -60,9 +57,6 @@ class Thompson(ThompsonSettings, Policy):
         life = self.stale_at(s.spec, s.t) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
         weights = self._chances(s, centres, errors, s.allowed & belief.known)
-        if s.memories is None and s.spec.objective != "personal":
-            weights = weights + self._retries(centres, errors, belief.counts, local & belief.known)
-            weights = ratio(weights, over_arms(weights))
         if not s.tally.counts.all():
             sweep = np.minimum(_SWEEP, _SWEPT * arms / life) * _worth_a_try(s, centres, errors, belief.known)
             untried = local * np.where(belief.known, sweep, 1.0) / arms
@@ -111,25 +105,12 @@ class Thompson(ThompsonSettings, Policy):
         return weights
 
     def _chances(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
-        lasting = _PERSONAL_WIDTH if s.spec.objective == "personal" else _WIDTH
-        deviations = (lasting if s.memories is None else _RECENT_WIDTH) * max(self.scale, 1e-9) * errors
+        deviations = (_WIDTH if s.memories is None else _RECENT_WIDTH) * max(self.scale, 1e-9) * errors
         if not s.observes.all():
             # An arm that the agent does not observe teaches it nothing, and so counts at a cautious, near fixed value.
             centres = np.where(s.observes, centres, centres - deviations / 2)
             deviations = np.where(s.observes, deviations, deviations / 8)
         return chances(centres, np.maximum(deviations, 1e-14 * np.abs(centres)), among)
-
-    def _retries(self, centres: Array, errors: Array, counts: Array, among: Array) -> Array:
-        """A·exp(-z²/2w²)/√c for an arm that lies z errors behind the leader.
-
-        By its chance alone, a best arm that starts three errors behind would wait most of a run for the rewards that
-        clear it. This gives it those early, while they are few, and then falls off as fast as the chance does.
-        """
-        top = np.where(among, centres, -np.inf).max(-1, keepdims=True)
-        behind = np.clip((top - centres) / (errors * _RETRY_WIDTH * max(self.scale, 1e-9)), 0.0, 12.0)
-        retries = np.minimum(_RETRY * np.exp(-behind * behind / 2) / np.sqrt(counts + 1), _MOST_RETRY) * among
-        shared: Array = retries / np.maximum(over_arms(retries) / _ALL_RETRIES, 1.0)
-        return shared
 
     def valid_until(self, t: int, arms: int) -> int:
         """A sixteenth more decisions, but at most 2,000; with many arms, long enough to spread the cost."""
