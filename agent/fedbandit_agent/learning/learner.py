@@ -150,14 +150,16 @@ class Learner:
 
     def _as_tables(self, probabilities: list[Any]) -> tuple[Array, Array]:
         """The distinct ones, and each outcome's place among them."""
-        identities = [*map(id, probabilities)]
-        distinct = dict(zip(identities, probabilities, strict=True))
-        places = dict(zip(distinct, range(len(distinct)), strict=True))
+        identities = np.fromiter(map(id, probabilities), np.intp, len(probabilities))
+        starts = np.flatnonzero(np.diff(identities, prepend=0))  # of the runs that share one, which are mostly long
+        distinct = {id(probabilities[start]): probabilities[start] for start in starts.tolist()}
+        place_of = dict(zip(distinct, range(len(distinct)), strict=True))
+        places = np.array([place_of[each] for each in identities[starts].tolist()], np.intp)
         if any(isinstance(each, np.ndarray) for each in distinct.values()):
             tables = np.array([self._unknown[0][0] if each is None else each for each in distinct.values()])
         else:
             tables = as_tables([*distinct.values()], len(self.spec.arms)) * np.ones(self.rows.shape)
-        return tables * self.rows.observes, np.fromiter(map(places.__getitem__, identities), np.intp)
+        return tables * self.rows.observes, places.repeat(np.diff(starts, append=len(identities)))
 
     def _all_statistics(self) -> list[Statistic]:
         return [*self._statistics.values(), *(self._own_news or {}).values()]
@@ -307,5 +309,7 @@ def _stacked(values: list[Any], kind: type) -> Array:
     """Shaped (values, trials, agents), or (values, 1, 1) if they are numbers."""
     if len(values) == 1:
         return np.array(values[0], kind, copy=None, ndmin=3)
+    if isinstance(values[0], int | float):
+        return np.fromiter(values, kind, len(values))[:, None, None]
     array: Array = np.array(values, kind)
     return array if array.ndim > 1 else array[:, None, None]

@@ -39,7 +39,7 @@ class Outcomes:
 
     @cached_property
     def by_arm(self) -> tuple[Array, Array, Array]:
-        """Of a stretch: the count, mean and variance of each row's rewards for each arm."""
+        """The count, mean and variance of each row's rewards for each arm."""
         blank = np.zeros(self.probabilities.shape[1:], order="F")
         # With the trials innermost, as a simulation has them, nothing is copied.
         cells, rewards = (values.swapaxes(1, 2).ravel() for values in (cells_of(blank, self.arms), self.rewards))

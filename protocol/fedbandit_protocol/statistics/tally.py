@@ -13,6 +13,9 @@ from .outcomes import Outcomes
 from .privacy import noisy_variances
 from .statistic import Statistic
 
+_MANY = 200
+"""Of a single row's outcomes. More are quicker to sum up as arrays and merge than to add one by one."""
+
 
 @dataclass(frozen=True)
 class Tally(Statistic):
@@ -32,7 +35,7 @@ class Tally(Statistic):
     def add(self, outcomes: Outcomes) -> None:
         """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
         one_row = outcomes.arms.size == len(outcomes.arms)
-        if not one_row and outcomes.is_a_stretch:  # as for the simulator's thompson, which is then twice as fast
+        if len(outcomes.arms) > _MANY if one_row else outcomes.is_a_stretch:  # thompson is then up to twice as fast
             for own, new in zip(self, self.merged(Tally(*outcomes.by_arm)), strict=True):
                 own[...] = new
             return
