@@ -33,6 +33,7 @@ QUEUE_ITEMS = 5
 """How many items of the queue an outcome takes."""
 _MOST_QUEUED_CELLS = 2**22
 """Outcomes queue up until someone reads the statistics, or until they are this many times all rows and arms."""
+_NO_TIMES = np.full((1, 1, 1), np.nan)
 
 
 class Particulars(NamedTuple):
@@ -119,7 +120,7 @@ class Learner:
         tally = self.tally
         others = [each for each in self._all_statistics() if each is not tally]
         for start in range(0, len(self.queue), self._batch) if others else ():
-            outcomes = self._as_outcomes(part := self.queue[start : start + self._batch], self.needs_probabilities)
+            outcomes = self._as_outcomes(part := self.queue[start : start + self._batch])
             if self.spec.context or self.spec.metrics:
                 self._add_particulars(outcomes, [each or Particulars() for each in part[4::QUEUE_ITEMS]])
             for statistic in others:
@@ -127,9 +128,9 @@ class Learner:
         self.dequeued, self._tallied = self.dequeued + len(self.queue), 0
         self.queue.clear()
 
-    def _as_outcomes(self, queue: list[Any], with_probabilities: bool) -> Outcomes:
+    def _as_outcomes(self, queue: list[Any]) -> Outcomes:
         arms, rewards, times = (_stacked(queue[i::QUEUE_ITEMS], kind) for i, kind in enumerate((np.intp, float, float)))
-        tables = self._as_tables(queue[3::QUEUE_ITEMS]) if with_probabilities else self._unknown
+        tables = self._as_tables(queue[3::QUEUE_ITEMS]) if self.needs_probabilities else self._unknown
         return Outcomes(arms, rewards, times, *tables)
 
     def _add_particulars(self, outcomes: Outcomes, particulars: list[Particulars]) -> None:
@@ -165,7 +166,6 @@ class Learner:
         return [*self._statistics.values(), *(self._own_news or {}).values()]
 
     def _let_statistics_follow(self) -> None:
-        self._empty_queue()
         for statistic in self._all_statistics():
             statistic.follow(self.spec, self.situation.view)
         self.situation.shared = {k: each for k, each in self._statistics.items() if isinstance(each, SharedStatistic)}
@@ -203,8 +203,9 @@ class Learner:
     def tally(self) -> Tally:
         """A policy reads it far more often than a report needs the other statistics, so it goes ahead of them."""
         tally: Tally = self._statistics[Tally.name]  # type: ignore[assignment]
-        if self._tallied < len(self.queue):
-            tally.add(self._as_outcomes(self.queue[self._tallied :], with_probabilities=False))
+        if (start := self._tallied) < len(self.queue):
+            arms, rewards = self.queue[start::QUEUE_ITEMS], self.queue[start + 1 :: QUEUE_ITEMS]
+            tally.add(Outcomes(_stacked(arms, np.intp), _stacked(rewards, float), _NO_TIMES, *self._unknown))
             self._tallied = len(self.queue)
         return tally
 

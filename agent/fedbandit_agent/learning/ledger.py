@@ -7,7 +7,6 @@ closes.
 """
 
 import math
-import secrets
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -21,12 +20,12 @@ from fedbandit_protocol.statistics.context.features import Given
 from ..events import Status
 from .chooser import Choice
 from .decisions.details import Details
+from .decisions.ids import Ids
 from .decisions.sticky import EarlierVisits, Visit
 from .learner import Particulars
 
 CLOCKS_DIFFER = 10.0
 """The seconds by which a reward's `time` may lie before its own decision."""
-_TAG = 8
 _WITHDRAWN = math.nan
 """In place of the reward of a decision that nobody was told of."""
 
@@ -52,7 +51,7 @@ class Inherited(NamedTuple):
 class Ledger:
     """It puts each outcome into `queue`, which is the learner's; those of inherited decisions go to `learn_inherited`.
 
-    If `journalled`, it can be saved.
+    If `journalled`, it can be saved; see `storage/journal.py`.
     """
 
     def __init__(
@@ -66,27 +65,25 @@ class Ledger:
         journalled: bool,
     ) -> None:
         self.first = self.closed = self.next = 0
-        self._choices: list[Choice] = []
+        self.choices: list[Choice] = []
         """Decisions share one object for long stretches."""
-        self._times = array("d")
-        self._keys: list[str | None] = []
-        self._values: list[float | None] = []
+        self.times = array("d")
+        self.keys: list[str | None] = []
+        self.values: list[float | None] = []
         self._latest: dict[str, int] = {}
         self._earlier: dict[int, int] = {}
         """For a decision whose key had one before, that one."""
-        self.prefix = secrets.token_hex(_TAG) + "-"
-        """Starts each id: half of it marks the ledger and half this run, as a crash may leave numbers to be reused."""
+        self.ids = Ids()
         self.newest: str | None = None
         """This run's last id, which a reward that follows at once names."""
-        self._runs: dict[str, range] = {}
-        self._run_start = self.accepted = 0
+        self.accepted = 0
         self.inherited: Inherited | None = None
         self.counts: Counter[str] = Counter()
         """Since this run began: rewards that were not accepted, by status, and windows closed `silent` or `early`."""
         self._max_open, self._queue, self._learn_inherited = max_open, queue, learn_inherited
-        self._rewarded: list[int] | None = [] if journalled else None
+        self.unsaved_rewards: list[int] | None = [] if journalled else None
         """Where there is a journal, the decisions whose rewards are not in it yet."""
-        self._journalled, self.details = 0, details
+        self.details = details
         self.earlier_visits: EarlierVisits | None = None
         """If set, it gets each decision with a key as that is forgotten."""
         self.on_outcome: Callable[[Visit, str | None, Given | None, float], None] | None = None
@@ -97,17 +94,20 @@ class Ledger:
         """Take a revision's window, and the arms that the site observes now, which may be more or others than
         before."""
         self._reward, self._observes = reward, observes
-        self._window, self._life, self._default = reward.window, reward.window + reward.grace, reward.default
-        self._sums = reward.combine == "sum"
+        self._window, self._life = reward.window, reward.window + reward.grace
         self._counts_at_close = self._sums or reward.default is not None
         self.pending = [0] * len(observes)
         """Per arm, the decisions whose reward may yet enter the tally."""
         self._withdrawn = 0
         """Among those from `closed` on."""
         start = self.closed - self.first
-        for (arm, _, _), value in zip(self._choices[start:], self._values[start:], strict=True):
+        for (arm, _, _), value in zip(self.choices[start:], self.values[start:], strict=True):
             self._withdrawn += value != value
             self.pending[arm] += observes[arm] and (value is None or (self._counts_at_close and value == value))
+
+    @property
+    def _sums(self) -> bool:
+        return self._reward.combine == "sum"
 
     @property
     def open(self) -> int:
@@ -117,7 +117,7 @@ class Ledger:
     @property
     def rewards_waiting(self) -> int:
         """Those that have been accepted, and count only when their windows close."""
-        values = self._values[self.closed - self.first :] if self._counts_at_close else []
+        values = self.values[self.closed - self.first :] if self._counts_at_close else []
         return sum(value is not None and value == value for value in values)
 
     @property
@@ -133,69 +133,57 @@ class Ledger:
         if number - self.closed >= self._max_open:
             self._close_oldest()
         self.next = number + 1
-        self._choices.append(choice)
-        self._times.append(now)
-        self._keys.append(key)
-        self._values.append(None)
+        self.choices.append(choice)
+        self.times.append(now)
+        self.keys.append(key)
+        self.values.append(None)
         if self._observes[arm := choice[0]]:
             self.pending[arm] += 1
         if key is not None:
             if key in self._latest:
                 self._earlier[number] = self._latest[key]
             self._latest[key] = number
-        self.newest = f"{self.prefix}{number}"
+        self.newest = f"{self.ids.prefix}{number}"
         return self.newest
 
     def withdraw(self, number: int) -> bool:
         """Make it as if the decision had not been made. False if it has closed, or has a reward."""
-        if number < self.closed or self._values[i := number - self.first] is not None:
+        if number < self.closed or self.values[i := number - self.first] is not None:
             return False
-        self._values[i], arm = _WITHDRAWN, self._choices[i][0]
+        self.values[i], arm = _WITHDRAWN, self.choices[i][0]
         self._withdrawn += 1
         self.pending[arm] -= self._observes[arm]
-        if self._rewarded is not None:
-            self._rewarded.append(number)
+        if self.unsaved_rewards is not None:
+            self.unsaved_rewards.append(number)
         return True
 
     def _of_key(self, key: str) -> Iterable[int]:
         """The key's decisions that are kept, latest first."""
         number = self._latest.get(key, -1)
         while number >= self.first:
-            if (value := self._values[number - self.first]) == value:
+            if (value := self.values[number - self.first]) == value:
                 yield number
             number = self._earlier.get(number, -1)
 
     def remembered(self, key: str, now: float) -> Iterable[tuple[str, int, float]]:
         """The id, arm and probability of the key's decisions whose windows are still running, latest first."""
         for number in self._of_key(key) if key in self._latest else ():
-            if number < self.closed or now >= self._times[i := number - self.first] + self._window:
+            if number < self.closed or now >= self.times[i := number - self.first] + self._window:
                 return
-            yield self.id_of(number), *self._choices[i][:2]
+            yield self.ids.id_of(number), *self.choices[i][:2]
 
     def visits(self, key: str) -> list[Visit]:
         return [self._visit(number) for number in self._of_key(key)]
 
     def _visit(self, number: int) -> Visit:
-        arm, probability, _ = self._choices[i := number - self.first]
-        return Visit(self._times[i], self.id_of(number), arm, probability)
-
-    def id_of(self, number: int) -> str:
-        runs = (prefix for prefix, numbers in self._runs.items() if number in numbers)
-        return f"{self.prefix if number >= self._run_start else next(runs)}{number}"
+        arm, probability, _ = self.choices[i := number - self.first]
+        return Visit(self.times[i], self.ids.id_of(number), arm, probability)
 
     # Rewards
 
     def by_id(self, decision_id: str) -> int | None:
         """The decision's number, if this ledger made it."""
-        run, _, digits = decision_id.partition("-")
-        if not (digits.isdecimal() and len(digits) < 20):
-            return None
-        number, prefix = int(digits), run + "-"
-        if prefix == self.prefix:
-            return number if self._run_start <= number < self.next else None
-        if number in self._runs.get(prefix, ()):
-            return number
-        return number if number < self.first and decision_id[:_TAG] == self.prefix[:_TAG] else None
+        return self.ids.number_of(decision_id, self.first, self.next)
 
     def by_key(self, key: str, time: float | None) -> int | None:
         """The number of the key's last decision, or of its last one by `time`.
@@ -204,7 +192,7 @@ class Ledger:
         """
         later = None
         for number in self._of_key(key):
-            made = self._times[number - self.first]
+            made = self.times[number - self.first]
             if time is None or made <= time <= made + self._window:
                 return number
             if made <= time:
@@ -219,21 +207,21 @@ class Ledger:
             status = "unknown"
         elif (i := number - self.first) < 0:
             status = "expired"
-        elif (earlier := self._values[i]) is not None:
+        elif (earlier := self.values[i]) is not None:
             status = "duplicate" if earlier == earlier else "unknown"
-        elif not self._observes[arm := (choice := self._choices[i])[0]]:
+        elif not self._observes[arm := (choice := self.choices[i])[0]]:
             status = "ignored"
         elif (
             number < self.closed
-            or now > (made := self._times[i]) + self._life
+            or now > (made := self.times[i]) + self._life
             or (time is not None and time > made + self._window)
         ):
             status = "expired"
         else:
-            self._values[i] = value
+            self.values[i] = value
             self.accepted += 1
-            if self._rewarded is not None:
-                self._rewarded.append(number)
+            if self.unsaved_rewards is not None:
+                self.unsaved_rewards.append(number)
             if not self._counts_at_close:
                 self.pending[arm] -= 1
                 plain = self.on_outcome is None and not self.details.contexts
@@ -258,7 +246,7 @@ class Ledger:
         """
         details, status = self.details, self._refusal(number, time, now)
         if number is not None and number >= self.first:
-            so_far = self._values[number - self.first]
+            so_far = self.values[number - self.first]
             if (
                 (event is not None and details.has_event(self._of_key(key) if key else [number], metric, event))
                 or metric in details.values.get(number, ())
@@ -274,51 +262,51 @@ class Ledger:
         if event is not None:
             details.add_event(number, metric, event)
         if metric is None:
-            self._values[number - self.first] = None
+            self.values[number - self.first] = None
             return self.credit(number, value, time, now)
         if (values := details.take_value(number, metric, value)) is not None:
             self._queue += self._of_metrics(number, values)
         self.accepted += 1
-        if self._rewarded is not None:
-            self._rewarded.append(number)
+        if self.unsaved_rewards is not None:
+            self.unsaved_rewards.append(number)
         return "accepted"
 
     def _refusal(self, number: int | None, time: float | None, now: float) -> Status | None:
-        if number is None or ((i := number - self.first) >= 0 and self._values[i] != self._values[i]):
+        if number is None or ((i := number - self.first) >= 0 and self.values[i] != self.values[i]):
             return "unknown"
-        if i >= 0 and not self._observes[self._choices[i][0]]:
+        if i >= 0 and not self._observes[self.choices[i][0]]:
             return "ignored"
-        late = number < self.closed or now > self._times[i] + self._life
-        return "expired" if late or (time is not None and time > self._times[i] + self._window) else None
+        late = number < self.closed or now > self.times[i] + self._life
+        return "expired" if late or (time is not None and time > self.times[i] + self._window) else None
 
     def _outcome(self, number: int, value: float, first_time: bool = True) -> tuple[Any, ...]:
         """As the learner's queue takes it."""
-        (arm, _, probabilities), details = self._choices[i := number - self.first], self.details
+        (arm, _, probabilities), details = self.choices[i := number - self.first], self.details
         if self.on_outcome is not None and first_time:
-            self.on_outcome(self._visit(number), self._keys[i], details.contexts.get(number), value)
+            self.on_outcome(self._visit(number), self.keys[i], details.contexts.get(number), value)
         particulars = Particulars(details.coded_context(number)) if details.contexts else None
-        return arm, value, self._times[i], probabilities, particulars
+        return arm, value, self.times[i], probabilities, particulars
 
     def _of_metrics(self, number: int, values: list[float]) -> tuple[Any, ...]:
         i = number - self.first
-        return self._choices[i][0], math.nan, self._times[i], None, Particulars(None, values)
+        return self.choices[i][0], math.nan, self.times[i], None, Particulars(None, values)
 
     # Closing windows
 
     def expire(self, now: float, heard_until: float) -> None:
         """Close the windows that had run out when every feed was last known to be current, and forget decisions that
         closed a window before that."""
-        if self.closed < self.next and self._times[self.closed - self.first] > now + CLOCKS_DIFFER:
-            self._times = array("d", (min(time, now) for time in self._times))  # a wrong clock made it
+        if self.closed < self.next and self.times[self.closed - self.first] > now + CLOCKS_DIFFER:
+            self.times = array("d", (min(time, now) for time in self.times))  # a wrong clock made it
         self._close(self._first_after(self.closed, self.next, heard_until - self._life))
         self._forget(self._first_after(self.first, self.closed, heard_until - self._life - self._window))
 
     def close_early(self, upto: int) -> None:
-        self.counts["early"] += self._values[self.closed - self.first : upto - self.first].count(None)
+        self.counts["early"] += self.values[self.closed - self.first : upto - self.first].count(None)
         self._close(upto)
 
     def _first_after(self, number: int, end: int, time: float) -> int:
-        while number < end and self._times[number - self.first] < time:
+        while number < end and self.times[number - self.first] < time:
             number += 1
         return number
 
@@ -335,7 +323,7 @@ class Ledger:
                 self._learn_inherited(self._outcomes(self.closed, own))
             self._queue += self._outcomes(own, upto)
         for i in range(self.closed - self.first, upto - self.first):
-            arm, value = self._choices[i][0], self._values[i]
+            arm, value = self.choices[i][0], self.values[i]
             if value != value:
                 self._withdrawn -= 1
             elif (value is None or self._counts_at_close) and self._observes[arm]:
@@ -347,9 +335,9 @@ class Ledger:
         """Those that count as their windows close."""
         items: list[Any] = []
         for number in range(start, stop):
-            (arm, _, _), value = self._choices[number - self.first], self._values[number - self.first]
+            (arm, _, _), value = self.choices[number - self.first], self.values[number - self.first]
             if value == value and self._observes[arm]:
-                if self._counts_at_close and (value := self._default if value is None else value) is not None:
+                if self._counts_at_close and (value := self._reward.default if value is None else value) is not None:
                     items += self._outcome(number, self._reward.admit(value) if self._sums else value, first_time)
                 if self.details.has_defaults:
                     items += self._of_metrics(number, self.details.values_at_close(number))
@@ -362,14 +350,14 @@ class Ledger:
             else:  # The server has been away too long to keep them for.
                 self.inherited = self.inherited._replace(start=self.inherited.stop)
         size = upto - self.first
-        for number, key in enumerate(self._keys[:size], self.first):
+        for number, key in enumerate(self.keys[:size], self.first):
             if key is not None:
-                if self.earlier_visits is not None and (value := self._values[number - self.first]) == value:
+                if self.earlier_visits is not None and (value := self.values[number - self.first]) == value:
                     self.earlier_visits.add(key, self._visit(number))
                 self._earlier.pop(number, None)
                 if self._latest[key] == number:
                     del self._latest[key]
-        for column in (self._choices, self._times, self._keys, self._values):
+        for column in (self.choices, self.times, self.keys, self.values):
             del column[:size]
         self.details.forget(range(self.first, upto))
         self.first = upto
@@ -382,7 +370,7 @@ class Ledger:
         if self.inherited is None:
             return
         start, stop, closed_before = self.inherited
-        real = (n for n in range(start, stop) if (value := self._values[n - self.first]) == value)
+        real = (n for n in range(start, stop) if (value := self.values[n - self.first]) == value)
         upto = next(islice(real, max(0, int(closed_there) - closed_before), None), stop)
         if count_again:
             self._learn_inherited(self._outcomes(upto, min(stop, self.closed), first_time=False))
@@ -392,48 +380,7 @@ class Ledger:
         )
         self.follow(self._reward, self._observes)
 
-    # Saving
-
-    def summary(self) -> list[Any]:
-        """What is saved beside the journal."""
-        runs = self._runs | {self.prefix: range(self._run_start, self.next)}
-        kept = {prefix: [numbers.start, numbers.stop] for prefix, numbers in runs.items() if numbers.stop > self.first}
-        return [self.prefix[:_TAG], self.first, self.closed, self.next, kept]
-
-    def entry(self) -> list[Any] | None:
-        """The decisions and rewards that the journal lacks, if any; call `journalled` once they are saved."""
-        start = max(self._journalled, self.first)
-        rewarded = self._rewarded or []
-        if start == self.next and not rewarded:
-            return None
-        numbers = [number for number in rewarded if number >= self.first]
-        values = [self._values[number - self.first] for number in numbers]
-        choices, keys, times = (column[start - self.first :] for column in (self._choices, self._keys, self._times))
-        places = {choice: place for place, choice in enumerate(dict.fromkeys(choices))}  # each is written once
-        made = [start, [*places], [*map(places.__getitem__, choices)], keys, [*times]]
-        return [*made, numbers, values, self.details.entry(range(start, self.next), numbers), len(rewarded)]
-
-    def journalled(self, entry: list[Any]) -> None:
-        assert self._rewarded is not None
-        start, _, places, *_, rewarded = entry
-        self._journalled = start + len(places)
-        del self._rewarded[:rewarded]
-
-    def restore(self, summary: list[Any], journal: Iterable[list[Any]]) -> bool:
-        """Take up the earlier runs' decisions. False if the journal does not hold what the summary says."""
-        tag, self.first, closed, end, runs = summary
-        self.prefix, self._runs = tag + self.prefix[_TAG:], {prefix: range(*ends) for prefix, ends in runs.items()}
-        self.next, self.closed = self.first, end  # so that nothing closes while the journal is read
-        once: dict[Any, Choice] = {}
-        for start, distinct, places, keys, times, numbers, values, details, _ in journal:
-            self.details.restore(details, self.first)
-            choices = [once.setdefault(choice, choice) for choice in map(tuple, distinct)]
-            for number, (place, key, time) in enumerate(zip(places, keys, times, strict=True), start):
-                if number == self.next:
-                    self.add(choices[place], key, time)
-            for number, value in zip(numbers, values, strict=True):
-                if self.first <= number < self.next:
-                    self._values[number - self.first] = value
-        self.closed, self._run_start, self._journalled, self.newest = closed, end, end, None
+    def begin_run(self, ids: Ids, closed: int) -> None:
+        """Go on after earlier runs of the agent, whose decisions have just been added again."""
+        self.ids, self.closed, self.newest = ids, closed, None
         self.follow(self._reward, self._observes)
-        return bool(self.next == end)

@@ -387,9 +387,9 @@ class Site:
             except StateError as error:
                 self.save_error = error
                 raise
-            if snapshot and snapshot.entry:
+            if store and snapshot and snapshot.entry:
                 with self.locked() as experiment:
-                    experiment.ledger.journalled(snapshot.entry)
+                    store.journal.note_saved(experiment.ledger, snapshot.entry)
             if self.log is not None:
                 self.log.write(logged)
             self._saves_done, self._saved_progress, self.save_error = self._saves_begun, progress, None

@@ -26,6 +26,7 @@ from ..errors import StateError
 from ..learning.ledger import Inherited
 from ..learning.local_experiment import Answer, LocalExperiment
 from .arrays import packed, unpacked
+from .journal import Entry, Journal, summary
 from .state import State
 
 
@@ -36,7 +37,7 @@ class Snapshot:
     facts: dict[str, Any]
     messages: dict[str, Any]
     """The briefing, report and view, which never change in place."""
-    entry: list[Any] | None
+    entry: Entry | None
     kept: range
     """The decisions that the ledger holds."""
 
@@ -48,6 +49,7 @@ class Store:
             raise StateError(f"{state.path} is the state of the agent {self._facts['agent']!r}, not of {agent!r}")
         self.briefing = parse_reply(Briefing, self._facts["briefing"]) if "briefing" in self._facts else None
         self._written: dict[str, Any] = {}
+        self.journal = Journal()
 
     def restore(self, experiment: LocalExperiment) -> None:
         """Fill an experiment that has just been made from `briefing`."""
@@ -62,7 +64,7 @@ class Store:
             view, tally, shared = facts["view"]
             shared = {name: STATISTICS[name](*map(unpacked, arrays)) for name, arrays in shared.items()}
             experiment.take_answer(Answer(View.from_document(view), Tally(*map(unpacked, tally)), shared))
-        if "ledger" in facts and not experiment.ledger.restore(facts["ledger"], self._state.journal()):
+        if "ledger" in facts and not self.journal.restore(experiment.ledger, facts["ledger"], self._state.journal()):
             raise self._state.damaged("decisions are missing from its journal")
         ledger, closed = experiment.ledger, experiment.decided - experiment.ledger.open
         ledger.inherited = Inherited(*saved.get("inherited") or (ledger.closed, ledger.next, closed))
@@ -74,7 +76,7 @@ class Store:
         if experiment is None:
             return Snapshot(facts, {}, None, range(0))
         learner, ledger = experiment.learner, experiment.ledger
-        facts["ledger"] = ledger.summary()
+        facts["ledger"] = summary(ledger)
         facts["learner"] = {
             "statistics": _saved(learner.statistics),
             "own_news": {} if has_sent else _saved(learner.own_news or {}),
@@ -85,7 +87,7 @@ class Store:
         # A lockstep agent gets its view again by repeating its report.
         answer = experiment.answer if experiment.spec.sync.mode == "live" else None
         messages = {"briefing": experiment.briefing, "report": experiment.report, "view": answer}
-        return Snapshot(facts, messages, ledger.entry(), range(ledger.first, ledger.next))
+        return Snapshot(facts, messages, self.journal.next_entry(ledger), range(ledger.first, ledger.next))
 
     def write(self, snapshot: Snapshot) -> None:
         facts = dict(snapshot.facts)
