@@ -45,7 +45,7 @@ class ActingRewards(Rewards):
     def pause(self) -> float:
         return max(0.0, self._due - time.monotonic())
 
-    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
+    def pull(self, arms: Array, step: int, taken: Array | None) -> Array:
         arm = self._arms[arms.item()]
         time.sleep(self.pause())
         self._due = time.monotonic() + self._pace

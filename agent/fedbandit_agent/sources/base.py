@@ -54,11 +54,11 @@ class Rewards(ABC):
     """Each row's so far, where the best arm depends on the visitor and so `means` cannot tell."""
 
     @abstractmethod
-    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
+    def pull(self, arms: Array, step: int, taken: Array | None) -> Array:
         """Each row's reward for its arm, as `[reward]` admits it, or NaN for none; both are (trials, agents).
 
-        `step` numbers the pull for seeded random numbers. Where there is a `supply`, `counts` holds what each pair has
-        had of it, in the rows' layout. A source keeps no position of its own, so a restarted agent carries on exactly.
+        `step` numbers the pull for seeded random numbers. Where there is a `supply`, `taken` holds how much of it each
+        row's arm has had before. A source keeps no position of its own, so a restarted agent carries on exactly.
         """
 
     def context(self, step: int) -> Array | None:

@@ -90,9 +90,9 @@ class HttpRewards(ActingRewards):
         self._source = source
         self._fetcher: Fetcher | None = None
 
-    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
+    def pull(self, arms: Array, step: int, taken: Array | None) -> Array:
         self._fetcher = self._fetcher or self._source.fetcher()  # a fault in the settings is no arm's failure
-        return super().pull(arms, step, counts)
+        return super().pull(arms, step, taken)
 
     def act(self, arm: str) -> float | None:
         source = self._source

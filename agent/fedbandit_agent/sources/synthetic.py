@@ -147,7 +147,7 @@ class GaussianRewards(_SyntheticRewards):
         centres = stated + self._offsets
         return centres, _clipped_means(centres, self._noise, self._reward) if self._reward.clip else centres
 
-    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
+    def pull(self, arms: Array, step: int, taken: Array | None) -> Array:
         rewards: Array = self._centres_of(arms) + self._noise * self._stream.at(step)
         return rewards.clip(*self._reward.bounds) if self._reward.clip else rewards
 
@@ -188,6 +188,6 @@ class BernoulliRewards(_SyntheticRewards):
     def _centres_and_means(self, stated: Array) -> tuple[Array, Array]:
         return stated, stated
 
-    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
+    def pull(self, arms: Array, step: int, taken: Array | None) -> Array:
         hits: Array = self._stream.at(step) < self._centres_of(arms)
         return hits.astype(float)

@@ -44,7 +44,7 @@ def read(folder, content, name="t.csv", **keys):
         rewards = table.open(spec, Rows.of(spec, [0], [position]))
         for arm, size in enumerate(rewards.supply[0, 0]):
             for count in range(size):
-                reward = rewards.pull(np.array([[arm]]), 0, np.full(rewards.supply.shape, count))
+                reward = rewards.pull(np.array([[arm]]), 0, np.full((1, 1), count))
                 found.setdefault((site, spec.arms[arm]), []).append(reward.item())
     return found
 

@@ -83,8 +83,8 @@ def test_sequential_gives_each_row_once_in_order_and_then_ends(tmp_path):
 def test_clipping_shapes_both_rewards_and_true_means(tmp_path):
     rewards = opened(load(tmp_path, order="sequential", reward={"max": 7, "clip": True}))
     assert rewards.means[0, :, 1].tolist() == [6.5, 2]
-    assert rewards.pull(np.array([[1, 0]]), 0, np.zeros((1, 2, 2))).tolist() == [[7, 1]]
-    assert np.isnan(rewards.pull(np.array([[1, 0]]), 0, np.full((1, 2, 2), 3))).all()
+    assert rewards.pull(np.array([[1, 0]]), 0, np.zeros((1, 2))).tolist() == [[7, 1]]
+    assert np.isnan(rewards.pull(np.array([[1, 0]]), 0, np.full((1, 2), 3))).all()
 
 
 @pytest.mark.parametrize(

@@ -28,11 +28,12 @@ def play_lockstep(site: Site, player: Player, stop: Event, watch: Watch, supply:
         if t is not None or experiment.report is None:
             for pulls in player.opening() if t is None else ():
                 watch(0, pulls)
-            for played in range((t or 0) + 1, meeting + 1):
+            rounds = range(((t or 0) // player.gap + 1) * player.gap, meeting + 1, player.gap)
+            pulls_in_turn = player.play_each(rounds)
+            for round in rounds:
                 if stop.wait(pause) if (pause := player.rewards.pause()) else stop.is_set():
                     raise Stopped
-                if played % player.gap == 0:
-                    watch(played, player.play(played))
+                watch(round, next(pulls_in_turn))
             experiment.make_report(seq, meeting)
         view, t = _attend(site, stop, () if supply is None else ("counts",)), meeting
         if supply is not None and view["counts"].sum() >= supply:

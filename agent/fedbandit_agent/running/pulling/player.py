@@ -1,5 +1,6 @@
 """Playing rounds: choose, pull the source, and learn. Agents and the simulator both play through this."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,6 +9,7 @@ from fedbandit_protocol.arrays import NO_ARM, Array, cells_of, every, flat, some
 
 from ...learning.chooser import Chooser
 from ...learning.learner import Learner, Particulars
+from ...learning.sampler import Distribution
 from ...sources import Rewards
 from .late_rewards import LateRewards
 
@@ -39,12 +41,12 @@ class Player:
         self.pulls = np.zeros(rows.shape, order=rows.order)
         """How often each arm has been pulled here, observed or not."""
         self._observes = None if rows.observes.all() else flat(situation.observes)
-        self.supply = None if rewards.supply is None else rewards.supply * (situation.observes & situation.allowed)
+        usable = situation.observes & situation.allowed
+        self.supply = None if rewards.supply is None else rows.spread(rewards.supply * usable)
         """The rewards that each pair can have, if they run out."""
         self._late = None if rewards.mean_delay is None else LateRewards(learner, rewards.mean_delay, gap)
         self._pending = np.zeros(rows.shape[-1]) if self._late is None else self._late.pending
-        plain = not (self._late or self.supply is not None or self.spec.context or learner.half_life)
-        self._plays_stretches = plain and rewards.pulls_many
+        self._plays_stretches = rewards.pulls_many and not (self._late or self.spec.context or learner.half_life)
 
     def time_of(self, round: int) -> int:
         """The policy's: live, that is the agent's own count of decisions."""
@@ -54,30 +56,59 @@ class Player:
         return self.time_of(round) >= self._chooser.stale_at
 
     def play_stretch(self, first: int, last: int) -> tuple[Array, Array, Array]:
-        """As `play`, from the round `first` for as long as the probabilities stand, and at most to `last`.
-
-        It gives the rounds that it has played, and their arms and rewards. The true means must not change within them.
+        """As `play`, from the round `first` for as long as the probabilities and the true means stand, and at most to
+        `last`. It gives the rounds that it has played, and their arms and rewards.
         """
         if self._plays_stretches and last - first >= _SHORTEST_STRETCH * self.gap:
-            distribution, live = (
-                self._chooser.standing(self.time_of(first), self._pending),
-                self.spec.sync.mode == "live",
-            )
-            stop = min(
-                last + 1, self._chooser.stale_at * (self.gap if live else 1), first + _LONGEST_STRETCH * self.gap
-            )
-            if stop - first >= _SHORTEST_STRETCH * self.gap:
-                self.rewards.go_to(first)
-                rounds = np.arange(first, stop, self.gap)
-                arms = self._chooser.draw_stretch(distribution, times := rounds // (self.gap if live else 1))
-                rewards, cells = self.rewards.pull(arms, times, None), cells_of(self.pulls, arms)  # type: ignore[arg-type]
-                flat(self.pulls)[...] += np.bincount(flat(cells), minlength=self.pulls.size)
-                self.learner.situation.decisions += len(rounds)
-                rewards = rewards if self._observes is None else np.where(self._observes[cells], rewards, np.nan)
-                self.learner.learn_stretch(arms, rewards, rounds, distribution.probabilities)
-                return rounds, arms, rewards
+            left = self._rewards_left()
+            distribution = self._chooser.standing(self.time_of(first), self._pending)
+            stale_round = self._chooser.stale_at * (self.gap if self.spec.sync.mode == "live" else 1)
+            changes = self.rewards.change_rounds
+            next_change = changes[place] if (place := bisect(changes, first)) < len(changes) else last + 1
+            stop = min(last + 1, stale_round, next_change, first + _LONGEST_STRETCH * self.gap)
+            rounds = np.arange(first, stop, self.gap)
+            if len(rounds) >= _SHORTEST_STRETCH:
+                return self._play_together(rounds, distribution, left)
         arms, rewards = self.play(first)
         return np.array([first]), arms[None], rewards[None]
+
+    def play_each(self, rounds: range) -> Iterator[Pulls]:
+        """`play` for each of the rounds, which are `gap` apart. It may have played a stretch ahead."""
+        while rounds:
+            if self._plays_stretches and self._keeps_probabilities(rounds[0]):
+                played, arms, rewards = self.play_stretch(rounds[0], rounds[-1])
+                yield from zip(arms, rewards, strict=True)
+                rounds = rounds[len(played) :]
+            else:
+                yield self.play(rounds[0])
+                rounds = rounds[1:]
+
+    def _keeps_probabilities(self, round: int) -> bool:
+        t = self.time_of(round)
+        return self.learner.policy.stale_at(self.spec, t) > t + 1
+
+    def _play_together(
+        self, rounds: Array, distribution: Distribution, left: Array | None
+    ) -> tuple[Array, Array, Array]:
+        """It ends with a round in which some pair's rewards run out, as that may change what is played next."""
+        self.rewards.go_to(int(rounds[0]))
+        times = rounds // (self.gap if self.spec.sync.mode == "live" else 1)
+        arms = self._chooser.draw_stretch(distribution, times)
+        cells, taken = cells_of(self.pulls, arms), None
+        if self.supply is not None:
+            taken = flat(self.learner.tally.counts)[cells] + _earlier_repeats(cells)
+            ends = np.flatnonzero((taken + 1 == flat(self.supply)[cells]).any((1, 2)))
+            length = ends[0] + 1 if len(ends) else len(rounds)
+            rounds, times, arms, cells, taken = (values[:length] for values in (rounds, times, arms, cells, taken))
+        rewards = self.rewards.pull(arms, times, taken)  # type: ignore[arg-type]
+        rewards = rewards if self._observes is None else np.where(self._observes[cells], rewards, np.nan)
+        active = np.ones(arms.shape[1:], bool) if left is None else left.any(-1)
+        flat(self.pulls)[...] += np.bincount(
+            flat(cells) if every(active) else cells[:, active].ravel(), None, self.pulls.size
+        )
+        self.learner.situation.decisions += len(rounds) * active
+        self.learner.learn_stretch(arms, rewards, rounds, distribution.probabilities)
+        return rounds, arms if every(active) else np.where(active, arms, NO_ARM), rewards
 
     def opening(self) -> Iterator[Pulls]:
         """Round 0 of lockstep: if the policy has an opening, each agent pulls each arm that it can see, in order."""
@@ -98,9 +129,7 @@ class Player:
         context = self.rewards.context(t) if self.spec.context else None
         if self._late is not None:
             self._late.deliver()
-        left = None if self.supply is None else self.learner.tally.counts < self.supply
-        if left is not None and self._one_pass:
-            self._drop_spent_arms(left)
+        left = self._rewards_left()
         arms, distribution = self._chooser.choose(t, self._pending, context)
         if left is not None and not every(left):
             arms = np.where(left.any(-1), arms, NO_ARM)
@@ -113,12 +142,17 @@ class Player:
             self.learner.learn(arms, np.full(arms.shape, np.nan), round, None, Particulars(None, values))
         return arms, rewards
 
-    def _drop_spent_arms(self, left: Array) -> None:
-        """A row with no rewards left at all keeps its arms, as every row must have one."""
+    def _rewards_left(self) -> Array | None:
+        """A mask of the pairs that have some, if they can run out. In one pass, the others are no longer allowed; but a
+        row with none at all keeps its arms, as every row must have one."""
+        if self.supply is None:
+            return None
+        left: Array = self.learner.tally.counts < self.supply
         allowed = self.learner.situation.allowed
-        if some(spent := allowed & ~left) and some(spent := spent & left.any(-1, keepdims=True)):
+        if self._one_pass and some(spent := allowed & ~left) and some(spent := spent & left.any(-1, keepdims=True)):
             allowed &= ~spent
             self._chooser.renew(np.asarray(spent.any(-1)))
+        return left
 
     def _pull(self, arms: Array, step: int) -> Pulls:
         if arms.size == 1:
@@ -127,7 +161,9 @@ class Player:
         pulled = np.maximum(arms, 0)
         cells = cells_of(self.pulls, pulled)
         seen = active if self._observes is None else active & self._observes[cells]
-        rewards = self.rewards.pull(pulled, step, None if self.supply is None else self.learner.tally.counts)
+        rewards = self.rewards.pull(
+            pulled, step, None if self.supply is None else flat(self.learner.tally.counts)[cells]
+        )
         flat(self.pulls)[cells] += active
         self.learner.situation.decisions += active
         return arms, rewards if seen.all() else np.where(seen, rewards, np.nan)
@@ -136,7 +172,17 @@ class Player:
         """A real agent's. A source that acts is not asked for a stand-in arm, as the rows of a simulation do."""
         if (arm := arms.item()) == NO_ARM:
             return arms, np.full((1, 1), np.nan)
-        rewards = self.rewards.pull(arms, step, None if self.supply is None else self.learner.tally.counts)
+        rewards = self.rewards.pull(arms, step, None if self.supply is None else self.learner.tally.counts[..., arm])
         self.pulls[0, 0, arm] += 1
         self.learner.situation.decisions[0, 0] += 1
         return arms, rewards if self._observes is None or self._observes[arm] else np.full((1, 1), np.nan)
+
+
+def _earlier_repeats(cells: Array) -> Array:
+    """For each pull of a stretch, how many earlier ones were of the same cell."""
+    order = cells.argsort(0, kind="stable")
+    ranked, places = np.take_along_axis(cells, order, 0), np.arange(len(cells))[:, None, None]
+    firsts = np.maximum.accumulate(places * (np.diff(ranked, axis=0, prepend=-1) != 0))
+    repeats = np.empty_like(order)
+    np.put_along_axis(repeats, order, places - firsts, 0)
+    return repeats

@@ -126,7 +126,7 @@ class _LabelRewards(Rewards):
     def context(self, step: int) -> Array | None:
         return None if self._contexts is None else self._contexts[self._visitors(step)]
 
-    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
+    def pull(self, arms: Array, step: int, taken: Array | None) -> Array:
         assert self.regret is not None
         rewards: Array = (self._arms[self._visitors(step)] == arms) * 1.0
         self.regret += 1 - rewards

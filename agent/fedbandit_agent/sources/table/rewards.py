@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, cells_of, flat
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.spec import Spec
 
@@ -128,7 +128,7 @@ class TableRewards(Rewards):
             skipped = (np.array(rows.positions)[:, None] - self._starts) % rows.fleet
             self._starts, self._stride = self._starts + skipped, rows.fleet
             self.sizes = -((skipped - self.sizes) // rows.fleet)
-        self.supply, self.pulls_many = self.sizes[None] if sequential else None, not sequential
+        self.supply, self.pulls_many = self.sizes[None] if sequential else None, True
 
     def go_to(self, round: int) -> None:
         period = min(max(round - 1, 0) * self._periods // self._horizon, self._periods - 1)
@@ -137,12 +137,12 @@ class TableRewards(Rewards):
             self._period, self.means = period, self._groups.means[groups][None]
             self._starts, self.sizes = self._groups.starts[groups], self._groups.sizes[groups]
 
-    def pull(self, arms: Array, step: int, counts: Array | None) -> Array:
+    def pull(self, arms: Array, step: int, taken: Array | None) -> Array:
         starts, sizes = self._starts[self._agents, arms], self.sizes[self._agents, arms]
         if self._stream is not None:
             return self._groups.rewards(starts + (self._stream.at(step) * sizes).astype(np.int64))
-        assert counts is not None
-        taken = flat(counts)[cells_of(counts, arms)].astype(np.int64)
+        assert taken is not None
+        taken = taken.astype(np.int64)
         return self._groups.rewards(np.where(taken < sizes, starts + taken * self._stride, self._groups.starts[-1]))
 
 
