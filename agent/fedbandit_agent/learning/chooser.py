@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, every, some
 from fedbandit_protocol.errors import FedbanditError
 
-from ..policies.base import RandomNumbers, Situation, VisitorRule
+from ..policies.base import RandomNumbers, RuleWithLists, Situation, VisitorRule
 from ..user_code import described
 from .learner import QUEUE_ITEMS, Learner
 from .randomness import Stream
-from .sampler import Distribution
+from .sampler import Distribution, draw_from_list
 
 Pending = Sequence[int] | Array
 """For each arm, the decisions whose rewards are awaited."""
@@ -20,6 +20,8 @@ Choice = tuple[int, float, bytes | None]
 """A single row's arm, that arm's probability, and all arms' if a statistic needs them."""
 _MOST_KEPT = 64
 """How many different sets of arms have their distribution kept."""
+_MOST_IN_LISTS = 128
+"""With more arms, arrays are faster than a `RuleWithLists`."""
 
 
 class Chooser:
@@ -34,11 +36,13 @@ class Chooser:
         self._stream = Stream(learner.spec.seed, learner.rows.trials, learner.rows.names, "choice" + salt)
         learner.situation._random = Stream(learner.spec.seed, learner.rows.trials, learner.rows.names, "policy" + salt)
         self._rule: VisitorRule | None = None
+        self._in_lists: tuple[RuleWithLists, list[int]] | None = None
+        """That rule with the allowed arms, where a single row can use it in lists."""
         self.on_renewal: Callable[[], object] = lambda: None
         """It is called when the learner has advanced."""
         self._kept: dict[frozenset[int] | None, Distribution] = {}
         self._drawn: dict[frozenset[int] | None, list[Choice]] = {}
-        """For a single row, by set of arms: the choices of the times before `_drawn_until`, the latest first."""
+        """For a single row, by set of arms: the choices of the last times before `_drawn_until`."""
         self._version = self._drawn_until = self._all_stale_at = -1
         self._stale_at, self._stale_at_outcomes = np.zeros((2, *learner.rows.shape[:2]))
         self._fresh_until, self._fresh_until_queued = 0, 0
@@ -71,14 +75,20 @@ class Chooser:
         self, t: int, pending: Pending, among: frozenset[int] | None, context: list[float], uniform: float | None
     ) -> Choice:
         """`choose_one` with a context, or with a random number of the visitor's own."""
-        self._learner.limit_queue()
-        if context:
-            distribution = self._for_visitors(t, pending, self._allowed(among), np.array(context, ndmin=3))
-        else:
-            self._renew_stale_rows(t, pending)
+        learner = self._learner
+        learner.limit_queue()
+        self._renew_stale_rows(t, pending)
+        uniform = self._stream.one_at(t) if uniform is None else uniform
+        if not context:
             distribution = self._distribution(t, pending, among)
-        arm, probability = distribution.draw_one(self._stream.at(t).item() if uniform is None else uniform)
-        return arm, probability, distribution.kept if self._learner.needs_probabilities else None
+        elif self._in_lists is not None:
+            rule, arms = self._in_lists
+            arms = arms if among is None else [arm for arm in arms if arm in among]
+            return draw_from_list(arms, rule.for_one(context, arms), uniform)
+        else:
+            distribution = self._for_visitors(t, pending, self._allowed(among), np.array(context, ndmin=3))
+        arm, probability = distribution.draw_one(uniform)
+        return arm, probability, distribution.kept if learner.needs_probabilities else None
 
     def _for_visitors(self, t: int, pending: Pending, allowed: Array | None, context: Array | None) -> Distribution:
         learner = self._learner
@@ -89,7 +99,11 @@ class Chooser:
         return Distribution(self._asked(self._by_the_rule, allowed, t, pending, context))
 
     def _by_the_rule(self, allowed: Array, t: int, pending: Pending, context: Array) -> Array:
-        self._rule = self._rule or self._learner.policy.for_visitors(self._learner.situation_at(t, pending))
+        if self._rule is None:
+            learner = self._learner
+            self._rule = learner.policy.for_visitors(learner.situation_at(t, pending))
+            if isinstance(self._rule, RuleWithLists) and allowed.size <= _MOST_IN_LISTS and not learner.spec.finished:
+                self._in_lists = self._rule, np.flatnonzero(learner.situation.allowed).tolist()
         return self._rule(context, allowed)
 
     def _allowed(self, among: frozenset[int] | None) -> Array:
@@ -111,15 +125,16 @@ class Chooser:
             learner.limit_queue()
             self._renew_stale_rows(t, pending)
             self._drawn, self._drawn_until = {}, min(self._fresh_until, t + 2048)
-        return (self._drawn.get(among) or self._draw_ahead(t, pending, among))[self._drawn_until - 1 - t]
+        return (self._drawn.get(among) or self._draw_ahead(t, pending, among))[t - self._drawn_until]
 
     def _draw_ahead(self, t: int, pending: Pending, among: frozenset[int] | None) -> list[Choice]:
         distribution = self._distribution(t, pending, among)
-        arms = distribution.draw(self._stream.uniforms(np.arange(self._drawn_until - 1, t - 1, -1))).ravel().tolist()
-        probabilities = distribution.probabilities
-        kept = distribution.kept if self._learner.needs_probabilities else None
-        choices = {arm: (arm, probabilities.item(arm), kept) for arm in set(arms)}
-        self._drawn[among] = [*map(choices.__getitem__, arms)]
+        arms = distribution.draw(self._stream.uniforms(np.arange(t, self._drawn_until))).ravel()
+        probabilities, counts = distribution.probabilities, np.bincount(arms)
+        kept, choices = distribution.kept if self._learner.needs_probabilities else None, np.empty(len(counts), object)
+        for arm in counts.nonzero()[0].tolist():
+            choices[arm] = arm, probabilities.item(arm), kept
+        self._drawn[among] = choices.take(arms).tolist()
         return self._drawn[among]
 
     def _distribution(self, t: int, pending: Pending, among: frozenset[int] | None) -> Distribution:
@@ -137,7 +152,7 @@ class Chooser:
         queued = learner.dequeued + len(learner.queue)
         if t < self._fresh_until and queued < self._fresh_until_queued and learner.version == self._version:
             return
-        until, self._rule = learner.policy.stale_at(learner.spec, t), None
+        until, self._rule, self._in_lists = learner.policy.stale_at(learner.spec, t), None, None
         learner.advance()
         self.on_renewal()
         renewed, self._version, self._drawn_until = learner.version != self._version, learner.version, -1
@@ -148,12 +163,13 @@ class Chooser:
         stale = (t >= self._stale_at) | renewed
         outcomes = learner.tally.counts.sum(-1)
         stale |= outcomes >= self._stale_at_outcomes
-        self._stale_at[stale], self._stale_at_outcomes[stale] = until, outcomes[stale] + (until - t)
+        self._stale_at[stale] = until
+        np.add(outcomes, until - t, out=self._stale_at_outcomes, where=stale)
         self._fresh_until, self._all_stale_at = int(self._stale_at.min()), int(self._stale_at.max())
         self._fresh_until_queued = queued + QUEUE_ITEMS * int((self._stale_at_outcomes - outcomes).min())
-        if stale.all() or None not in self._kept:
+        if every(stale) or None not in self._kept:
             self._kept = {}
-        elif stale.any():  # in a simulation, where rewards reach the rows at different times
+        elif some(stale):  # in a simulation, where rewards reach the rows at different times
             situation, weights = learner.situation_at(t, pending), self._kept[None].weights.astype(float)
             if situation.state or situation.memories:  # These cannot be cut into rows.
                 weights[stale] = self._weights(situation)[stale]

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from itertools import count
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from fedbandit_protocol.statistics.tally import Tally
 
 from ..policies import Policy, Situation
 from .decisions.kept_probabilities import as_tables
+from .decisions.particulars import Particulars, Queued, stacked_contexts, stacked_metrics
 from .rows import Rows
 from .site_statistics.base import Noise, SiteStatistic, Step
 from .site_statistics.batches import Batches
@@ -34,14 +36,6 @@ QUEUE_ITEMS = 5
 _MOST_QUEUED_CELLS = 2**22
 """Outcomes queue up until someone reads the statistics, or until they are this many times all rows and arms."""
 _NO_TIMES = np.full((1, 1, 1), np.nan)
-
-
-class Particulars(NamedTuple):
-    """What an outcome brings in an experiment with context or metrics. For a single row, each is a list."""
-
-    context: Any = None
-    """As `Features.coded` gives it."""
-    metrics: Any = None
 
 
 class Learner:
@@ -122,7 +116,7 @@ class Learner:
         for start in range(0, len(self.queue), self._batch) if others else ():
             outcomes = self._as_outcomes(part := self.queue[start : start + self._batch])
             if self.spec.context or self.spec.metrics:
-                self._add_particulars(outcomes, [each or Particulars() for each in part[4::QUEUE_ITEMS]])
+                self._add_particulars(outcomes, part[4::QUEUE_ITEMS])
             for statistic in others:
                 statistic.add(outcomes)
         self.dequeued, self._tallied = self.dequeued + len(self.queue), 0
@@ -133,34 +127,23 @@ class Learner:
         tables = self._as_tables(queue[3::QUEUE_ITEMS]) if self.needs_probabilities else self._unknown
         return Outcomes(arms, rewards, times, *tables)
 
-    def _add_particulars(self, outcomes: Outcomes, particulars: list[Particulars]) -> None:
-        def stacked(values: list[Any], size: int) -> Array:
-            given = [i for i, each in enumerate(values) if each is not None]
-            array = np.full((len(values), *self.rows.shape[:2], size), np.nan)
-            array[given] = np.reshape([values[i] for i in given], (len(given), *array.shape[1:]))
-            return array
-
-        if self.spec.metrics:
-            outcomes.metrics = stacked([each.metrics for each in particulars], len(self.spec.metrics))
-        if self.spec.context:
-            coded, limits = (
-                stacked([each.context for each in particulars], len(self.spec.context)),
-                self._statistics[NumberLimits.name],
-            )
-            outcomes.columns = cast(NumberLimits, limits).columns(Features.of(self.spec), coded, outcomes.rewards)
+    def _add_particulars(self, outcomes: Outcomes, queued: list[Queued]) -> None:
+        spec, rows = self.spec, self.rows.shape[:2]
+        if spec.metrics:
+            outcomes.metrics = stacked_metrics(queued, rows, len(spec.metrics))
+        if spec.context:
+            features, limits = Features.of(spec), cast(NumberLimits, self._statistics[NumberLimits.name])
+            outcomes.columns = limits.columns(features, stacked_contexts(queued, rows, features), outcomes.rewards)
 
     def _as_tables(self, probabilities: list[Any]) -> tuple[Array, Array]:
         """The distinct ones, and each outcome's place among them."""
-        identities = np.fromiter(map(id, probabilities), np.intp, len(probabilities))
-        starts = np.flatnonzero(np.diff(identities, prepend=0))  # of the runs that share one, which are mostly long
-        distinct = {id(probabilities[start]): probabilities[start] for start in starts.tolist()}
-        place_of = dict(zip(distinct, range(len(distinct)), strict=True))
-        places = np.array([place_of[each] for each in identities[starts].tolist()], np.intp)
-        if any(isinstance(each, np.ndarray) for each in distinct.values()):
-            tables = np.array([self._unknown[0][0] if each is None else each for each in distinct.values()])
+        if isinstance(next((each for each in probabilities if each is not None), None), np.ndarray):
+            distinct = {id(each): self._unknown[0][0] if each is None else each for each in probabilities}
+            place_of = dict(zip(distinct, count()))
+            tables, places = np.array([*distinct.values()]), np.array([place_of[id(each)] for each in probabilities])
         else:
-            tables = as_tables([*distinct.values()], len(self.spec.arms)) * np.ones(self.rows.shape)
-        return tables * self.rows.observes, places.repeat(np.diff(starts, append=len(identities)))
+            tables, places = as_tables(probabilities, len(self.spec.arms))
+        return tables * self.rows.spread(self.rows.observes), places
 
     def _all_statistics(self) -> list[Statistic]:
         return [*self._statistics.values(), *(self._own_news or {}).values()]

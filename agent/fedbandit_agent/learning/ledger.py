@@ -21,8 +21,8 @@ from ..events import Status
 from .chooser import Choice
 from .decisions.details import Details
 from .decisions.ids import Ids
+from .decisions.particulars import Particulars
 from .decisions.sticky import EarlierVisits, Visit
-from .learner import Particulars
 
 CLOCKS_DIFFER = 10.0
 """The seconds by which a reward's `time` may lie before its own decision."""
@@ -281,11 +281,10 @@ class Ledger:
 
     def _outcome(self, number: int, value: float, first_time: bool = True) -> tuple[Any, ...]:
         """As the learner's queue takes it."""
-        (arm, _, probabilities), details = self.choices[i := number - self.first], self.details
+        (arm, _, probabilities), context = self.choices[i := number - self.first], self.details.contexts.get(number)
         if self.on_outcome is not None and first_time:
-            self.on_outcome(self._visit(number), self.keys[i], details.contexts.get(number), value)
-        particulars = Particulars(details.coded_context(number)) if details.contexts else None
-        return arm, value, self.times[i], probabilities, particulars
+            self.on_outcome(self._visit(number), self.keys[i], context, value)
+        return arm, value, self.times[i], probabilities, context
 
     def _of_metrics(self, number: int, values: list[float]) -> tuple[Any, ...]:
         i = number - self.first

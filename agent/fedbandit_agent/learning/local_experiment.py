@@ -35,6 +35,9 @@ from .ledger import Decision, Inherited, Ledger
 from .rows import Rows
 from .site_statistics.base import SiteStatistic
 
+_blank = object.__new__
+"""An object whose constructor has not been called."""
+
 
 @dataclass(frozen=True)
 class SiteOptions:
@@ -136,9 +139,12 @@ class LocalExperiment:
         if self.learner.half_life:
             self.learner.tell_time(now)
         t = self.decisions[0] + 1.0
-        choice = self.chooser.choose_one(int(t), self.ledger.pending, among)
+        choice = self.chooser.choose_one(math.floor(t), self.ledger.pending, among)
         self.decisions[0] = t
-        return Decision(self.ledger.add(choice, key, now), self._names[choice[0]], choice[1])
+        decision = _blank(Decision)
+        decision.id = self.ledger.add(choice, key, now)
+        decision.arm, decision.probability = self._names[choice[0]], choice[1]
+        return decision
 
     def _no_arm(self, among: frozenset[int] | None) -> InputError:
         given = "" if among is None else " among those given"

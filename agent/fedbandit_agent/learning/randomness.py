@@ -61,3 +61,10 @@ class Stream:
             self._first, self._end = pull, pull + self._length
             self._block = (self.normals if self._normal else self.uniforms)(np.arange(pull, self._end))
         return self._block[..., pull - self._first]
+
+    def one_at(self, pull: int) -> float:
+        """`at` for a single row."""
+        if not self._first <= pull < self._end:
+            self.at(pull)
+        number: float = self._block.item(pull - self._first)
+        return number

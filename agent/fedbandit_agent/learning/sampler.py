@@ -1,11 +1,14 @@
 """The one sampler, which turns a policy's weights and a uniform number into an arm."""
 
+from bisect import bisect
+from itertools import accumulate
+
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, every
 from fedbandit_protocol.errors import FedbanditError
 
-from .decisions.kept_probabilities import to_keep
+from .decisions.kept_probabilities import listed_to_keep, to_keep
 
 _NONE = np.zeros(0, np.intp)
 
@@ -65,6 +68,14 @@ class Distribution:
             return np.asarray(self._totals.ravel().searchsorted(marks, "right"))
         arms: Array = (self._totals <= marks[..., None]).sum(-1, dtype=np.int16).astype(np.intp)
         return arms
+
+
+def draw_from_list(arms: list[int], weights: list[float], uniform: float) -> tuple[int, float, bytes]:
+    """`Distribution.draw_one` and `kept`, for the weights of some arms in their order."""
+    totals = [*accumulate(weights)]
+    total = totals[-1]
+    place, probabilities = bisect(totals, uniform * total), [weight / total for weight in weights]
+    return arms[place], probabilities[place], listed_to_keep(arms, probabilities)
 
 
 def _running_totals(weights: Array) -> Array:

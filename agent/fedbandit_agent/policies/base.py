@@ -1,9 +1,9 @@
 """What a policy is: settings, and NumPy over the last axis. One agent calls it on a row, the simulator on thousands."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fedbandit_protocol.arrays import Array, every
 from fedbandit_protocol.experiment.policies import Settings
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
+from fedbandit_protocol.statistics.context.linear import Linear
 from fedbandit_protocol.statistics.forgetting.memories import Memories
 from fedbandit_protocol.statistics.statistic import Statistic
 from fedbandit_protocol.statistics.tally import Tally
@@ -91,6 +92,11 @@ class Situation:
         found: _T = kept[2]
         return found
 
+    def context_sums(self) -> Array:
+        """With `[context]`, all agents' sums about zero: the last view's, plus its own since."""
+        own, others = cast(Linear, self.shared[Linear.name]), self.per_view(_other_agents_sums)
+        return own.sums if others is None else own.with_others(self.spec, others)
+
     def pooled(self) -> tuple[Array, Array]:
         """All agents' count and mean of each arm: the last view plus own rewards since. The mean is 0 at count 0."""
         known = np.where(self.view["counts"] > 0, self.view["pooled_means"], 0.0)
@@ -100,6 +106,11 @@ class Situation:
         counts = self.view["counts"] + news
         surplus = self.tally.counts * self.tally.means - self.sent.counts * self.sent.means - news * known
         return counts, known + surplus / np.maximum(counts, 1e-300)
+
+
+def _other_agents_sums(s: Situation) -> Linear | None:
+    sent, shared = cast(Linear | None, s.shared_sent.get(Linear.name)), s.view.statistics.get(Linear.name)
+    return None if sent is None or shared is None else sent.others(s.spec, shared)
 
 
 class Policy(Settings):
@@ -132,6 +143,18 @@ class Policy(Settings):
     def extras(self, s: Situation) -> dict[str, Array]:
         """Further per-arm arrays for a report, which the server combines as `[sync] extras` says."""
         return {}
+
+
+class RuleWithLists(ABC):
+    """A `VisitorRule` that also gives one visitor's weights in plain lists. With arrays, NumPy's fixed costs would
+    double the time of a decision and its reward (benchmarks.visitors)."""
+
+    @abstractmethod
+    def __call__(self, context: Array, allowed: Array) -> Array: ...
+
+    @abstractmethod
+    def for_one(self, context: list[float], allowed: list[int]) -> list[float]:
+        """The same weights, for the arms at those positions alone. They are finite, and not all 0."""
 
 
 def best(scores: Array, among: Array) -> Array:

@@ -190,15 +190,10 @@ class Site:
         """`at` is by the wall clock."""
         with self._lock:
             if self.unusable or self.superseded or self.save_error or self._experiment is None:
-                self._refuse(
-                    [
-                        RewardEvent.model_construct(
-                            id=decision_id, key=key, value=value, time=at, metric=metric, event=event
-                        )
-                    ]
-                )
-            assert self._experiment
-            at = None if at is None else self.clock.from_wall(at)
+                fields: dict[str, Any] = {"value": value, "time": at, "metric": metric, "event": event}
+                self._refuse([RewardEvent.model_construct(id=decision_id, key=key, **fields)])
+            if at is not None:
+                at = self.clock.from_wall(at)
             return self._experiment.reward(decision_id, key, value, at, self.clock.now(), metric, event)
 
     def take(

@@ -68,7 +68,7 @@ class Journal:
         once: dict[Any, Choice] = {}
         for entry in map(Entry._make, entries):
             ledger.details.restore(entry.details, first)
-            choices = [once.setdefault(choice, choice) for choice in map(tuple, entry.distinct_choices)]
+            choices = [once.setdefault((arm, p, kept), (arm, p, kept)) for arm, p, kept in entry.distinct_choices]
             made = zip(entry.places, entry.keys, entry.times, strict=True)
             for number, (place, key, time) in enumerate(made, entry.start):
                 if number == ledger.next:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedbandit_agent.learning.chooser import Chooser
+from fedbandit_agent.learning.decisions.particulars import Particulars
 from fedbandit_agent.learning.disclosure import blank_report, disclose, sends_variances
-from fedbandit_agent.learning.learner import Learner, Particulars
+from fedbandit_agent.learning.learner import Learner
 from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.learning.site_statistics.noise import seeded_noise
 from fedbandit_agent.policies import Policy

@@ -112,7 +112,7 @@ def unpack_report(body: bytes) -> CompactReport:
         )
         keys = {**(rest[0] if rest else {}), "fields": [name for i, name in enumerate(FIELDS) if mask >> i & 1]}
         if "statistics" in keys:
-            keys["statistics"] = _each_array(keys["statistics"], _SinglesReader(3 * MAX_NUMBERS))
+            keys["statistics"] = _each_array(keys["statistics"], _SinglesReader(3 * MAX_NUMBERS).as_list)
         wholes = [mask, *(arms or ()), *(x for x in (base, held) if x is not None)]
         if any(type(x) is not int or x < 0 for x in wholes) or mask >> len(FIELDS) or (base is None) != (arms is None):
             raise ValueError
@@ -182,7 +182,7 @@ def unpack_view(body: bytes, fields: Sequence[str], held: View | None) -> View:
                 new[name][changed] = values
     restarts, statistics = arrays[-1] if len(arrays) > len(names) + 1 else (0, {})
     reader = _SinglesReader(3 * MAX_NUMBERS)
-    statistics = _each_array(statistics, lambda values: np.array(reader(values), dtype=float))
+    statistics = _each_array(statistics, lambda values: np.array(reader.read(values), dtype=float))
     return View(agents, found, extras, revision, restarts, statistics)
 
 
@@ -192,10 +192,10 @@ def _each_array(statistics: Mapping[str, Any], function: Callable[[Any], Any]) -
 
 def _as_singles(values: list[Any]) -> object:
     """Bytes where that loses nothing. Whole numbers are shorter as they are."""
-    if set(map(type, values)) != {float} or max(map(abs, values)) > 1e38:
+    if set(map(type, values)) != {float}:
         return values
-    singles = np.array(values, "<f4")
-    if singles.tolist() != values:
+    doubles = np.fromiter(values, float, len(values))
+    if (doubles != (singles := doubles.clip(-1e38, 1e38).astype("<f4"))).any():
         return values
     if len(singles) - np.count_nonzero(singles) >= _WORTH_COMPRESSING:
         return msgpack.ExtType(_COMPRESSED, zlib.compress(singles.tobytes()))
@@ -208,7 +208,10 @@ class _SinglesReader:
     def __init__(self, most: int) -> None:
         self._room = 4 * most
 
-    def __call__(self, values: object) -> object:
+    def as_list(self, values: object) -> object:
+        return found.tolist() if isinstance(found := self.read(values), np.ndarray) else found
+
+    def read(self, values: object) -> object:
         if isinstance(values, msgpack.ExtType):
             unpacker = zlib.decompressobj()
             try:
@@ -218,7 +221,7 @@ class _SinglesReader:
             if (room := self._room - len(values)) < 0 or not unpacker.eof:
                 raise ValueError
             self._room = room
-        return np.frombuffer(values, "<f4").tolist() if isinstance(values, bytes) else values
+        return np.frombuffer(values, "<f4") if isinstance(values, bytes) else values
 
 
 def _report_columns(report: Report) -> list[list[Any] | None]:

@@ -26,7 +26,7 @@ class Outcomes:
     tables: Array
     """Which table is each outcome's, (n,). Both are given only to a statistic that `needs_probabilities`."""
     columns: Array | None = None
-    """With `[context]`, each one's as `Features.as_columns` gives them, (n, trials, agents, columns). A row with NaN
+    """With `[context]`, each one's as `Features.as_columns` gives them, (n, trials, agents, columns). A row of NaN
     stays out of the model."""
     metrics: Array | None = None
     """The values of the metrics in the order of their names, (n, trials, agents, metrics); NaN for none. A metric may

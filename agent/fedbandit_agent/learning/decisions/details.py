@@ -22,9 +22,6 @@ class Details:
         self.values: dict[int, dict[str, float]] = {}
         self._events: dict[int, bytes] = {}
 
-    def coded_context(self, number: int) -> list[float] | None:
-        return self.features.coded(self.contexts[number]) if number in self.contexts else None
-
     def take_value(self, number: int, metric: str, value: float) -> list[float] | None:
         """The metrics' values that count now. One with a default counts when the window closes, as a reward does."""
         self.values.setdefault(number, {})[metric] = value

@@ -3,13 +3,16 @@
 A decision among three of 10,000 arms then keeps 30 bytes, and equal probabilities are easy to keep only once.
 """
 
+import struct
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
 
 _ENTRY = np.dtype([("arm", "<u2"), ("probability", "<f8")])
+_pack_entry = struct.Struct("<Hd").pack
 NO_CHANCES = bytes(_ENTRY.itemsize)
 """For a decision that must enter no evidence."""
 
@@ -23,11 +26,23 @@ def to_keep(probabilities: Array) -> bytes:
     return entries.tobytes()
 
 
-def as_tables(kept: Sequence[bytes | None], arms: int) -> Array:
-    """Shaped (tables, 1, 1, arms), and NaN for None. An arm that has been added since had no chance."""
-    entries = np.frombuffer(b"".join(filter(None, kept)), _ENTRY)
-    sizes = np.array([len(each or b"") for each in kept]) // _ENTRY.itemsize
-    tables = np.zeros((len(kept), arms))
-    tables[np.arange(len(kept)).repeat(sizes), entries["arm"]] = entries["probability"]
+def listed_to_keep(arms: list[int], probabilities: list[float]) -> bytes:
+    return b"".join(map(_pack_entry, arms, probabilities))
+
+
+def as_tables(kept: Sequence[bytes | None], arms: int) -> tuple[Array, Array]:
+    """The distinct ones, shaped (tables, 1, 1, arms), and each one's place among them.
+
+    None gives NaN. An arm that has been added since had no chance.
+    """
+    distinct: dict[bytes, int] = {}
+    places, lengths = [], []
+    for each, run in groupby(kept):  # Runs are mostly long.
+        places.append(distinct.setdefault(each or b"", len(distinct)))
+        lengths.append(len([*run]))
+    entries = np.frombuffer(b"".join(distinct), _ENTRY)
+    sizes = np.array([*map(len, distinct)]) // _ENTRY.itemsize
+    tables = np.zeros((len(distinct), arms))
+    tables[np.arange(len(distinct)).repeat(sizes), entries["arm"]] = entries["probability"]
     tables[sizes == 0] = np.nan
-    return tables[:, None, None]
+    return tables[:, None, None], np.repeat(places, lengths)

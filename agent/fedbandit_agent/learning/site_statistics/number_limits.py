@@ -1,7 +1,7 @@
 """The range that each number of the context is clipped to, before it enters sums that it could never leave again."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self, cast
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -52,7 +52,9 @@ class NumberLimits(SiteStatistic):
             self.first[*np.nonzero(unlimited)[1:], places[unlimited]] = numbers[unlimited]
             self._limit_by_first_values()
         coded[..., features.numbers] = numbers.clip(self.low, self.high)
-        return np.where(unlimited.any(-1, keepdims=True), np.nan, features.as_columns(coded))
+        columns = features.as_columns(coded)
+        columns[unlimited.any(-1)] = np.nan
+        return columns
 
     def _limit_by_first_values(self) -> None:
         ranked = np.sort(self.first, axis=-1)
@@ -60,11 +62,9 @@ class NumberLimits(SiteStatistic):
         self._limit((low + high) / 2, 2.5 * (high - low), where=full & np.isnan(self.low))
 
     def advance(self, step: Step) -> None:
-        s, own = step.situation, cast(Linear, step.statistics[Linear.name])
         if not self.low.size:
             return
-        sent, shared = cast(Linear | None, s.shared_sent.get(Linear.name)), s.view.statistics.get(Linear.name)
-        counts, centres, spreads = number_spreads(Features.of(s.spec), own.with_others(s.spec, sent, shared))
+        counts, centres, spreads = number_spreads(Features.of(step.situation.spec), step.situation.context_sums())
         self._limit(centres, REACH * spreads, where=counts >= _ENOUGH)
 
     def _limit(self, centres: Array, reach: Array, where: Array) -> None:

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, over_arms, ratio
+from fedbandit_protocol.arrays import Array, every, over_arms, ratio, some
 from fedbandit_protocol.statistics.noise import noise_variances
 
 from ..base import Situation
 
 _TINY = 1e-30
+_MOST_BINARY_NOISE = np.array(0.25)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,7 @@ def beliefs(s: Situation) -> Beliefs:
     own, sent, viewed = s.tally, s.sent, s.view["counts"]
     everyone = np.maximum(viewed - sent.counts, 0.0) + own.counts
     shared = np.where(viewed > 0, s.view["estimates"], 0.0)
-    noise = _noise(s, everyone)
+    noise = _noise(s, everyone) if _needs_noise(s) else _MOST_BINARY_NOISE
     traffic = (over_arms(own.counts) + 1) / (over_arms(everyone) + 1)
     if s.spec.objective == "pooled":
         surplus = own.counts * (own.means - shared) - sent.counts * (sent.means - shared)
@@ -61,6 +62,12 @@ def beliefs(s: Situation) -> Beliefs:
             means, counts = _at_this_site(s, means, counts, local, noise)
             means, counts = means + level, np.minimum(counts, everyone)
     return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone))
+
+
+def _needs_noise(s: Situation) -> bool:
+    """Binary rewards are compared on a scale whose noise is known. Theirs matters only beside the sites' spread."""
+    plain_binary = s.spec.reward.kind == "binary" and not s.spec.privacy
+    return not plain_binary or s.spec.objective == "personal" or not every(s.tally.counts)
 
 
 def _noise(s: Situation, everyone: Array) -> Array:
@@ -89,12 +96,15 @@ def _over_sites(
     weight = np.where(everyone > own.counts, np.maximum(share, 1 / np.maximum(everyone, 1.0)), 1.0) * tried
     alone = _alone(s, share) * tried
     # The view holds this site's old mean, or a stand-in for it.
-    means = shared + weight * np.where(sent.counts > 0, own.means - sent.means, local - shared)
+    news = own.means - sent.means
+    means = shared + weight * (news if every(sent.counts) else np.where(sent.counts > 0, news, local - shared))
     means = np.where(s.view["counts"] > 0, means, local)
-    counts = np.minimum(np.maximum(own.counts, 1.0) / (share + alone * (1 - share)), everyone)
-    # The more sites differ, the less the others' rewards say about an arm that this site has yet to try.
-    counts = np.where(tried, counts, counts / (1 + 2 * s.view["spreads"] ** 2 / noise))
-    return means + alone * (local - means), np.where(s.observes, counts, everyone)
+    if some(alone):
+        means, share = means + alone * (local - means), share + alone * (1 - share)
+    counts = np.minimum(np.maximum(own.counts, 1.0) / share, everyone)
+    if not every(tried):  # The more sites differ, the less the others' rewards say about an arm that is untried here.
+        counts = np.where(tried, counts, counts / (1 + 2 * s.view["spreads"] ** 2 / noise))
+    return means, np.where(s.observes, counts, everyone)
 
 
 def _alone(s: Situation, share: Array) -> Array:

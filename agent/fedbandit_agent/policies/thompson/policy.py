@@ -2,19 +2,19 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar, cast
+from typing import ClassVar
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, over_arms, ratio
+from fedbandit_protocol.arrays import Array, every, over_arms, ratio
 from fedbandit_protocol.experiment.policies import ThompsonSettings
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.context.linear import Linear
 from fedbandit_protocol.statistics.context.regression import Regression
 
 from ..base import Policy, Situation, VisitorRule, first_of
 from .beliefs import Beliefs, beliefs, recent_beliefs
-from .probabilities import chances
+from .probabilities import chances, with_floor
+from .visitors import RegressionRule
 
 _WIDTH = 0.85
 """Deviations are this much of their statistical size. At 1, a best arm that starts badly is lost less often, and the
@@ -57,37 +57,21 @@ class Thompson(ThompsonSettings, Policy):
         life = self.stale_at(s.spec, s.t) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
         weights = self._chances(s, centres, errors, s.allowed & belief.known)
-        if not s.tally.counts.all():
+        if not every(s.tally.counts):
             sweep = np.minimum(_SWEEP, _SWEPT * arms / life) * _worth_a_try(s, centres, errors, belief.known)
             untried = local * np.where(belief.known, sweep, 1.0) / arms
             weights = weights * np.maximum(1 - over_arms(untried), 0.0) + untried
             weights = np.where(over_arms(weights) > 0, weights, first_of(local, s.allowed) / arms)
 
         weights = weights / (1 + (s.pending / 2 + weights * (life / 16)) / (belief.depth + 1))
-        return self._with_floor(weights / over_arms(weights), s.allowed)
+        return with_floor(weights / over_arms(weights), s.allowed, self.floor)
 
     def for_visitors(self, s: Situation) -> VisitorRule:
-        """An arm that `Regression` puts z errors behind the visitor's best has the weight exp(-z²/2w²).
-
-        Every visitor needs probabilities of their own, and with the quadrature a decision would take half as long again
-        (benchmarks.visitors).
-        """
-        own, sent = cast(Linear, s.shared[Linear.name]), cast(Linear | None, s.shared_sent.get(Linear.name))
-        sums = own.with_others(s.spec, sent, s.view.statistics.get(Linear.name))
+        sums = s.context_sums()
         model = Regression.fit(s.spec, sums, self.prior_of_arms(s.spec) if self.prior else None)
-        factor = -2 * (_CONTEXT_WIDTH * max(self.scale, 1e-9)) ** 2
-        model = replace(model, weights=model.weights * s.spec.reward.sign, covariances=model.covariances * factor)
+        model = replace(model, weights=model.weights * s.spec.reward.sign)
         damping = 1 / (1 + s.pending / 2 / (np.abs(sums[..., 0]) + 1))
-
-        def rule(context: Array, allowed: Array) -> Array:
-            values, variances = model.predict(model.features.as_columns(context, model.scaling))
-            behind = np.maximum.reduce(values, -1, keepdims=True, where=allowed, initial=-np.inf) - values
-            weights: Array = np.exp(behind * behind / np.minimum(variances, -1e-200)) * damping
-            return (
-                self._with_floor(weights * allowed / over_arms(weights * allowed), allowed) if self.floor else weights
-            )
-
-        return rule
+        return RegressionRule(model, _CONTEXT_WIDTH * max(self.scale, 1e-9), damping, self.floor)
 
     def _prior_left(self, s: Situation, belief: Beliefs) -> tuple[Array, Array]:
         """A memory has as much of the prior left as it has of all rewards."""
@@ -97,16 +81,9 @@ class Thompson(ThompsonSettings, Policy):
             weights = weights * np.minimum(ratio(over_arms(belief.counts), rewards, 1.0), 1.0)
         return weights, means * s.spec.reward.sign
 
-    def _with_floor(self, weights: Array, allowed: Array) -> Array:
-        if self.floor:
-            arms = over_arms(allowed * 1.0)
-            floor = np.minimum(self.floor, 1 / arms)
-            weights = (floor + np.maximum(1 - floor * arms, 0.0) * weights) * allowed
-        return weights
-
     def _chances(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
         deviations = (_WIDTH if s.memories is None else _RECENT_WIDTH) * max(self.scale, 1e-9) * errors
-        if not s.observes.all():
+        if not every(s.observes):
             # An arm that the agent does not observe teaches it nothing, and so counts at a cautious, near fixed value.
             centres = np.where(s.observes, centres, centres - deviations / 2)
             deviations = np.where(s.observes, deviations, deviations / 8)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, over_arms
 
 _STEPS = np.arange(24)[:, None, None] / 23
 _BELOW, _ABOVE = 3.502, 4.5
@@ -34,6 +34,16 @@ def chances(centres: Array, deviations: Array, among: Array) -> Array:
     for start in range(0, found.shape[1], rows):
         found[:, start : start + rows] = _block(*(values[:, start : start + rows] for values in columns))
     return found.reshape(among.T.shape).T
+
+
+def with_floor(probabilities: Array, allowed: Array, floor: float) -> Array:
+    """The floor is set aside for every allowed arm, and the rest shared as before."""
+    if not floor:
+        return probabilities
+    arms = over_arms(allowed * 1.0)
+    each = np.minimum(floor, 1 / arms)
+    floored: Array = (each + np.maximum(1 - each * arms, 0.0) * probabilities) * allowed
+    return floored
 
 
 def _block(centres: Array, deviations: Array, among: Array) -> Array:

@@ -13,7 +13,8 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_CELLS
 from fedbandit_protocol.experiment.spec import Spec
 
-from ...learning.learner import Learner, Particulars
+from ...learning.decisions.particulars import Particulars
+from ...learning.learner import Learner
 from ...learning.randomness import Stream
 
 _NONE = -1

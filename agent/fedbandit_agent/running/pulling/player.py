@@ -8,7 +8,8 @@ import numpy as np
 from fedbandit_protocol.arrays import NO_ARM, Array, cells_of, every, flat, some
 
 from ...learning.chooser import Chooser
-from ...learning.learner import Learner, Particulars
+from ...learning.decisions.particulars import Particulars
+from ...learning.learner import Learner
 from ...learning.sampler import Distribution
 from ...sources import Rewards
 from .late_rewards import LateRewards
@@ -102,10 +103,9 @@ class Player:
             rounds, times, arms, cells, taken = (values[:length] for values in (rounds, times, arms, cells, taken))
         rewards = self.rewards.pull(arms, times, taken)  # type: ignore[arg-type]
         rewards = rewards if self._observes is None else np.where(self._observes[cells], rewards, np.nan)
-        active = np.ones(arms.shape[1:], bool) if left is None else left.any(-1)
-        flat(self.pulls)[...] += np.bincount(
-            flat(cells) if every(active) else cells[:, active].ravel(), None, self.pulls.size
-        )
+        active = np.ones(arms.shape[1:], bool) if left is None else np.asarray(left.any(-1))
+        pulled = flat(cells) if every(active) else cells[:, active].ravel()
+        flat(self.pulls)[...] += np.bincount(pulled, minlength=self.pulls.size)
         self.learner.situation.decisions += len(rounds) * active
         self.learner.learn_stretch(arms, rewards, rounds, distribution.probabilities)
         return rounds, arms if every(active) else np.where(active, arms, NO_ARM), rewards

@@ -22,7 +22,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ...arrays import NO_ARM, Array, widened
+from ...arrays import NO_ARM, Array, some, widened
 from ...errors import InputError
 from ...experiment.spec import Spec
 from ...messages.view import LEADING, View
@@ -120,16 +120,19 @@ class Evidence(Statistic):
         if outcomes.is_a_stretch and (self._room() >= len(outcomes.arms)).all() and not np.isnan(probabilities).any():
             self._add_groups(_groups_of_stretch(outcomes), probabilities)
             return
-        left = outcomes.with_probabilities()
-        while left.any():
-            taken = left & (left.cumsum(0) <= self._room())
-            self._add_groups(_grouped(outcomes, taken), probabilities)
-            left &= ~taken
+        left, start = outcomes.with_probabilities(), 0
+        while start < len(left):
+            part = slice(start, start + _LONGEST_PERIOD)
+            if some(taken := left[part] & (left[part].cumsum(0) <= self._room())):
+                self._add_groups(_grouped(outcomes, part, taken), probabilities)
+                left[part] &= ~taken
+            waiting = np.flatnonzero(left[part].any((1, 2)))
+            start += waiting[0] if len(waiting) else _LONGEST_PERIOD
 
     def _room(self) -> Array:
         """For how many more outcomes each row's period lasts."""
-        earlier, current = np.moveaxis(self.recent[..., 0, :].sum(-1), -1, 0)
-        room: Array = np.ceil(2 * earlier).clip(1, _LONGEST_PERIOD) - current
+        counts = np.add.reduce(self.recent[..., 0, :], -1)
+        room: Array = np.minimum(np.maximum(np.ceil(2 * counts[..., 0]), 1), _LONGEST_PERIOD) - counts[..., 1]
         return room
 
     def _add_groups(self, groups: _Groups, probabilities: Array) -> None:
@@ -250,11 +253,11 @@ def _first_anchors(rows: tuple[int, ...] | list[int], arms: int, at_site: bool) 
     return np.full((*rows, 3 if at_site else 2), NO_ARM)
 
 
-def _grouped(outcomes: Outcomes, taken: Array) -> _Groups:
+def _grouped(outcomes: Outcomes, part: slice, taken: Array) -> _Groups:
     _, trials, agents, arms = outcomes.probabilities.shape
     rows = np.arange(trials * agents).reshape(trials, agents)
-    keys = ((outcomes.tables[:, None, None] * rows.size + rows) * arms + outcomes.arms)[taken]
-    rewards, counts = outcomes.rewards[taken], np.bincount(keys)
+    keys = ((outcomes.tables[part, None, None] * rows.size + rows) * arms + outcomes.arms[part])[taken]
+    rewards, counts = outcomes.rewards[part][taken], np.bincount(keys)
     means = np.bincount(keys, rewards) / np.maximum(counts, 1)
     squares = np.bincount(keys, (rewards - means[keys]) ** 2)
     groups = counts.nonzero()[0][:, None]
@@ -288,4 +291,4 @@ def _terms(groups: _Groups, others: Array, probabilities: Array, earlier: Array)
         seen=squares * other,
         expected=squares * own,
     )
-    return np.stack(sums)
+    return np.array(sums)

@@ -7,6 +7,7 @@ it is missing; and for each feature with categories, 1 in the column of its cate
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -22,7 +23,9 @@ Given = tuple[str | float | None, ...]
 
 
 class Scaling(NamedTuple):
-    places: Array
+    """Each number x becomes (x - centre)·scale, within ±reach."""
+
+    centres: Array
     scales: Array
     reach: float
 
@@ -41,14 +44,6 @@ class Features:
         """Of each feature with categories."""
         self.owners = np.array([-1, *self.numbers, *self.numbers, *self.categorical.repeat(sizes)], int)
         """Each column's feature."""
-        self.is_number = np.zeros(self.columns, bool)
-        self.is_number[self.number_columns] = True
-        self.places = np.array(
-            [0, *[0] * count, *[math.inf] * count, *(i for size in sizes for i in range(size))], float
-        )
-        """The value of its feature for which a column that is no number is 1."""
-        self._if_missing = np.array([1, *[0] * count, *[1] * count, *[0] * sum(sizes)], float)
-        self.scales = 1.0 * (self.owners >= 0)
         self._places = {name: i for i, name in enumerate(self.names)}
 
     @staticmethod
@@ -82,18 +77,25 @@ class Features:
             for value, kinds in zip(given, self.categories, strict=True)
         ]
 
+    def all_coded(self, contexts: Sequence[Given]) -> Array:
+        """`coded` for each, (contexts, features)."""
+        by_feature = []
+        for values, kinds in zip(zip(*contexts, strict=True), self.categories, strict=True):
+            places: dict[Any, float] = kinds | {None: math.nan}
+            by_feature.append([*map(places.get, values, repeat(len(kinds)))] if kinds else values)
+        return np.array(by_feature, float).T
+
     def as_columns(self, coded: Array, scaling: Scaling | None = None) -> Array:
         """From (..., features) to (..., columns)."""
-        places, scales, reach = scaling or (self.places, self.scales, math.inf)
-        away = (coded.take(self.owners, -1) - places) * scales
-        columns = np.where(self.is_number, np.minimum(np.maximum(away, -reach), reach), away == 0)
-        return np.where(away == away, columns, self._if_missing)
-
-    def scaling(self, centres: Array, spreads: Array, reach: float) -> Scaling:
-        """Each number x becomes (x - centre)/spread, within ±reach."""
-        places, scales = (np.tile(each, (*centres.shape[:-1], 1)) for each in (self.places, self.scales))
-        places[..., self.number_columns], scales[..., self.number_columns] = centres, 1 / spreads
-        return Scaling(places, scales, reach)
+        numbers, places, count = coded[..., self.numbers], coded[..., self.categorical], len(self.numbers)
+        if scaling is not None:
+            numbers = ((numbers - scaling.centres) * scaling.scales).clip(-scaling.reach, scaling.reach)
+        columns, missing = np.zeros((*coded.shape[:-1], self.columns)), np.isnan(numbers)
+        ones = np.where(places == places, places + self.first_columns, 0).astype(np.intp)
+        np.put_along_axis(columns, ones, 1.0, -1)
+        columns[..., 0], columns[..., 1 + count : 1 + 2 * count] = 1.0, missing
+        columns[..., self.number_columns] = np.where(missing, 0.0, numbers)
+        return columns
 
 
 _features = lru_cache(64)(Features)

@@ -44,14 +44,18 @@ class Linear(SharedStatistic):
     def add(self, outcomes: Outcomes) -> None:
         if outcomes.columns is None:
             return
-        z = np.moveaxis(np.concatenate([outcomes.columns, outcomes.rewards[..., None]], axis=-1), 0, -2)
-        known, arms = ~np.isnan(z).any(-1), np.moveaxis(outcomes.arms, 0, -1)
-        z, upper = np.where(known[..., None], z, 0.0), _upper(z.shape[-1])
-        for arm in np.unique(arms[known]).tolist():
-            own = known & (arms == arm)
-            part = (z * own[..., None])[..., own.any((0, 1)), :]
+        columns, rewards = outcomes.columns, outcomes.rewards
+        known = ~np.isnan(columns[..., 0] + rewards)
+        for arm in np.unique(outcomes.arms[known]).tolist():
+            own = known & (outcomes.arms == arm)
+            some = own.any((1, 2))
+            z = np.concatenate([columns[some], rewards[some, ..., None]], axis=-1)
+            z[~own[some]] = 0.0
+            used = np.flatnonzero(z.any((0, 1, 2)))  # Most columns of categories and of missing values are all 0.
+            part, (first, second) = np.moveaxis(z[..., used], 0, -1).copy(), _upper(len(used))
+            entries = _entry_of_cell(z.shape[-1])[used[first], used[second]]
             # Σ z·zᵀ. `@` would wake the BLAS threads of the user's process, which then spin for a tenth of a second.
-            self.sums[..., arm, :] += np.einsum("...ni,...nj->...ij", part, part)[..., *upper]
+            self.sums[..., arm, entries] += np.einsum("...in,...jn->...ij", part, part)[..., first, second]
 
     def fade(self, half_life: float, elapsed: Array) -> None:
         self.sums[...] *= np.exp2(-elapsed / half_life)[..., None, None]
@@ -115,12 +119,14 @@ class Linear(SharedStatistic):
         centred, centres = _centred(sums["sums"], _sizes(spec)[1])
         return {"centres": centres, "sums": centred.reshape(*centred.shape[:-2], -1)}
 
-    def with_others(self, spec: Spec, sent: Self | None, shared: Mapping[str, Array] | None) -> Array:
-        """At a site, all sites' sums about zero: those of its last view, and its own since the report `sent`."""
-        if sent is None or shared is None:
-            return self.sums
-        others = self.from_view(spec, shared).about_zero() - sent.about_zero()
-        sums: Array = self.sums + others * decay(spec, self.aged - sent.aged)[..., None]
+    def others(self, spec: Spec, shared: Mapping[str, Array]) -> Self:
+        """For a site's report, the other sites' part of the view that answered it."""
+        sums = self.from_view(spec, shared).about_zero() - self.about_zero()
+        return type(self)(sums, np.zeros_like(self.centres), self.aged)
+
+    def with_others(self, spec: Spec, others: Self) -> Array:
+        """At a site, all sites' sums about zero."""
+        sums: Array = self.sums + others.sums * decay(spec, self.aged - others.aged)[..., None]
         return sums
 
     @classmethod
@@ -136,7 +142,7 @@ def decay(spec: Spec, seconds: Array) -> Array:
 
 def as_matrices(sums: Array) -> Array:
     """From (..., entries) to (..., size, size)."""
-    return sums[..., _entry_of_cell(isqrt(2 * sums.shape[-1]))]
+    return sums.take(_entry_of_cell(isqrt(2 * sums.shape[-1])), -1)
 
 
 def number_means(sums: Array, numbers: int) -> tuple[Array, Array]:
@@ -175,7 +181,7 @@ def _sizes(spec: Spec) -> tuple[int, int]:
     return size * (size + 1) // 2, sum(isinstance(kind, str) for kind in spec.context.values())
 
 
-@lru_cache(16)
+@lru_cache(64)
 def _upper(size: int) -> tuple[Array, ...]:
     return np.triu_indices(size)
 

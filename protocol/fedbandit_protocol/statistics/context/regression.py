@@ -61,7 +61,7 @@ class Regression:
             targets = targets + (prior[0] * (prior[1] - mean))[..., None] * average
             squares = squares + prior[0] * (prior[1] - mean) ** 2
         weights, covariances = _with_fitted_ridges(spec, features, known, targets, squares.sum(-1), mean[..., 0])
-        return cls(features, features.scaling(centres, spreads, REACH), products, mean, weights, covariances)
+        return cls(features, Scaling(centres, 1 / spreads, REACH), products, mean, weights, covariances)
 
     def predict(self, columns: Array) -> tuple[Array, Array]:
         """Each arm's value less `mean`, and its variance, (..., arms), for each row's scaled columns."""
@@ -90,21 +90,28 @@ def _with_fitted_ridges(
     spec: Spec, features: Features, products: Array, targets: Array, squares: Array, mean: Array
 ) -> tuple[Array, Array]:
     """For each feature, over its columns in all arms: γ = Σ (1 - λ·A⁻¹) and λ = σ²·γ / Σθ², within 1 and n/arms."""
-    diagonal, owned = np.arange(features.columns), features.owners[:, None] == np.arange(len(features.names))
-    count, sizes = products[..., 0, 0].sum(-1), np.abs(products[..., diagonal, diagonal])
+    counts = products[..., 0, 0]
+    # A column that has always been 0 stands apart from the others, and leaving it out makes the inverses far cheaper.
+    seen = np.flatnonzero(np.diagonal(products, axis1=-2, axis2=-1).reshape(-1, features.columns).any(0))
+    products, targets, diagonal = products[..., seen[:, None], seen], targets[..., seen], np.arange(len(seen))
+    owned = features.owners[seen, None] == np.arange(len(features.names))
+    count, sizes = counts.sum(-1), np.abs(products[..., diagonal, diagonal])
     most = np.maximum(count / len(spec.arms) / _LEAST_EFFECT**2, 1.0)[..., None]
-    ridges = np.ones((*count.shape, features.columns))
+    next_ridges = np.ones((*count.shape, features.columns))
     for _ in range(_REFITS + 1):
-        matrices = products.copy()
-        matrices[..., diagonal, diagonal] += ridges[..., None, :] + _ROUNDING * sizes
+        ridges, matrices = next_ridges[..., None, :], products.copy()
+        matrices[..., diagonal, diagonal] += ridges[..., seen] + _ROUNDING * sizes
         inverses = np.linalg.inv(matrices)
         weights = (inverses @ targets[..., None])[..., 0]
-        used = np.maximum(1 - ridges[..., None, :] * inverses[..., diagonal, diagonal], 0.0).sum(-2)
+        used = np.maximum(1 - ridges[..., seen] * inverses[..., diagonal, diagonal], 0.0).sum(-2)
         noise = _noise(spec, squares, (weights * targets).sum((-2, -1)), count, mean)[..., None]
         effects = (weights**2).sum(-2) @ owned
         fitted = np.clip(ratio(noise * (used @ owned), effects, 1.0), 1.0, most)
-        ridges = np.where(features.owners >= 0, fitted[..., features.owners], 1.0)
-    return weights, inverses * noise[..., None, None]
+        next_ridges = np.where(features.owners >= 0, fitted[..., features.owners], 1.0)
+    all_weights = np.zeros((*counts.shape, features.columns))
+    all_inverses = np.eye(features.columns) / (ridges + all_weights)[..., None]
+    all_weights[..., seen], all_inverses[..., seen[:, None], seen] = weights, inverses
+    return all_weights, all_inverses * noise[..., None, None]
 
 
 def _noise(spec: Spec, squares: Array, explained: Array, count: Array, mean: Array) -> Array:
