@@ -33,6 +33,8 @@ from .site import Setup
 
 logger = logging.getLogger("fedbandit")
 _NUMBERS = (float, int, Real, np.bool_)
+_AS_FLOAT: dict[object, float] = {0: 0.0, 1: 1.0}
+"""Binary rewards share these two, which spares every open decision an object."""
 
 
 class Agent:
@@ -115,8 +117,12 @@ class Agent:
         observe). A value that the experiment does not admit raises `InputError`.
         """
         number = (
-            value if type(value) is float else value + 0.0 if type(value) is int and 0 <= value <= 1 else _number(value)
+            value if (kind := type(value)) is float else _AS_FLOAT.get(value) if kind is int or kind is bool else None
         )
+        if number is None:
+            number = _number(value)
+        if type(id) is str and time is None and metric is None and event is None:  # Most have no more to check.
+            return self._site.reward(id, None, number, None, None, None)
         if id is not None and not isinstance(id, str):
             raise InputError(f"a reward names its decision's id, which is text, not {shown(id)}")
         text = checked_key(key, "`id` or `key`") if id is None else None
