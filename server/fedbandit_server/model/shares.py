@@ -3,6 +3,7 @@
 Each site's own recent shares are taken first. Those of all recent rewards would swing with whoever synced last.
 """
 
+from operator import attrgetter
 from typing import cast
 
 import numpy as np
@@ -54,7 +55,10 @@ def _rates(members: list[Member], decisions: Array, silence: float) -> Array:
     A t longer than `silence` held a pause, in which the decisions may have come at any time. It counts as the fleet's
     usual t, with n at most p t.
     """
-    earlier, earlier_at, at = np.array([(each.earlier_decisions, each.earlier_at, each.at) for each in members]).T
+    earlier, earlier_at, at = (
+        np.fromiter(map(attrgetter(name), members), float, len(members))
+        for name in ("earlier_decisions", "earlier_at", "at")
+    )
     # Only a second report shows that the others are absent, and not just about to come back from the same pause.
     present = at >= earlier_at.max() - silence
     timed = (at > earlier_at) & (earlier > 0) & (decisions >= earlier)
