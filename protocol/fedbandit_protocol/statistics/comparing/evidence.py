@@ -123,7 +123,8 @@ class Evidence(Statistic):
         left, start = outcomes.with_probabilities(), 0
         while start < len(left):
             part = slice(start, start + _LONGEST_PERIOD)
-            if some(taken := left[part] & (left[part].cumsum(0) <= self._room())):
+            if some(left[part]):
+                taken = left[part] & (left[part].cumsum(0) <= self._room())
                 self._add_groups(_grouped(outcomes, part, taken), probabilities)
                 left[part] &= ~taken
             waiting = np.flatnonzero(left[part].any((1, 2)))
