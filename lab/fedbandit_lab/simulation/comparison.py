@@ -80,7 +80,7 @@ def _points(sweep: Mapping[str, Any], policies: int) -> Iterator[dict[str, Any]]
     values = [plain(list(each) if isinstance(each, Set | Iterator) else each) for each in sweep.values()]
     for key, each in zip(sweep, values, strict=True):
         if not isinstance(each, list) or not each or None in each:
-            raise InputError(f"--sweep {shown(key)} needs a list of values, as in sync.every=1,10,100")
+            raise InputError(f"--sweep {shown(key)} needs a list of values, as in sync.growth=1.1,1.5,3")
     if policies * math.prod(map(len, values)) > MAX_VARIANTS:
         raise InputError(f"a comparison's policies times its sweep's points may be at most {MAX_VARIANTS:,}")
     return (dict(zip(sweep, point, strict=True)) for point in product(*values))

@@ -8,6 +8,7 @@ from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_CELLS
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.compact import ViewPacker
 from fedbandit_protocol.messages.report import Report
+from fedbandit_protocol.statistics.verdict.words.advice import Advice
 
 from .meetings import Meetings
 from .member import FOLDED, STRANGERS, Member
@@ -104,8 +105,10 @@ class ExperimentState:
                 if self.spec.agents
                 else "was folded in"
             )
-            cure = "; `fedbandit revise --admit-agent` brings it back" * (self.spec.agents is None)
-            raise Problem("unknown-agent", f"the agent {shown(agent)} {why} the experiment {self.spec.name!r}{cure}")
+            message = f"the agent {shown(agent)} {why} the experiment {self.spec.name!r}"
+            if self.spec.agents is None and agent != FOLDED:
+                message += "." + Advice(self.spec).revise("To bring it back", "--admit-agent", agent)
+            raise Problem("unknown-agent", message)
 
     def check_room(self, agents: int, arms: int) -> None:
         if agents > MAX_AGENTS or agents * arms * (self.spec.cells_per_agent // len(self.spec.arms)) > MAX_CELLS:

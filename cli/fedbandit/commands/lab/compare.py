@@ -24,7 +24,7 @@ def compare(
     sweep: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KEY=VALUES", help="Vary any key of the file, as in sync.every=1,10,100. It may be repeated."
+            metavar="KEY=VALUES", help="Vary any key of the file, as in sync.growth=1.1,1.5,3. It may be repeated."
         ),
     ] = None,
     trials: Trials = 20,
@@ -42,7 +42,7 @@ def compare(
         raise InputError(f"what is {shown(context.args[0])}? Policies follow --policy, and --sweep takes KEY=1,2,3")
     swept = dict(map(_values_of, sweep or []))
     if len(swept) < len(sweep or []):
-        raise InputError("--sweep names a key twice; give all its values at once, as in sync.every=1,10,100")
+        raise InputError("--sweep names a key twice; give all its values at once, as in sync.growth=1.1,1.5,3")
     with working("Comparing"):
         result = comparison.compare(
             file,
