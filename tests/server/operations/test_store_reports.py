@@ -137,7 +137,7 @@ def test_revisions_keep_history_and_reports_of_earlier_ones_stay_good(replica, n
     view = other.sync("y", report(0, variances=[0, 0], extras={"n": [1, 2]}))
     assert (view["counts"], view["extras"], view["revision"]) == ([2, 2, 0], {"n": [2, 4, 0]}, 2)
     replica.revise(remove_agents=["x"])
-    with refused("unknown-agent", "removed"):
+    with refused("unknown-agent", "removed.*`fedbandit revise e --admit-agent x`"):
         other.sync("x", report(1, extras={"n": [1, 2]}))
     for server in (replica, other, new_replica()):
         found = server.status()
