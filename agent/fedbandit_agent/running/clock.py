@@ -10,11 +10,11 @@ class SiteClock:
     keeps none open. They go on across a restart, and never back."""
 
     def __init__(self, wall: Callable[[], float] | None = None, steady: Callable[[], float] | None = None) -> None:
-        self.wall, self._steady = wall or time.time, steady or wall or time.monotonic
-        self._offset = self.wall() - self._steady()
+        self.wall, self.steady = wall or time.time, steady or wall or time.monotonic
+        self.offset = self.wall() - self.steady()
 
     def now(self) -> float:
-        return self._steady() + self._offset
+        return self.steady() + self.offset
 
     def from_wall(self, moment: float) -> float:
         """The moment at which the wall clock, as it is set now, read that."""
@@ -32,4 +32,4 @@ class SiteClock:
 
     def restore(self, saved: Any) -> None:
         last, skew = saved
-        self._offset = max(last, self.wall() - skew) - self._steady()
+        self.offset = max(last, self.wall() - skew) - self.steady()

@@ -37,6 +37,16 @@ from .feed_positions import FeedPositions
 _TAKEOVER_TRIES = 4
 
 
+def _quick_lock() -> AbstractContextManager[Any]:
+    """A `threading.Lock` whose two methods are bound once, and not anew by every `with`.
+
+    It is one of the short cuts that `local_experiment` explains, as is reading the clock's parts in place of `now`.
+    """
+    lock = threading.Lock()
+    quick: AbstractContextManager[Any] = type("Lock", (), {"__enter__": lock.__enter__, "__exit__": lock.__exit__})()
+    return quick
+
+
 @dataclass(frozen=True)
 class Setup:
     """What a site is given, as against what it learns."""
@@ -71,7 +81,7 @@ class Site:
         sync_is_due: Callable[[], object] = lambda: None,
         feeds: Sequence[Feed] = (),
         clock: SiteClock | None = None,
-        new_lock: Callable[[], AbstractContextManager[Any]] = threading.Lock,
+        new_lock: Callable[[], AbstractContextManager[Any]] = _quick_lock,
     ) -> None:
         self.setup, self.sync_is_due, self.clock = setup, sync_is_due, clock or SiteClock()
         self.log = DecisionLog(setup.decision_log, setup.experiment, setup.name) if setup.decision_log else None
@@ -143,7 +153,7 @@ class Site:
         self, key: str | None, arms: Iterable[str | int] | None, context: Mapping[str, Any] | None = None
     ) -> Decision:
         with self._lock:
-            experiment, now = self._experiment, self.clock.now()
+            experiment, now = self._experiment, self.clock.steady() + self.clock.offset
             if self.unusable or experiment is None:
                 raise self._refusal()
             among = None if arms is None else experiment.offered(arms)
@@ -194,7 +204,8 @@ class Site:
                 self._refuse([RewardEvent.model_construct(id=decision_id, key=key, **fields)])
             if at is not None:
                 at = self.clock.from_wall(at)
-            return self._experiment.reward(decision_id, key, value, at, self.clock.now(), metric, event)
+            now = self.clock.steady() + self.clock.offset
+            return self._experiment.reward(decision_id, key, value, at, now, metric, event)
 
     def take(
         self,

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, over_arms
+from fedbandit_protocol.arrays import Array, every, over_arms
 
 _STEPS = np.arange(24)[:, None, None] / 23
 _BELOW, _ABOVE = 3.502, 4.5
@@ -49,9 +49,13 @@ def with_floor(probabilities: Array, allowed: Array, floor: float) -> Array:
 def _block(centres: Array, deviations: Array, among: Array) -> Array:
     """With F an arm's distribution function and H the product of them all, the largest falls into a cell of the grid
     with chance ΔH, which the arms share in proportion to Δ ln F. The arrays are (arms, rows)."""
-    left_out = ~among & among.any(0)
-    centres = centres - np.where(left_out, -np.inf, centres - _BELOW * deviations).max(0)
-    reach = np.where(left_out, -np.inf, centres + _ABOVE * deviations)
+    left_out = None if every(among) else ~among & among.any(0)
+
+    def marked(values: Array, otherwise: float) -> Array:
+        return values if left_out is None else np.where(left_out, otherwise, values)
+
+    centres = centres - marked(centres - _BELOW * deviations, -np.inf).max(0)
+    reach = marked(centres + _ABOVE * deviations, -np.inf)
     span = reach.max(0)
     # An arm that matters lies within a few of its own deviations of the low end, so a grid whose cells widen from
     # there resolves narrow and wide arms alike.
@@ -60,7 +64,7 @@ def _block(centres: Array, deviations: Array, among: Array) -> Array:
     grid = finest * np.expm1(np.log1p(span / finest) * _STEPS)
     scale = _PER_UNIT / deviations
     places = grid * scale
-    places += np.where(left_out, np.inf, -_LOWEST * _PER_UNIT - centres * scale)
+    places += marked(-_LOWEST * _PER_UNIT - centres * scale, np.inf)
     table = _log_cdf()
     logs = table.take(np.minimum(places, len(table), out=places).astype(np.intp), mode="clip")
     logs[-1] = 0.0
