@@ -8,6 +8,7 @@ from fedbandit_agent.learning.local_experiment import LocalExperiment
 from fedbandit_agent.running.clock import SiteClock
 from fedbandit_agent.running.feed_positions import FeedPositions
 from fedbandit_agent.running.site import Site
+from fedbandit_agent.storage.journal import Journal
 from fedbandit_agent.sync.known_reports import KnownReports
 from fedbandit_server.operations import syncing
 
@@ -61,13 +62,13 @@ def a_stored_report_is_added_to_the_whole_tally(patch):
 
 
 def a_restart_opens_closed_windows_again(patch):
-    restore = Ledger.restore
+    restore = Journal.restore
 
-    def reopening(self, summary, journal):
+    def reopening(self, ledger, summary, entries):
         tag, first, _, *rest = summary
-        return restore(self, [tag, first, first, *rest], journal)
+        return restore(self, ledger, [tag, first, first, *rest], entries)
 
-    patch.setattr(Ledger, "restore", reopening)
+    patch.setattr(Journal, "restore", reopening)
 
 
 def a_window_never_ends(patch):

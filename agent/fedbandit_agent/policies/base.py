@@ -92,11 +92,6 @@ class Situation:
         found: _T = kept[2]
         return found
 
-    def context_sums(self) -> Array:
-        """With `[context]`, all agents' sums about zero: the last view's, plus its own since."""
-        own, others = cast(Linear, self.shared[Linear.name]), self.per_view(_other_agents_sums)
-        return own.sums if others is None else own.with_others(self.spec, others)
-
     def pooled(self) -> tuple[Array, Array]:
         """All agents' count and mean of each arm: the last view plus own rewards since. The mean is 0 at count 0."""
         known = np.where(self.view["counts"] > 0, self.view["pooled_means"], 0.0)
@@ -106,6 +101,12 @@ class Situation:
         counts = self.view["counts"] + news
         surplus = self.tally.counts * self.tally.means - self.sent.counts * self.sent.means - news * known
         return counts, known + surplus / np.maximum(counts, 1e-300)
+
+
+def context_sums(s: Situation) -> Array:
+    """With `[context]`, all agents' sums about zero: the last view's, plus this one's since."""
+    own, others = cast(Linear, s.shared[Linear.name]), s.per_view(_other_agents_sums)
+    return own.sums if others is None else own.with_others(s.spec, others)
 
 
 def _other_agents_sums(s: Situation) -> Linear | None:

@@ -11,6 +11,7 @@ from fedbandit_protocol.statistics.context.features import Features
 from fedbandit_protocol.statistics.context.linear import Linear
 from fedbandit_protocol.statistics.context.regression import REACH, number_spreads
 
+from ...policies.base import context_sums
 from .base import SiteStatistic, Step
 
 _FIRST_VALUES = 8
@@ -64,7 +65,7 @@ class NumberLimits(SiteStatistic):
     def advance(self, step: Step) -> None:
         if not self.low.size:
             return
-        counts, centres, spreads = number_spreads(Features.of(step.situation.spec), step.situation.context_sums())
+        counts, centres, spreads = number_spreads(Features.of(step.situation.spec), context_sums(step.situation))
         self._limit(centres, REACH * spreads, where=counts >= _ENOUGH)
 
     def _limit(self, centres: Array, reach: Array, where: Array) -> None:

@@ -11,7 +11,7 @@ from fedbandit_protocol.experiment.policies import ThompsonSettings
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.context.regression import Regression
 
-from ..base import Policy, Situation, VisitorRule, first_of
+from ..base import Policy, Situation, VisitorRule, context_sums, first_of
 from .beliefs import Beliefs, beliefs, recent_beliefs
 from .probabilities import chances, with_floor
 from .visitors import RegressionRule
@@ -67,7 +67,7 @@ class Thompson(ThompsonSettings, Policy):
         return with_floor(weights / over_arms(weights), s.allowed, self.floor)
 
     def for_visitors(self, s: Situation) -> VisitorRule:
-        sums = s.context_sums()
+        sums = context_sums(s)
         model = Regression.fit(s.spec, sums, self.prior_of_arms(s.spec) if self.prior else None)
         model = replace(model, weights=model.weights * s.spec.reward.sign)
         damping = 1 / (1 + s.pending / 2 / (np.abs(sums[..., 0]) + 1))
