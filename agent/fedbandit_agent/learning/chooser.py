@@ -21,7 +21,7 @@ Choice = tuple[int, float, bytes | None]
 _MOST_KEPT = 64
 """How many different sets of arms have their distribution kept."""
 _MOST_IN_LISTS = 128
-"""With more arms, arrays are faster than a `RuleWithLists`."""
+"""The time of a `RuleWithLists` grows with the arms, so more than these go by arrays."""
 
 
 class Chooser:
@@ -50,8 +50,11 @@ class Chooser:
 
     def choose(self, t: int, pending: Pending, context: Array | None = None) -> tuple[Array, Distribution]:
         """Each row's arm at time t."""
-        by_visitor = bool(self._learner.spec.context)
-        distribution = self._for_visitors(t, pending, None, context) if by_visitor else self.standing(t, pending)
+        self._renew_stale_rows(t, pending)
+        if self._learner.spec.context:
+            distribution = self._for_visitors(t, pending, None, context)
+        else:
+            distribution = self._distribution(t, pending, None)
         return distribution.draw(self._stream.at(t)), distribution
 
     def standing(self, t: int, pending: Pending) -> Distribution:
@@ -92,7 +95,6 @@ class Chooser:
 
     def _for_visitors(self, t: int, pending: Pending, allowed: Array | None, context: Array | None) -> Distribution:
         learner = self._learner
-        self._renew_stale_rows(t, pending)
         if context is None:
             context = np.full((*learner.rows.shape[:2], len(learner.spec.context)), np.nan)
         allowed = learner.situation.allowed if allowed is None else allowed

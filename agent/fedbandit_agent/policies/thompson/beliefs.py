@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, every, over_arms, ratio, some
+from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.noise import noise_variances
 
 from ..base import Situation
@@ -64,10 +65,14 @@ def beliefs(s: Situation) -> Beliefs:
     return Beliefs(means, counts, noise, everyone > 0, np.maximum(own.counts, traffic * everyone))
 
 
+def has_known_noise(spec: Spec) -> bool:
+    """Binary rewards have it on the scale arcsin √p, unless privacy has added its own."""
+    return spec.reward.kind == "binary" and not spec.privacy
+
+
 def _needs_noise(s: Situation) -> bool:
-    """Binary rewards are compared on a scale whose noise is known. Theirs matters only beside the sites' spread."""
-    plain_binary = s.spec.reward.kind == "binary" and not s.spec.privacy
-    return not plain_binary or s.spec.objective == "personal" or not every(s.tally.counts)
+    """Where it is known, the estimate matters only beside the sites' spread."""
+    return not has_known_noise(s.spec) or s.spec.objective == "personal" or not every(s.tally.counts)
 
 
 def _noise(s: Situation, everyone: Array) -> Array:

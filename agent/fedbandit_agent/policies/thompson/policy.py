@@ -12,7 +12,7 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.context.regression import Regression
 
 from ..base import Policy, Situation, VisitorRule, context_sums, first_of
-from .beliefs import Beliefs, beliefs, recent_beliefs
+from .beliefs import Beliefs, beliefs, has_known_noise, recent_beliefs
 from .probabilities import chances, with_floor
 from .visitors import RegressionRule
 
@@ -104,7 +104,7 @@ class Thompson(ThompsonSettings, Policy):
 def _normal(s: Situation, belief: Beliefs) -> tuple[Array, Array]:
     """Each arm's centre and standard error, on the scale where its value is taken as normal."""
     counts = np.maximum(belief.counts, 1e-6)
-    if s.spec.reward.kind != "binary" or s.spec.privacy:
+    if not has_known_noise(s.spec):
         return belief.means, np.sqrt(belief.noise / counts)
     rates = belief.means + (s.spec.reward.goal == "min")  # minimised means are negated: count the zeros
     if s.memories is not None:  # They have a prior already.

@@ -47,11 +47,13 @@ class Player:
         """The rewards that each pair can have, if they run out."""
         self._late = None if rewards.mean_delay is None else LateRewards(learner, rewards.mean_delay, gap)
         self._pending = np.zeros(rows.shape[-1]) if self._late is None else self._late.pending
+        self._rounds_in_a_step = gap if self.spec.sync.mode == "live" else 1
+        """Of the policy's time."""
         self._plays_stretches = rewards.pulls_many and not (self._late or self.spec.context or learner.half_life)
 
     def time_of(self, round: int) -> int:
         """The policy's: live, that is the agent's own count of decisions."""
-        return round // self.gap if self.spec.sync.mode == "live" else round
+        return round // self._rounds_in_a_step
 
     def renews_at(self, round: int) -> bool:
         return self.time_of(round) >= self._chooser.stale_at
@@ -63,7 +65,7 @@ class Player:
         if self._plays_stretches and last - first >= _SHORTEST_STRETCH * self.gap:
             left = self._rewards_left()
             distribution = self._chooser.standing(self.time_of(first), self._pending)
-            stale_round = self._chooser.stale_at * (self.gap if self.spec.sync.mode == "live" else 1)
+            stale_round = self._chooser.stale_at * self._rounds_in_a_step
             changes = self.rewards.change_rounds
             next_change = changes[place] if (place := bisect(changes, first)) < len(changes) else last + 1
             stop = min(last + 1, stale_round, next_change, first + _LONGEST_STRETCH * self.gap)
@@ -93,7 +95,7 @@ class Player:
     ) -> tuple[Array, Array, Array]:
         """It ends with a round in which some pair's rewards run out, as that may change what is played next."""
         self.rewards.go_to(int(rounds[0]))
-        times = rounds // (self.gap if self.spec.sync.mode == "live" else 1)
+        times = rounds // self._rounds_in_a_step
         arms = self._chooser.draw_stretch(distribution, times)
         cells, taken = cells_of(self.pulls, arms), None
         if self.supply is not None:
