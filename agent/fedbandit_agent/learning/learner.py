@@ -28,8 +28,9 @@ from .site_statistics.batches import Batches
 from .site_statistics.forgetting import Forgetting
 from .site_statistics.noise import secret_noise
 from .site_statistics.number_limits import NumberLimits
+from .site_statistics.scatter import Scatter
 
-_SITE_STATISTICS = Batches, Forgetting, NumberLimits
+_SITE_STATISTICS = Batches, Forgetting, NumberLimits, Scatter
 _STEPS_IN_HALF_LIFE = 16
 QUEUE_ITEMS = 5
 """How many items of the queue an outcome takes."""
@@ -111,8 +112,8 @@ class Learner:
             self._empty_queue()
 
     def _empty_queue(self) -> None:
-        tally = self.tally
-        others = [each for each in self._all_statistics() if each is not tally]
+        tally, scatter = self.tally, self._statistics.get(Scatter.name)
+        others = [each for each in self._all_statistics() if each is not tally and each is not scatter]
         for start in range(0, len(self.queue), self._batch) if others else ():
             outcomes = self._as_outcomes(part := self.queue[start : start + self._batch])
             if self.spec.context or self.spec.metrics:
@@ -184,11 +185,15 @@ class Learner:
 
     @property
     def tally(self) -> Tally:
-        """A policy reads it far more often than a report needs the other statistics, so it goes ahead of them."""
+        """A policy reads it far more often than a report needs the other statistics, so it goes ahead of them. So does
+        the scatter, which `Forgetting` reads along with it."""
         tally: Tally = self._statistics[Tally.name]  # type: ignore[assignment]
         if (start := self._tallied) < len(self.queue):
             arms, rewards = self.queue[start::QUEUE_ITEMS], self.queue[start + 1 :: QUEUE_ITEMS]
-            tally.add(Outcomes(_stacked(arms, np.intp), _stacked(rewards, float), _NO_TIMES, *self._unknown))
+            outcomes = Outcomes(_stacked(arms, np.intp), _stacked(rewards, float), _NO_TIMES, *self._unknown)
+            tally.add(outcomes)
+            if scatter := self._statistics.get(Scatter.name):
+                scatter.add(replace(outcomes, times=_stacked(self.queue[start + 2 :: QUEUE_ITEMS], float)))
             self._tallied = len(self.queue)
         return tally
 

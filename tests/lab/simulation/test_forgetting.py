@@ -43,6 +43,14 @@ def test_real_rewards_may_be_in_any_unit_and_sign():
     assert plain < 0.5 * regret(half_life=None, noise=0.3) and scaled / 1000 == pytest.approx(plain, rel=0.4)
 
 
+def test_traffic_returns_after_a_short_outage_that_dwarfs_the_noise():
+    """Staying on the second arm after the recovery would cost 45 more."""
+    healthy, broken = [0.01, 0.06, 0.12, 0.5], [0.5, 0.06, 0.12, 0.5]
+    keys = {"reward": {"goal": "min"}, "sync": {"interval": 15}, "policy": {"floor": 0.02}, "agents": 3, "horizon": 600}
+    regrets = final_regrets(simulate(changing({0: healthy, 200: broken, 300: healthy}, noise=0.01, **keys), range(50)))
+    assert regrets.max() < np.median(regrets) + 20
+
+
 def test_a_change_brings_syncs_and_a_steady_world_few():
     syncs = [simulate(changing(means, **SMALL), range(3)).syncs.mean() / 4 for means in ({0: OUTAGE[0]}, OUTAGE)]
     assert syncs[0] < syncs[1] < 80

@@ -14,6 +14,7 @@ from fedbandit_protocol.statistics.tally import Tally
 
 from ...policies import Situation
 from .base import SiteStatistic, Step
+from .scatter import Scatter
 
 _SURPRISE = 2.2
 """In standard errors, of an arm's rewards since the last report against what was expected of them then."""
@@ -73,9 +74,10 @@ class Forgetting(SiteStatistic):
     def advance(self, step: Step) -> None:
         s, spec, recent = step.situation, step.situation.spec, cast(Recent, step.statistics[Recent.name])
         tally, seconds = cast(Tally, step.statistics[Tally.name]), spec.reward.half_life_seconds
+        scatter = cast(Scatter | None, step.statistics.get(Scatter.name))
         if s.memories is None:  # as after a view
             self._take_view(s, recent, tally)
-            s.memories = self._memories(s, recent, tally)
+            s.memories = self._memories(s, recent, tally, scatter)
         new = tally.merged(Tally(-self.tallied[..., 0, :], *np.moveaxis(self.tallied[..., 1:, :], -2, 0)))
         elapsed = (
             new.counts.sum(-1) * self.pace[..., 0] if seconds is None else np.fmax(step.now - self.time[..., 0], 0)
@@ -88,8 +90,8 @@ class Forgetting(SiteStatistic):
             cast(Linear, step.statistics[Linear.name]).fade(seconds, elapsed)
         self._note_unreported(s, new)
         self._fit_offsets(s, recent, new, elapsed)
-        self._add_to(recent, s, new, elapsed)
-        s.memories = self._memories(s, recent, tally)
+        self._add_to(recent, s, new, elapsed, scatter)
+        s.memories = self._memories(s, recent, tally, scatter)
 
     # The clock of "auto"
 
@@ -115,7 +117,7 @@ class Forgetting(SiteStatistic):
 
     # New rewards
 
-    def _add_to(self, recent: Recent, s: Situation, new: Tally, elapsed: Array) -> None:
+    def _add_to(self, recent: Recent, s: Situation, new: Tally, elapsed: Array, scatter: Scatter | None) -> None:
         """New rewards are taken as spread evenly over the time: with x = ln 2·time/half-life, (1 - e⁻ˣ)/x is left."""
         assert s.memories
         spec, ladder = s.spec, Ladder.of(s.spec)
@@ -137,11 +139,14 @@ class Forgetting(SiteStatistic):
         recent.totals[...] += counts * new.means[..., None, :]
         if ladder.noise.size:
             freedom, squares = self._noise_in(new)
+            if scatter:
+                freedom, squares = scatter.take(new.counts, freedom, squares)
             recent.freedom[...] += freedom[..., None, :] * left(ladder.noise)
             recent.squares[...] += squares[..., None, :] * left(ladder.noise)
 
     def _noise_in(self, new: Tally) -> tuple[Array, Array]:
-        """The squares within the stretch, and those between it and the arm's last. A drift adds next to nothing."""
+        """The squares within the stretch, and those between it and the arm's last. A drift adds next to nothing, but a
+        break adds much: so these serve only where `Scatter` cannot."""
         counts, means = np.moveaxis(self.previous, -2, 0)
         between = ratio(counts * new.counts, counts + new.counts)
         freedom = np.maximum(new.counts - 1, 0.0) + (between > 0)
@@ -197,8 +202,8 @@ class Forgetting(SiteStatistic):
 
     # All sites together
 
-    def _memories(self, s: Situation, recent: Recent, tally: Tally) -> Memories:
-        spec, sums = s.spec, recent.sums
+    def _memories(self, s: Situation, recent: Recent, tally: Tally, scatter: Scatter | None) -> Memories:
+        spec, sums = s.spec, scatter.with_last_rewards(recent.sums) if scatter else recent.sums
         lifetime = ratio((tally.counts * tally.means).sum(-1, keepdims=True), tally.counts.sum(-1, keepdims=True))
         if (others := s.per_view(_others)) is None:
             return Memories.of(spec, sums, lifetime)
