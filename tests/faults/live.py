@@ -133,7 +133,7 @@ class LiveFleet(Fleet):
             self.world.pause(lambda due=due: site.joined and self.world.now >= due)
             began_at = self._heard_until(site)
             site.close_windows()
-            if site.save_error:
+            if site.saver.error:
                 self._saved(site)
             self._swept_at[host] = began_at
 
@@ -181,7 +181,7 @@ class LiveFleet(Fleet):
                 if (k := self._given[host.name, arm]) == _PER_ARM:
                     continue
                 self._given[host.name, arm] += 1
-                if site.save_error:
+                if site.saver.error:
                     continue
                 decision, made = site.decide(None, [arms[arm]]), world.now
                 self._unreported |= set() if host.link.has_reported else {host}

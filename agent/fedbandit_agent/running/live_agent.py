@@ -82,7 +82,7 @@ class LiveAgent:
 
     def status(self) -> dict[str, Any]:
         site, session = self.site, self.site.session
-        error = self.syncs.error or site.save_error or (site.log and site.log.error)
+        error = self.syncs.error or site.saver.error or (site.log and site.log.error)
         site.close_windows()
         with site.locked() as experiment:
             ledger, (counts, means, _) = experiment.ledger, experiment.learner.tally[0, 0]
@@ -141,12 +141,12 @@ class LiveAgent:
             if site.joined:
                 site.close_windows()
                 self._log_new_warnings()
-            with suppress(StateError):  # it is in `save_error`
-                if site.has_unsaved or site.save_error or (site.log and site.log.error):
+            with suppress(StateError):  # it is in `saver.error`
+                if site.has_unsaved or site.saver.error or (site.log and site.log.error):
                     site.save()
             # What cannot be saved piles up, and each try takes longer.
-            pause = _FAILING_SPARES * (time.thread_time() - began) if site.save_error else 0.0
-            error = site.save_error or site.superseded
+            pause = _FAILING_SPARES * (time.thread_time() - began) if site.saver.error else 0.0
+            error = site.saver.error or site.superseded
             trouble = str(error) if error else None
             if trouble and trouble != logged:
                 log.error("%s; rewards are refused", trouble)

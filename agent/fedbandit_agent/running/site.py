@@ -1,4 +1,4 @@
-"""A site joins its parts: the experiment as it knows it, its session with the server, and its storage.
+"""A site joins its parts: the experiment as it knows it, its session with the server, and its saver.
 
 It owns the lock, which guards the experiment and whatever is saved with it. It never holds the lock while it waits
 for the network or the disk.
@@ -6,7 +6,7 @@ for the network or the disk.
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,7 +18,7 @@ from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.statistics.context.features import Given
 
-from ..errors import StateError, Superseded, Unreachable
+from ..errors import Superseded, Unreachable
 from ..events import RewardEvent, Status
 from ..feeds import Feed
 from ..learning.decisions.sticky import Visit
@@ -26,24 +26,25 @@ from ..learning.ledger import Decision
 from ..learning.local_experiment import LocalExperiment, SiteOptions
 from ..storage.decision_log import DecisionLog, Line
 from ..storage.state import State
-from ..storage.sticky_keys import StickyKeys, Unsaved
+from ..storage.sticky_keys import StickyKeys
 from ..storage.store import Store
 from ..sync.connection import Connection
 from ..sync.session import Session
 from ..sync.succession import check_succession
 from .clock import SiteClock
 from .feed_positions import FeedPositions
+from .saver import Contents, Lock, Saver
 
 _TAKEOVER_TRIES = 4
 
 
-def _quick_lock() -> AbstractContextManager[Any]:
+def _quick_lock() -> Lock:
     """A `threading.Lock` whose two methods are bound once, and not anew by every `with`.
 
     It is one of the short cuts that `local_experiment` explains, as is reading the clock's parts in place of `now`.
     """
     lock = threading.Lock()
-    quick: AbstractContextManager[Any] = type("Lock", (), {"__enter__": lock.__enter__, "__exit__": lock.__exit__})()
+    quick: Lock = type("Lock", (), {"__enter__": lock.__enter__, "__exit__": lock.__exit__})()
     return quick
 
 
@@ -81,12 +82,13 @@ class Site:
         sync_is_due: Callable[[], object] = lambda: None,
         feeds: Sequence[Feed] = (),
         clock: SiteClock | None = None,
-        new_lock: Callable[[], AbstractContextManager[Any]] = _quick_lock,
+        new_lock: Callable[[], Lock] = _quick_lock,
     ) -> None:
         self.setup, self.sync_is_due, self.clock = setup, sync_is_due, clock or SiteClock()
         self.log = DecisionLog(setup.decision_log, setup.experiment, setup.name) if setup.decision_log else None
-        self._lock, self._saving = new_lock(), new_lock()
-        store = self._store = None if setup.state is None else Store(setup.state, setup.name)
+        self._lock = new_lock()
+        store = None if setup.state is None else Store(setup.state, setup.name)
+        self.saver = Saver(self._contents, store, self.log, self._lock, new_lock())
         saved = setup.state.facts if setup.state else {}
         self.session = Session(setup.link, setup.experiment, setup.name, setup.plain, saved.get("session", {}))
         self.feeds = FeedPositions(feeds, saved)
@@ -94,10 +96,7 @@ class Site:
         self._keys: StickyKeys | None = None
         self._next_sync = 0.0
         self._has_sent = False
-        self._saves_begun = self._saves_done = 0
-        self._saved_progress: object = None
         self._reported_progress: object = None
-        self.save_error: StateError | None = None
         self.superseded: Superseded | None = None
         self.unusable: FedbanditError | None = None
         """Once its owner sets this, decisions and rewards raise it."""
@@ -111,7 +110,7 @@ class Site:
 
     def _begin(self, briefing: Briefing) -> LocalExperiment:
         setup, spec = self.setup, briefing.spec
-        experiment = LocalExperiment(briefing, setup.name, setup.options, journalled=bool(self._store))
+        experiment = LocalExperiment(briefing, setup.name, setup.options, journalled=setup.state is not None)
         if spec.sticky and setup.options.serves_application:
             self._keys = StickyKeys(setup.state.path.with_suffix(".keys") if setup.state else None)
         experiment.ledger.earlier_visits = self._keys
@@ -199,7 +198,7 @@ class Site:
     ) -> Status:
         """`at` is by the wall clock."""
         with self._lock:
-            if self.unusable or self.superseded or self.save_error or self._experiment is None:
+            if self.unusable or self.superseded or self.saver.error or self._experiment is None:
                 fields: dict[str, Any] = {"value": value, "time": at, "metric": metric, "event": event}
                 self._refuse([RewardEvent.model_construct(id=decision_id, key=key, **fields)])
             if at is not None:
@@ -220,7 +219,7 @@ class Site:
         reasons of those that are invalid, by their places.
         """
         with self.locked():
-            if self.unusable or self.superseded or self.save_error:
+            if self.unusable or self.superseded or self.saver.error:
                 self._refuse(events if feed is None else ())
             if feed is None:
                 return self._credit(events, self.clock.now(), faults)
@@ -255,11 +254,11 @@ class Site:
 
     def check_takes_rewards(self) -> None:
         """Raise if a reward could not be reported or saved."""
-        if self.unusable or self.superseded or self.save_error:
+        if self.unusable or self.superseded or self.saver.error:
             raise self._refusal()
 
     def _refusal(self) -> FedbanditError:
-        error = self.unusable or self.superseded or self.save_error or FedbanditError("the agent has not joined yet")
+        error = self.unusable or self.superseded or self.saver.error or FedbanditError("the agent has not joined yet")
         return type(error)(str(error))
 
     def close_windows(self) -> None:
@@ -353,7 +352,7 @@ class Site:
 
     @property
     def has_unsaved(self) -> bool:
-        return self._progress() != self._saved_progress
+        return self._progress() != self.saver.progress
 
     def _progress(self) -> tuple[int, ...]:
         if self._experiment is None:
@@ -367,41 +366,15 @@ class Site:
         if self.unusable:
             raise self._refusal()
         self.save()
-        if log_too and self.log is not None:
-            with self._saving:
-                self.log.flush()
+        if log_too:
+            self.saver.flush_log()
 
     def save(self) -> None:
-        """Return once all that came before this call is on disk. Calls that overlap share one commit.
+        """Return once all that came before this call is on disk."""
+        self.saver.save()
 
-        A decision log that cannot be written stops nothing; it keeps its own `error`.
-        """
-        wanted, store = self._saves_begun + 1, self._store
-        with self._saving:
-            if self._saves_done >= wanted:
-                return
-            with self._lock:
-                self._saves_begun, progress = self._saves_begun + 1, self._progress()
-                own = store and {"session": self.session.saved(), "clock": self.clock.saved()} | self.feeds.saved()
-                snapshot = store.snapshot(self._experiment, own, self._has_sent) if store and own else None
-                logged, visits = self.log.waiting if self.log else 0, self._keys and self._keys.unsaved()
-            try:
-                if visits:  # first, as the snapshot no longer has them
-                    self._save_visits(visits)
-                if store and snapshot:
-                    store.write(snapshot)
-            except StateError as error:
-                self.save_error = error
-                raise
-            if store and snapshot and snapshot.entry:
-                with self.locked() as experiment:
-                    store.journal.note_saved(experiment.ledger, snapshot.entry)
-            if self.log is not None:
-                self.log.write(logged)
-            self._saves_done, self._saved_progress, self.save_error = self._saves_begun, progress, None
-
-    def _save_visits(self, visits: Unsaved) -> None:
-        assert self._keys
-        self._keys.write(visits, self.clock.now() - (self.experiment.spec.sticky or 0))
-        with self._lock:
-            self._keys.written(visits)
+    def _contents(self) -> Contents:
+        facts: dict[str, Any] = {}
+        if self.setup.state is not None:
+            facts = {"session": self.session.saved(), "clock": self.clock.saved()} | self.feeds.saved()
+        return Contents(self._experiment, self._keys, facts, self._has_sent, self._progress(), self.clock.now())

@@ -32,8 +32,8 @@ class ServedAgent:
         """Make the decisions and save them. If that fails, nobody hears of them, so they have not been made."""
         site, decisions = self.agent.site, []
         ledger = site.experiment.ledger
-        if site.save_error:
-            raise Problem("unavailable", str(site.save_error))
+        if site.saver.error:
+            raise Problem("unavailable", str(site.saver.error))
         first_new = ledger.next
         try:
             for key, arms, context in requests:
