@@ -63,10 +63,10 @@ class Scatter(SiteStatistic):
         steps = (rewards - previous(rewards, self.last)) ** 2
         for sums, terms in (
             (self.freedom, steps == steps),
-            (self.squares, _or_zero(np.fmin(steps, previous(steps, self.last_square)))),
+            (self.squares, np.nan_to_num(np.fmin(steps, previous(steps, self.last_square)))),
             (self.in_order, ~(times <= previous(times, self.last_time))),
         ):
-            flat(sums)[:] = _or_zero(flat(sums)) + np.bincount(cells, terms, sums.size)
+            flat(sums)[:] = np.nan_to_num(flat(sums)) + np.bincount(cells, terms, sums.size)
 
     def advance(self, step: Step) -> None:
         """`Forgetting` takes the sums."""
@@ -82,9 +82,4 @@ class Scatter(SiteStatistic):
     def with_last_rewards(self, sums: FadingSums) -> FadingSums:
         """A last reward that lies far off is an outlier or a break. Until the next one tells, this site takes it for
         noise, and so tries the arm again soon."""
-        return sums._replace(squares=sums.squares + _or_zero(self.last_square)[..., None, :])
-
-
-def _or_zero(squares: Array) -> Array:
-    """0 in place of NaN, for numbers that are not negative."""
-    return np.fmax(squares, 0.0)
+        return sums._replace(squares=sums.squares + np.nan_to_num(self.last_square)[..., None, :])
