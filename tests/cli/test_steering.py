@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.commands import Sidecar, fedbandit, write_file
@@ -60,4 +61,4 @@ def test_a_period_has_its_own_figures_and_prometheus_each_arms(tmp_path):
             each.name: each.samples for each in text_string_to_metric_families(server.http.get("/metrics").text)
         }
         assert {s.labels["arm"]: s.value for s in families["fedbandit_arm_estimate"]} == {"a": 0.5, "b": 0.5}
-        assert sum(s.value for s in families["fedbandit_arm_share"]) == 1
+        assert sum(s.value for s in families["fedbandit_arm_share"]) == pytest.approx(1)

@@ -84,8 +84,8 @@ def test_nor_does_a_kafka_broker_that_is_down(shared_server, new_experiment, tmp
         broker.down()
         decide_for(sidecar, range(10))
         pass_seconds(2)
-        broker.up()
         assert totals(sidecar.status()) == (0, 0)
+        broker.up()
         eventually(lambda: totals(sidecar.status())[0] == 10)
 
 

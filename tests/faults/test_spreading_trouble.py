@@ -201,14 +201,14 @@ def test_names_that_come_and_go_are_folded_away_and_lose_no_reward(file, tmp_pat
 
 @contextmanager
 def frozen(postgres):
-    parent = psutil.Process(postgres.process.pid)
-    processes = [parent, *parent.children()]
-    for process in processes:
+    (parent := psutil.Process(postgres.process.pid)).suspend()  # first, so that no child comes or goes unseen
+    children = parent.children()
+    for process in children:
         process.suspend()
     try:
         yield
     finally:
-        for process in processes:
+        for process in [*children, parent]:
             process.resume()
 
 

@@ -10,6 +10,8 @@ from fedbandit import Agent
 
 from .services import Clock, serving
 
+ROUNDING = 0.0005 + 1e-9
+"""The most that a figure shown to a tenth of a per cent is off, with room for floating point at an exact half."""
 _numbers = itertools.count()
 
 

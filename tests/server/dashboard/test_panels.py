@@ -8,9 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from fedbandit import Agent
+from fedbandit_agent.running.clock import SiteClock
 from tests.support.commands import command
 from tests.support.servers import eventually
-from tests.support.staging import Experiment, number, play
+from tests.support.staging import ROUNDING, Experiment, number, play
 
 BINARY = {"kind": "binary"}
 
@@ -46,8 +47,10 @@ def test_arms_are_compared_with_the_control_and_the_gain_is_stated(tab, show, se
     for each in status["comparisons"]:
         low, high = rows[each["arm"]]["Interval"].split(" to ")
         shown = number(rows[each["arm"]]["Difference"]), number(low) / 100, number(high)
-        assert shown == pytest.approx([each[key] for key in ("difference", "low", "high")], abs=0.0005)
-    assert number(tab.text("#gain strong").removeprefix("Gain: ")) == pytest.approx(status["gain"]["value"], abs=0.0005)
+        assert shown == pytest.approx([each[key] for key in ("difference", "low", "high")], abs=ROUNDING)
+    assert number(tab.text("#gain strong").removeprefix("Gain: ")) == pytest.approx(
+        status["gain"]["value"], abs=ROUNDING
+    )
     assert "90% intervals" in tab.text("#control") and "90% intervals" in tab.text("#arms")
 
 
@@ -89,7 +92,10 @@ def test_revisions_are_listed_and_marked_on_the_charts(tab, show, server):
         assert tab.chart(card, "chart.layout.shapes.map(line => line.x0 / 1000)") == times
 
 
-def test_an_overturned_winner_is_called_so_and_recent_estimates_stand_beside_lifetime_ones(tab, show, server):
+def test_an_overturned_winner_is_called_so_and_recent_estimates_stand_beside_lifetime_ones(
+    tab, show, server, monkeypatch
+):
+    monkeypatch.setattr("fedbandit_agent.running.site.SiteClock", lambda: SiteClock(server.clock))
     keys = {"reward": BINARY | {"half_life": 60}, "policy": {"floor": 0.25}}
     shop = Experiment(server, arms=["a", "b"], **keys)
     with Agent(shop.server, shop.name, "lima") as site:
@@ -103,8 +109,9 @@ def test_an_overturned_winner_is_called_so_and_recent_estimates_stand_beside_lif
         show(shop)
         assert tab["#verdict header > *"].all_text_contents() == ["b leads", "The earlier winner no longer holds"]
         for title, values in (("Recent", status["recent"]["estimates"]), ("Lifetime", status["view"]["estimates"])):
-            assert [*map(number, tab.column("arms", title))] == pytest.approx(values[::-1], abs=0.0005)
-        assert tab.series("recent")["a"][-1] == status["recent"]["estimates"][0] < tab.series("estimates")["a"][-1]
+            assert [*map(number, tab.column("arms", title))] == pytest.approx(values[::-1], abs=ROUNDING)
+        recent, lifetime = (tab.series(card)["a"][-1] for card in ("recent", "estimates"))
+        assert recent == status["recent"]["estimates"][0] < lifetime - 0.01
 
 
 def test_a_guardrail_shows_its_limit_and_why_it_paused_an_arm(tab, show, server):
@@ -138,7 +145,7 @@ def test_each_kind_of_visitor_has_its_best_arm_marked(tab, show, server):
     arm = "cell => cell.closest('table').rows[0].cells[cell.cellIndex].title"
     assert tab["#context td.best"].evaluate_all(f"cells => cells.map({arm})") == [*suits.values()]
     shown = tab.text("#context-gain strong").removeprefix("Gain from context: ")
-    assert number(shown) == pytest.approx(gain["value"], abs=0.0005)
+    assert number(shown) == pytest.approx(gain["value"], abs=ROUNDING)
     assert tab.text("#verdict .badge") == "Other arms lead for some visitors"
 
 

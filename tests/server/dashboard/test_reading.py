@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.servers import eventually
-from tests.support.staging import Experiment, number
+from tests.support.staging import ROUNDING, Experiment, number
 
 BINARY, LATENCY = {"kind": "binary"}, {"goal": "min"}
 PHONE = {"width": 360, "height": 740}
@@ -47,9 +47,9 @@ def test_its_figures_are_the_apis_names_stay_text_and_nothing_comes_from_another
     assert tab.column("arms", "Arm")[:3] == [MARKUP + "winner", "<b>plain</b>beaten", "thirdbeaten"]
     for i, row in enumerate(tab.rows("arms")[:3]):
         assert number(row["Observed"]) == status["view"]["counts"][i]
-        assert number(row["Rate"]) == pytest.approx(status["view"]["estimates"][i], abs=0.0005)
-        assert number(row["Share"]) == pytest.approx(status["shares"][i], abs=0.0005)
-        assert [*map(number, row["Interval"].split(" to "))] == pytest.approx(status["intervals"][i], abs=0.0005)
+        assert number(row["Rate"]) == pytest.approx(status["view"]["estimates"][i], abs=ROUNDING)
+        assert number(row["Share"]) == pytest.approx(status["shares"][i], abs=ROUNDING)
+        assert [*map(number, row["Interval"].split(" to "))] == pytest.approx(status["intervals"][i], abs=ROUNDING)
     assert (tab.rows("agents")[0]["Agent"], tab.rows("agents")[0]["Last sync"]) == ("quietabsent", "never")
     assert [*map(number, tab.column("agents", "Syncs"))] == [agent["traffic"]["syncs"] for agent in status["agents"]]
     eventually(lambda: tab.series("syncs")["syncs"][-1] == status["traffic"]["syncs"])
