@@ -9,6 +9,7 @@ import numpy as np
 import openpyxl
 import pandas
 import pytest
+from openpyxl.cell.cell import ERROR_CODES
 
 from fedbandit_agent.config.site_file import load_experiment, read_site_file
 from fedbandit_agent.learning.rows import Rows
@@ -252,6 +253,17 @@ CELLS = [
     [None, date(2024, 3, 1), "B", 80, "2"],
 ]
 DAILY_MEANS = [[0.03, 0.05], [0.09, 0.025]]
+
+
+@pytest.mark.parametrize("error", ERROR_CODES)
+def test_a_formulas_error_is_no_reward_in_a_workbook_and_in_its_csv(tmp_path, error):
+    rows = [["rate", "variant"], [0.25, "A"], [error, "A"], [0.5, "B"]]
+    save_workbook(tmp_path / "t.xlsx", data=rows)
+    (tmp_path / "t.csv").write_text("".join(f"{rate},{variant}\n" for rate, variant in rows))
+    for name in ("t.xlsx", "t.csv"):
+        experiment = load(tmp_path, None, {"arm": "variant", "reward": "rate"}, name)
+        assert opened(experiment).means.tolist() == [[[0.25, 0.5]]]
+        assert re.search(r"skipped 1 row with no reward, the first at \w+ 3", experiment.notes[0])
 
 
 def test_a_workbook_gives_what_its_csv_gives(tmp_path):

@@ -107,10 +107,17 @@ def test_json_lines_and_parquet_give_the_same(tmp_path):
         (["1.234", "0.500"], [1.234, 0.5]),
         (["7,5 %", "−2", "(3)", "1,50 €", "-$4", "1,5E-3", ",5"], [0.075, -2, -3, 1.5, -4, 0.0015, 0.5]),
         (["TRUE", "false", "Yes", "n/a", "NULL", " 1 "], [1, 0, 1, 1]),
+        (["1", "#WERT!", "#¡DIV/0!", "#¿NOMBRE?", "#ДЕЛ/0!", "#NV", "#N/D", "Err:502", "2"], [1, 2]),
     ],
 )
 def test_numbers_as_spreadsheets_write_them(tmp_path, written, meant):
     assert column(tmp_path, *written) == meant
+
+
+@pytest.mark.parametrize("cell", ["####", "#12", "#ff0000"])
+def test_a_number_too_wide_for_its_column_is_not_taken_for_a_formulas_error_nor_is_other_text(tmp_path, cell):
+    with pytest.raises(InputError, match=f"line 3: the reward '{cell}' is not a finite number"):
+        column(tmp_path, "1", cell)
 
 
 def test_the_cell_that_tells_the_decimal_mark_may_come_late(tmp_path):

@@ -26,6 +26,8 @@ _NUMBER = {
     )
     for mark, other in _GROUPING.items()
 }
+_FORMULA_ERROR = re.compile(r"#[¡¿]?[\w/.]+[!?]|#\w/\w|#nv|err:[0-9]{3}")
+"""Such as #DIV/0!, #WERT! or Err:502, in lower case. It is no value, as in a workbook, where it reads as empty."""
 _CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹]\s?|\s?[$€£¥₹]$")
 
 
@@ -108,6 +110,8 @@ def _number(cell: str, mark: str) -> float | None:
     text = cell.strip().lower().replace("−", "-")
     if text in _WORDS:
         return _WORDS[text]
+    if _FORMULA_ERROR.fullmatch(text):
+        return math.nan
     text = _CURRENCY.sub(r"\1", text, count=1)
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
