@@ -78,6 +78,7 @@ class Learner:
         self.view_fields = (*policy.view_fields, *(field for kind in kinds for field in kind.view_fields(spec)))
         self._unknown = np.broadcast_to(np.nan, (1, *rows.shape)), np.zeros(0, np.intp)
         self._own_kinds = {kind.name: kind for kind in _SITE_STATISTICS if kind.needed(spec)}
+        self._with_tally = [name for name, kind in self._own_kinds.items() if kind.goes_with_tally]
         self.half_life = spec.reward.half_life_seconds
 
     def empty_statistics(self) -> Statistics:
@@ -112,8 +113,8 @@ class Learner:
             self._empty_queue()
 
     def _empty_queue(self) -> None:
-        tally, scatter = self.tally, self._statistics.get(Scatter.name)
-        others = [each for each in self._all_statistics() if each is not tally and each is not scatter]
+        ahead = {id(self.tally), *(id(self._statistics[name]) for name in self._with_tally)}
+        others = [each for each in self._all_statistics() if id(each) not in ahead]
         for start in range(0, len(self.queue), self._batch) if others else ():
             outcomes = self._as_outcomes(part := self.queue[start : start + self._batch])
             if self.spec.context or self.spec.metrics:
@@ -185,15 +186,16 @@ class Learner:
 
     @property
     def tally(self) -> Tally:
-        """A policy reads it far more often than a report needs the other statistics, so it goes ahead of them. So does
-        the scatter, which `Forgetting` reads along with it."""
+        """A policy reads it far more often than a report needs the other statistics, so it goes ahead of them, with
+        those that say `goes_with_tally`."""
         tally: Tally = self._statistics[Tally.name]  # type: ignore[assignment]
         if (start := self._tallied) < len(self.queue):
             arms, rewards = self.queue[start::QUEUE_ITEMS], self.queue[start + 1 :: QUEUE_ITEMS]
             outcomes = Outcomes(_stacked(arms, np.intp), _stacked(rewards, float), _NO_TIMES, *self._unknown)
             tally.add(outcomes)
-            if scatter := self._statistics.get(Scatter.name):
-                scatter.add(replace(outcomes, times=_stacked(self.queue[start + 2 :: QUEUE_ITEMS], float)))
+            for name in self._with_tally:
+                times = _stacked(self.queue[start + 2 :: QUEUE_ITEMS], float)
+                self._statistics[name].add(replace(outcomes, times=times))
             self._tallied = len(self.queue)
         return tally
 

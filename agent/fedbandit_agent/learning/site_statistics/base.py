@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.statistics.outcomes import Outcomes
@@ -30,6 +30,10 @@ class Step:
 
 @dataclass(frozen=True)
 class SiteStatistic(Statistic):
+    goes_with_tally: ClassVar[bool] = False
+    """Whether it takes outcomes as soon as the tally does, so that a step finds it up to date. It then gets only their
+    arms, rewards and times."""
+
     @abstractmethod
     def advance(self, step: Step) -> None:
         """Act on the outcomes since the last step, in place."""

@@ -29,6 +29,7 @@ class Scatter(SiteStatistic):
 
     name: ClassVar[str] = "scatter"
     blank: ClassVar[float] = np.nan
+    goes_with_tally: ClassVar[bool] = True
 
     last: Array
     """Each arm's last reward, which waits for its second neighbour."""
