@@ -18,7 +18,7 @@ COPY . /source
 RUN python3 -m venv /opt/fedbandit \
     && /opt/fedbandit/bin/pip install --quiet --no-cache-dir --no-deps /source \
     && /opt/fedbandit/bin/pip install --quiet --no-cache-dir --no-warn-conflicts \
-        --requirement /source/deploy/agent-requirements.txt ${AGENT_PACKAGES} \
+        --constraint /source/requirements.lock --requirement /source/deploy/agent-requirements.txt ${AGENT_PACKAGES} \
     && /opt/fedbandit/bin/pip uninstall --quiet --yes pip setuptools
 # What no agent reads: the other packages, NumPy's tests, and the system's manuals, translations, installers and
 # Perl library.
@@ -47,7 +47,7 @@ FROM ${BASE} AS build
 ARG EXTRAS=kafka,mqtt,postgres
 COPY . /source
 RUN python3 -m venv /opt/fedbandit \
-    && /opt/fedbandit/bin/pip install --quiet --no-cache-dir "/source[${EXTRAS}]" \
+    && /opt/fedbandit/bin/pip install --quiet --no-cache-dir --constraint /source/requirements.lock "/source[${EXTRAS}]" \
     && /opt/fedbandit/bin/pip uninstall --quiet --yes pip setuptools
 
 # The last stage is the default.

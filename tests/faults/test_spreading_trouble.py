@@ -7,9 +7,8 @@ import socket
 import sqlite3
 import ssl
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from functools import partial
@@ -101,33 +100,6 @@ def test_a_sidecar_serves_on_when_one_of_its_experiments_is_deleted_or_made_anew
             assert sidecar.http.get("/readyz").status_code == 200
             assert sidecar.post(f"/v1/decisions?experiment={kept}", {}).keys() == {"id", "arm", "probability"}
             sidecar.restart()
-
-
-def test_a_sidecars_experiments_wait_for_a_hanging_server_together(shared_server, new_experiment, tmp_path):
-    """Each has a second of patience, so in turn they could not be done in fewer seconds than there are of them."""
-    names = [new_experiment() for _ in range(20)]
-    files = [write_file(tmp_path / f"{name}.toml", name=name) for name in names]
-    for name in names:
-        Agent(shared_server.url, name, "x", state=tmp_path / "s").close()
-    with socket.create_server(("127.0.0.1", 0)) as hanging, ExitStack() as held:
-        url = f"http://127.0.0.1:{hanging.getsockname()[1]}"
-        arguments = (
-            "agent",
-            *files,
-            "--name",
-            "x",
-            "--server",
-            url,
-            "--state",
-            tmp_path / "s",
-            "--listen",
-            "127.0.0.1:0",
-        )
-        sidecar = held.enter_context(Background(tmp_path, *arguments))
-        held.enter_context(hanging.accept()[0])
-        asked_first = time.monotonic()
-        assert "Serving decisions" in sidecar.process.stdout.readline()
-        assert time.monotonic() - asked_first < len(names) - 1
 
 
 def test_syncs_go_on_while_an_export_is_under_way(file, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import zipfile
 from datetime import date
 
 import numpy as np
@@ -169,6 +170,12 @@ def in_order(folder, times, **source):
         ["12.2023", "1.2024", "2.2024"],
         ["2023-12", "2024/1", "Feb 2024"],
         ["9:30", "10:00", "10:00:01"],
+        ["2024/2/1", "2024/03/01", "2024.3.2"],
+        ["Tues 2 Jan 2024", "Thurs 1 Feb 2024", "Fri, 1st Mar 24"],
+        ["1 Mar 2024 12:00 GMT+0100", "1 Mar 2024 11:30 UTC", "1 Mar 2024 11:00 -01:00"],
+        ["market 2023", "market 2024", "market 2025"],
+        ["t9", "t45", "t100"],
+        ["9,5", "10,55", "11,25"],
     ],
     ids=str,
 )
@@ -183,6 +190,14 @@ def test_a_time_that_is_unclear_is_refused_until_its_pattern_is_named(tmp_path):
     for times in (["soon", "2024-01-01"], ["", "2024-01-01"], ["13/1/2024", "1/13/2024"], ["", "5"]):
         with pytest.raises(InputError, match="line 3: cannot read the time"):
             in_order(tmp_path, times)
+
+
+@pytest.mark.parametrize(
+    "odd", ["market 2024", "junk 2024", "3 decoys 2024", "1 Mar 2024 12:00 CST", "1.13.2024", "3 March", "17"]
+)
+def test_what_only_looks_like_a_date_is_refused_among_dates(tmp_path, odd):
+    with pytest.raises(InputError, match=f"line 3: cannot read the time '{odd}'"):
+        in_order(tmp_path, [odd, "Feb 2024"])
 
 
 @pytest.mark.parametrize(
@@ -270,6 +285,33 @@ def test_a_workbook_gives_what_its_csv_gives(tmp_path):
     save_workbook(tmp_path / "t.xlsx", notes=[["day", "read me"]], data=CELLS)
     assert means_by_round(load(tmp_path, DAILY, SHOP | {"time": "day"}, horizon=2)) == DAILY_MEANS
     assert means_by_round(load(tmp_path, None, SHOP | {"time": "day"}, "t.xlsx", horizon=2)) == DAILY_MEANS
+
+
+def test_a_merged_cell_is_read_in_both_kinds_of_workbook(tmp_path):
+    """A title spans the table, and one heading two columns."""
+    book = openpyxl.Workbook()
+    for row in (["Rates"], ["variant", None, "rate"], ["A", None, 0.25], ["B", None, 0.5]):
+        book.active.append(row)
+    for cells in ("A1:C1", "A2:B2", "A3:B3"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+
+    def row(name, rate):
+        wide = f'<table:table-cell table:number-columns-spanned="2" office:value-type="string"><text:p>{name}</text:p>'
+        last = f'<table:table-cell office:value-type="string"><text:p>{rate}</text:p></table:table-cell>'
+        return f"<table:table-row>{wide}</table:table-cell><table:covered-table-cell/>{last}</table:table-row>"
+
+    rows = row("variant", "rate") + row("A", 0.25) + row("B", 0.5)
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr(
+            "content.xml", f'<office:document><table:table table:name="s">{rows}</table:table></office:document>'
+        )
+    for name in ("t.xlsx", "t.ods"):
+        assert opened(load(tmp_path, None, {"arm": "variant", "reward": "rate"}, name)).means.tolist() == [
+            [[0.25, 0.5]]
+        ]
 
 
 def test_a_workbook_names_its_sheets_its_row_and_its_extra(tmp_path, monkeypatch):

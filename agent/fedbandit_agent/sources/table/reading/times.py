@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
+from dateutil import parser
 
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import shown
@@ -14,28 +15,19 @@ from fedbandit_protocol.errors import shown
 from .cells import Batch, RowError
 from .numbers import Numbers
 
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* ")
-_CLOCK = re.compile(
-    r"(?:^|,? |t)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?$"
-)
-_YEAR, _NAME, _DAY = r"(?P<year>\d{4}|\d\d)", r"(?P<name>[a-z]{3,9})", r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
-_DATES = [
-    re.compile(pattern)
-    for pattern in (
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-        r"(?P<year>\d{4})[-/](?P<month>\d\d?)",
-        rf"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?{_YEAR}",
-        rf"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]{_YEAR}",
-        r"(?P<month>\d\d?)[-/.](?P<year>(?:19|20)\d\d)",
-        rf"{_DAY}[-. ]+{_NAME}[-., ]+{_YEAR}",
-        rf"{_NAME}[-. ]+{_DAY}[-, ]+{_YEAR}",
-        rf"{_NAME}[-., ]+(?P<year>\d{{4}})",
-    )
-]
 _NUMBERED = re.compile(r"([^\W\d]+)[ _-]?(\d{1,9})")
+_PLAIN_NUMBER = re.compile(r"[-+]?[\d\s,'’]*\.?[\d,]*(e[-+]?\d+)?")
+_DAY_AND_MONTH = re.compile(r"(?<![\d./-])(?P<first>\d\d?)(?P<mark>[-/.]) ?\d\d?[-/.] ?\d")
+_NO_DATE = datetime(4, 1, 1)
+"""It fills in the parts that a cell leaves out."""
 _NONE = math.nan, math.nan
+
+
+class _English(parser.parserinfo):
+    WEEKDAYS = [(*names, names[1][:4], names[1][:5]) for names in parser.parserinfo.WEEKDAYS]  # noqa: RUF012 (Tues)
+
+
+_WORDS = _English()
 
 
 class Times:
@@ -112,36 +104,38 @@ def _seconds(moment: datetime) -> float:
 
 def _moments(cell: str) -> tuple[float, float]:
     """Seconds since 1970, with the day first and with the month first; NaN where that gives no date."""
-    text = " ".join(cell.lower().split())
+    text = " ".join(cell.upper().split())
     if text[4:5] == "-":
-        with suppress(ValueError):
-            return (_seconds(datetime.fromisoformat(text.upper())),) * 2
-    text, seconds = _WEEKDAY.sub("", text), 0.0
-    if clock := _CLOCK.search(text):
-        text, seconds = text[: clock.start()], _clock_seconds(clock)
-        if not text:
-            return seconds, seconds
-    date = next((found.groupdict() for pattern in _DATES if (found := pattern.fullmatch(text))), None)
-    if date is None or date.get("name", "jan")[:3] not in _MONTHS:
+        with suppress(ValueError):  # a hundred times as fast as dateutil
+            return (_seconds(datetime.fromisoformat(text)),) * 2
+    text = re.sub(r"^(\d\d?)\.((?:19|20)\d\d)$", r"\1/\2", text)  # 3.2024 is a month
+    text = re.sub(r"(?:UTC|GMT)(?=[-+])", "", text)  # dateutil would take UTC+1 to be an hour behind
+    numbered = _NUMBERED.fullmatch(text)
+    if _PLAIN_NUMBER.fullmatch(text.lower()) or (numbered and _WORDS.month(numbered[1]) is None):
         return _NONE
-    year = int(date["year"])
-    year += 0 if len(date["year"]) == 4 else 2000 if year < 69 else 1900
-    if "first" in date:
-        first, second = int(date["first"]), int(date["second"])
-        return _midnight(year, second, first) + seconds, _midnight(year, first, second) + seconds
-    month = _MONTHS.index(date["name"][:3]) + 1 if "name" in date else int(date["month"])
-    return (_midnight(year, month, int(date.get("day", 1))) + seconds,) * 2
+    if (numbers := _DAY_AND_MONTH.search(text)) is None:
+        return (_parsed(text),) * 2
+    day_first = _parsed(text, day=int(numbers["first"]))
+    return day_first, day_first if numbers["mark"] == "." else _parsed(text, month=int(numbers["first"]))
 
 
-def _clock_seconds(clock: re.Match[str]) -> float:
-    hour = int(clock["hour"]) % 12 + 12 * (clock["half"] == "pm") if clock["half"] else int(clock["hour"])
-    zone = 60 * int(clock["zone_hours"] or 0) + int(clock["zone_minutes"] or 0)
-    minutes = 60 * hour + int(clock["minute"]) + (zone if clock["sign"] == "-" else -zone)
-    return 60 * minutes + float((clock["second"] or "0").replace(",", "."))
+def _parsed(text: str, day: int | None = None, month: int | None = None) -> float:
+    """NaN unless the text is a date with a year, or a time of day alone; and has that day or month, if one is given.
 
-
-def _midnight(year: int, month: int, day: int) -> float:
+    Told to read 13/1/2024 with the month first, dateutil would swap the two in silence.
+    """
     try:
-        return datetime(year, month, day, tzinfo=UTC).timestamp()
-    except ValueError:
+        moment = parser.parse(text, _WORDS, default=_NO_DATE, dayfirst=day is not None, tzinfos=_zone)
+        is_whole = moment.year != _NO_DATE.year or (moment.date() == _NO_DATE.date() and ":" in text)
+        return (
+            _seconds(moment) if is_whole and day in (None, moment.day) and month in (None, moment.month) else math.nan
+        )
+    except (ValueError, OverflowError):
         return math.nan
+
+
+def _zone(name: str | None, offset: int | None) -> int | None:
+    """A zone's offset in seconds. A name such as CST has several."""
+    if name and offset is None:
+        raise ValueError(name)
+    return offset

@@ -29,7 +29,9 @@ def workbook_batches(path: Path, sheet: str | None, wanted: Sequence[str], mark:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise InputError(f"there is no sheet {shown(sheet)}{suggestion(sheet, book.sheet_names)}")
-            sheets = map(book.get_sheet_by_name, [sheet] if sheet else book.sheet_names)
+            # Merged cells are read either way. The option loads only their outlines, and OpenDocument refuses it.
+            names = [sheet] if sheet else book.sheet_names
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
             header = _likeliest([_header(each, wanted) for each in sheets if each.height], len(wanted))
     except CalamineError as error:
         raise InputError(f'cannot read it as a workbook ({error}); if it is text, set format = "csv"') from None
