@@ -10,12 +10,12 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from fedbandit_agent.learning.chooser import Chooser
-from fedbandit_agent.learning.disclosure import disclose
+from fedbandit_agent.deciding.chooser import Chooser
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.learning.reporter import disclose
 from fedbandit_agent.policies import make_policy
-from fedbandit_agent.running.pulling.player import Player
+from fedbandit_agent.pulling.player import Player
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources import SOURCES
 from fedbandit_protocol import RELEASE
 from fedbandit_protocol.experiment.parsing import parse, parse_reply
@@ -24,8 +24,8 @@ from fedbandit_protocol.messages import compact
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
+from fedbandit_server.jobs.service import Service
 from fedbandit_server.operations import experiments, status, tokens
-from fedbandit_server.operations.running.service import Service
 from fedbandit_server.storage import schema
 from fedbandit_server.storage.database import open_database
 

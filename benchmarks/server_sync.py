@@ -19,8 +19,8 @@ from pathlib import Path
 from fedbandit_agent.policies import make_policy
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_server.jobs.service import Service
 from fedbandit_server.operations import experiments, tokens
-from fedbandit_server.operations.running.service import Service
 from fedbandit_server.operations.transaction import Job
 from fedbandit_server.storage.database import open_database
 from tests.support.servers import ServerProcess

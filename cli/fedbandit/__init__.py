@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedbandit_agent.agent import Agent as Agent
+    from fedbandit_agent.deciding.ledger import Decision as Decision
     from fedbandit_agent.errors import StateError as StateError
     from fedbandit_agent.errors import Superseded as Superseded
     from fedbandit_agent.errors import Unreachable as Unreachable
-    from fedbandit_agent.learning.ledger import Decision as Decision
     from fedbandit_agent.policies import Policy as Policy
     from fedbandit_agent.policies import Situation as Situation
-    from fedbandit_agent.running.agent import Agent as Agent
     from fedbandit_protocol.errors import FedbanditError as FedbanditError
     from fedbandit_protocol.errors import InputError as InputError
 
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 
 # Each is imported when first used, so that the command starts quickly and an agent stays small.
 _HOMES = {
-    "Agent": "fedbandit_agent.running.agent",
+    "Agent": "fedbandit_agent.agent",
     "Client": "fedbandit.api.client",
     "Comparison": "fedbandit.api.comparison",
-    "Decision": "fedbandit_agent.learning.ledger",
+    "Decision": "fedbandit_agent.deciding.ledger",
     "Evaluation": "fedbandit.api.evaluation",
     "FedbanditError": "fedbandit_protocol.errors",
     "InputError": "fedbandit_protocol.errors",

@@ -8,15 +8,14 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from . import dashboard
-from .operations.running.service import Service
-from .operations.running.worker import Worker
+from .jobs.service import Service
+from .jobs.worker import Worker
 from .settings import Settings
-from .web import problems
+from .web import api, monitoring, problems
 from .web.access import Authenticator
 from .web.dependencies import Backend
 from .web.health import Health
 from .web.metering import UnsavedTraffic
-from .web.routes import api, monitoring
 from .web.watching import Watchers
 
 ROUTERS = (api.router, monitoring.router, dashboard.router)

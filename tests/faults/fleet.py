@@ -3,8 +3,8 @@
 import shutil
 from itertools import count
 
-from fedbandit_agent.learning.local_experiment import SiteOptions
-from fedbandit_agent.running.site import Setup
+from fedbandit_agent.local_experiment import SiteOptions
+from fedbandit_agent.site.site import Setup
 
 from .cluster import Cluster
 from .network import Link, Network

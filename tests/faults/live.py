@@ -13,9 +13,9 @@ import numpy as np
 from fedbandit_agent.errors import StateError, Superseded, Unreachable
 from fedbandit_agent.events import RewardEvent
 from fedbandit_agent.feeds import FEEDS
-from fedbandit_agent.learning.local_experiment import SiteOptions
-from fedbandit_agent.running.clock import SiteClock
-from fedbandit_agent.running.site import Site
+from fedbandit_agent.local_experiment import SiteOptions
+from fedbandit_agent.site.clock import SiteClock
+from fedbandit_agent.site.site import Site
 
 from .fleet import NAMES, Fleet
 from .world import require

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from fedbandit_agent.errors import Superseded
-from fedbandit_agent.running.pulling.puller import Puller
+from fedbandit_agent.pulling.puller import Puller
 from fedbandit_agent.sources import SOURCES
 from fedbandit_protocol.experiment.parsing import parse
 

@@ -3,13 +3,13 @@
 import pytest
 from greenlet import getcurrent
 
-from fedbandit_agent.learning.ledger import Ledger
-from fedbandit_agent.learning.local_experiment import LocalExperiment
-from fedbandit_agent.running.clock import SiteClock
-from fedbandit_agent.running.feed_positions import FeedPositions
-from fedbandit_agent.running.site import Site
+from fedbandit_agent.deciding.ledger import Ledger
+from fedbandit_agent.feeds.positions import FeedPositions
+from fedbandit_agent.local_experiment import LocalExperiment
+from fedbandit_agent.site.clock import SiteClock
+from fedbandit_agent.site.site import Site
 from fedbandit_agent.storage.journal import Journal
-from fedbandit_agent.sync.known_reports import KnownReports
+from fedbandit_agent.sync.session import KnownReports
 from fedbandit_server.operations import syncing
 
 from . import world

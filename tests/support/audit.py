@@ -12,9 +12,9 @@ from unittest.mock import patch
 import numpy as np
 
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.local_experiment import SiteOptions
-from fedbandit_agent.learning.site_statistics import noise
-from fedbandit_agent.running.site import Setup, Site
+from fedbandit_agent.local_experiment import SiteOptions
+from fedbandit_agent.privacy import noise
+from fedbandit_agent.site.site import Setup, Site
 from fedbandit_agent.storage.state import State
 from fedbandit_agent.sync.connection import Reply
 from fedbandit_protocol.errors import Problem

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import Policy
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources import SOURCES
 from fedbandit_lab.simulation.trials import Plan
 from fedbandit_protocol.experiment.parsing import parse

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from fedbandit_protocol.aggregation.aggregate import aggregate
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
-from fedbandit_protocol.statistics.verdict.comparisons import Comparer
-from fedbandit_protocol.statistics.verdict.judge import judge
-from fedbandit_protocol.statistics.verdict.standing import standing
+from fedbandit_protocol.reports.report_arrays import ReportArrays
+from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.judge import judge
+from fedbandit_protocol.verdict.standing import standing
 
 from .thompson_cases import bernoulli, plan_of
 

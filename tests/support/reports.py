@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedbandit_agent.learning.local_experiment import LocalExperiment, SiteOptions
+from fedbandit_agent.local_experiment import LocalExperiment, SiteOptions
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.view import View

@@ -12,8 +12,8 @@ from fedbandit_protocol.experiment.revisions import Change
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
 from fedbandit_server.app import create_app
+from fedbandit_server.jobs.service import Service
 from fedbandit_server.operations import experiments, status, syncing
-from fedbandit_server.operations.running.service import Service
 from fedbandit_server.serving import HttpServer
 from fedbandit_server.settings import Settings
 from fedbandit_server.storage.database import open_database

@@ -1,8 +1,8 @@
 """A site that serves an application, with a clock that the test sets and no server."""
 
-from fedbandit_agent.learning.local_experiment import SiteOptions
-from fedbandit_agent.running.clock import SiteClock
-from fedbandit_agent.running.site import Setup, Site
+from fedbandit_agent.local_experiment import SiteOptions
+from fedbandit_agent.site.clock import SiteClock
+from fedbandit_agent.site.site import Setup, Site
 from fedbandit_agent.storage.state import State
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.experiment.parsing import parse, parse_reply

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedbandit_agent.learning.randomness import Stream
-from fedbandit_agent.learning.sampler import Distribution
+from fedbandit_agent.deciding.distribution import Distribution
+from fedbandit_agent.randomness import Stream
 from fedbandit_agent.sources.synthetic import Gaussian, GaussianRewards
 from fedbandit_lab.simulation.trials import Plan, batches
 

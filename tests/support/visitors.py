@@ -7,14 +7,14 @@ import numpy as np
 
 from fedbandit_agent.config.site_file import experiment_of, site_file_of
 from fedbandit_lab.simulation.trials import Plan
+from fedbandit_protocol.aggregation.aggregate import aggregate
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
+from fedbandit_protocol.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.metrics import Metrics
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
-from fedbandit_protocol.statistics.verdict.comparisons import Comparer
-from fedbandit_protocol.statistics.verdict.guardrails import metric_figures
-from fedbandit_protocol.statistics.verdict.standing import standing
+from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.guardrails import metric_figures
+from fedbandit_protocol.verdict.standing import standing
 
 from .sites import OfflineSite
 

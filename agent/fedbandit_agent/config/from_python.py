@@ -11,7 +11,7 @@ import numpy as np
 from fedbandit_protocol.errors import InputError, shown
 
 from ..policies import BUILT_IN, Policy
-from ..sources.table.reading.records import is_frame
+from ..tables.records import is_frame
 from .site_file import SiteFile, read_site_file, site_file_of
 
 Given = str | PathLike[str] | Mapping[str, Any]

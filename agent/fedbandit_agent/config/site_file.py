@@ -14,8 +14,8 @@ from fedbandit_protocol.experiment.sections import PrivacySpec
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..feeds import FEEDS, Feed
-from ..learning.rows import Rows
 from ..policies import SIMULATOR_ONLY, Policy, load_policy_class, make_policy
+from ..rows import Rows
 from ..secrets import Variable
 from ..sources import Outline, Source, sources_for
 from .prior import with_prior_read

@@ -1,1 +1,1 @@
-"""What a site learns and how it chooses. Nothing here has a clock, a lock, a disk or a socket."""
+"""From outcomes to statistics, and from those to a report: `Learner` and `Reporter`."""

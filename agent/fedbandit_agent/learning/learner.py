@@ -8,27 +8,26 @@ from typing import Any, cast
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, widened
+from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.forgetting.recent import Recent
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.context.features import Features
-from fedbandit_protocol.statistics.forgetting.recent import Recent
+from fedbandit_protocol.reports.registry import Statistics, needed_statistics
 from fedbandit_protocol.statistics.outcomes import Outcomes
-from fedbandit_protocol.statistics.registry import Statistics, needed_statistics
-from fedbandit_protocol.statistics.shared import SharedStatistic
-from fedbandit_protocol.statistics.statistic import Statistic
+from fedbandit_protocol.statistics.statistic import SharedStatistic, Statistic
 from fedbandit_protocol.statistics.tally import Tally
 
+from ..context.number_limits import NumberLimits
+from ..forgetting.forgetting import Forgetting
+from ..forgetting.noise import Scatter
 from ..policies import Policy, Situation
-from .decisions.kept_probabilities import as_tables
+from ..privacy.batches import Batches
+from ..privacy.noise import secret_noise
+from ..rows import Rows
+from ..site_statistic import Noise, SiteStatistic, Step
 from .decisions.particulars import Particulars, Queued, stacked_contexts, stacked_metrics
-from .rows import Rows
-from .site_statistics.base import Noise, SiteStatistic, Step
-from .site_statistics.batches import Batches
-from .site_statistics.forgetting import Forgetting
-from .site_statistics.noise import secret_noise
-from .site_statistics.number_limits import NumberLimits
-from .site_statistics.scatter import Scatter
+from .outcome import as_tables
 
 _SITE_STATISTICS = Batches, Forgetting, NumberLimits, Scatter
 _STEPS_IN_HALF_LIFE = 16

@@ -9,7 +9,7 @@ from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.policies import settings_of
 from fedbandit_protocol.experiment.spec import Spec
 
-from ..user_code import load_object
+from ..loading import load_object
 from .base import Policy, Situation
 from .cooperative import AaeAae, AaeLcb, CoUcb
 from .feducb_ue import FedUcbUe

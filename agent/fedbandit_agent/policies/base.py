@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, every
+from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.experiment.policies import Settings
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.forgetting.memories import Memories
 from fedbandit_protocol.messages.view import PLAIN_FIELDS, View
-from fedbandit_protocol.statistics.context.linear import Linear
-from fedbandit_protocol.statistics.forgetting.memories import Memories
 from fedbandit_protocol.statistics.statistic import Statistic
 from fedbandit_protocol.statistics.tally import Tally
 

@@ -17,8 +17,8 @@ from fedbandit_protocol.errors import FedbanditError
 
 from ..errors import StateError
 from ..feeds import Feed
+from ..site.site import Setup, Site
 from ..sync.thread import LAST_SYNC_SECONDS, SyncThread
-from .site import Setup, Site
 
 log = logging.getLogger("fedbandit")
 _UPKEEP_SECONDS = 0.1

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from ..errors import StateError
-from ..learning.local_experiment import LocalExperiment
+from ..local_experiment import LocalExperiment
 from ..storage.decision_log import DecisionLog
 from ..storage.sticky_keys import StickyKeys, Unsaved
 from ..storage.store import Snapshot, Store

@@ -12,10 +12,10 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, FedbanditError, InputError, Problem, shown
-from fedbandit_protocol.messages.http import is_from_another_site
+from fedbandit_protocol.web import is_from_another_site
 
 from ..errors import Superseded
-from ..running.hosted import HostedAgent
+from ..site.feed_thread import HostedAgent
 from .metrics import AgentMetrics
 from .ofrep import add_ofrep
 from .routes import add_routes

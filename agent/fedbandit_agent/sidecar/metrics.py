@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from fedbandit_protocol.errors import FedbanditError
 
-from ..running.hosted import HostedAgent
+from ..site.feed_thread import HostedAgent
 
 _COUNTERS = {
     "decisions": ("Decisions made", []),

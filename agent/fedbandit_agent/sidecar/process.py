@@ -11,11 +11,11 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fedbandit_protocol.errors import FedbanditError
-from fedbandit_protocol.messages.http import without_upgrade
+from fedbandit_protocol.web import without_upgrade
 
 from ..config.site_file import SiteFile
-from ..running.hosted import HostedAgent
-from ..running.site import Setup
+from ..site.feed_thread import HostedAgent
+from ..site.site import Setup
 from .app import create_app
 
 log = logging.getLogger("fedbandit")

@@ -12,8 +12,8 @@ from fedbandit_protocol.errors import FedbanditError, InputError, Problem, liste
 from fedbandit_protocol.experiment import parsing
 from fedbandit_protocol.experiment.limits import MAX_BODY_BYTES
 
-from ..learning.ledger import Decision
-from ..running.hosted import HostedAgent
+from ..deciding.ledger import Decision
+from ..site.feed_thread import HostedAgent
 
 Wish = tuple[str | None, Sequence[str] | None, Mapping[str, Any] | None]
 """A decision's key, arms and context."""

@@ -13,7 +13,7 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 
-from ..learning.rows import Rows
+from ..rows import Rows
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from fedbandit_protocol.experiment.spec import Spec
 
 from ..addresses import check_url
 from ..json_path import ABSENT, value_at
-from ..learning.rows import Rows
+from ..rows import Rows
 from ..secrets import Variable, needed_secret
 from .acting import ActingRewards, ActingSource
 from .base import Outline, Rewards

@@ -11,8 +11,8 @@ from pydantic import PrivateAttr, field_validator
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.experiment.spec import Spec
 
-from ..learning.rows import Rows
-from ..user_code import load_object
+from ..loading import load_object
+from ..rows import Rows
 from .acting import ActingRewards, ActingSource
 from .base import Outline, Rewards
 

@@ -16,8 +16,8 @@ from fedbandit_protocol.experiment.parsing import Model, Name, Value
 from fedbandit_protocol.experiment.sections import RewardSpec
 from fedbandit_protocol.experiment.spec import Spec
 
-from ..learning.randomness import Stream
-from ..learning.rows import Rows
+from ..randomness import Stream
+from ..rows import Rows
 from .base import Rewards, SimulatedSource
 from .visitors import MadeUpMetrics, MadeUpVisitors
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, of_arm
+from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.context.features import Features
 
-from ..learning.randomness import Stream
-from ..learning.rows import Rows
+from ..randomness import Stream
+from ..rows import Rows
 
 
 class MadeUpVisitors:

@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..deciding.ledger import Decision
 from ..errors import StateError
-from ..learning.ledger import Decision
 
 log = logging.getLogger("fedbandit")
 LOG_FORMAT = 2

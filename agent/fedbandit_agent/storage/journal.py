@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..learning.chooser import Choice
-from ..learning.decisions.ids import Ids
-from ..learning.ledger import Ledger
+from ..deciding.chooser import Choice
+from ..deciding.decision_ids import Ids
+from ..deciding.ledger import Ledger
 
 
 class Entry(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedbandit_protocol.statistics.tally import Tally
 
-from .arrays import packed
+from .state import packed
 
 
 def from_format_1(old: dict[str, Any]) -> dict[str, Any]:

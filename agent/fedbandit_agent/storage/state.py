@@ -16,6 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
+import numpy as np
+
+from fedbandit_protocol.arrays import Array
 
 from ..errors import StateError
 from .migrations import current_entry, from_format_1
@@ -179,3 +182,12 @@ def _unsealed(sealed: bytes) -> Any:
     if zlib.crc32(sealed[:-4]).to_bytes(4) != sealed[-4:]:
         raise ValueError("a checksum does not match")
     return msgpack.unpackb(sealed[:-4])
+
+
+def packed(values: Array) -> list[Any]:
+    return [values.dtype.str, values.shape, values.tobytes()]
+
+
+def unpacked(saved: list[Any]) -> Array:
+    dtype, shape, data = saved
+    return np.frombuffer(data, dtype=dtype).reshape(shape).copy()

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from ..deciding.sticky import Visit
 from ..errors import StateError
-from ..learning.decisions.sticky import Visit
 
 KEYS_FORMAT = 1
 _SCHEMA = f"""

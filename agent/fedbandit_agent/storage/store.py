@@ -19,15 +19,14 @@ from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.registry import STATISTICS, Statistics
+from fedbandit_protocol.reports.registry import STATISTICS, Statistics
 from fedbandit_protocol.statistics.tally import Tally
 
+from ..deciding.ledger import Inherited
 from ..errors import StateError
-from ..learning.ledger import Inherited
-from ..learning.local_experiment import Answer, LocalExperiment
-from .arrays import packed, unpacked
+from ..local_experiment import Answer, LocalExperiment
 from .journal import Entry, Journal, summary
-from .state import State
+from .state import State, packed, unpacked
 
 
 @dataclass(frozen=True)

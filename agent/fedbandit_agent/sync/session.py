@@ -8,7 +8,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, field
 from typing import Any
 from urllib.parse import urlencode
 
@@ -23,7 +23,6 @@ from fedbandit_protocol.messages.view import View
 from ..errors import Superseded, Unreachable
 from .client import JSON, REPLY_SECONDS, call, route, send
 from .connection import Connection
-from .known_reports import KnownReports
 
 log = logging.getLogger("fedbandit")
 _MEETING_SECONDS = 40.0
@@ -174,3 +173,29 @@ class Session:
         except (ValueError, TypeError, LookupError, AttributeError):
             self._held = None
             raise Unreachable(f"{self._link.address} answered a report with something other than a view") from None
+
+
+_WRITERS = 16
+
+
+@dataclass
+class KnownReports:
+    """It is saved with the statistics."""
+
+    seq: int = -1
+    """Of the last report made. A report is saved before it is sent, so no seq ever stands for two reports."""
+    confirmed: int = -1
+    """The highest seq that the server is known to have stored, and that the statistics hold."""
+    writers: dict[str, int] = field(default_factory=dict)
+    """The latest writers whose reports the statistics hold, each with its last such seq."""
+
+    def holds(self, stored: Report) -> bool:
+        """False means that the report has news, from another process or from after this state was copied."""
+        return stored.seq < self.confirmed or stored.seq <= self.writers.get(stored.writer or "", -1)
+
+    def add(self, writer: str, seq: int) -> None:
+        self.seq = max(self.seq, seq)
+        self.writers.pop(writer, None)
+        self.writers[writer] = seq
+        if len(self.writers) > _WRITERS:
+            del self.writers[next(iter(self.writers))]

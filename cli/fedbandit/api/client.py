@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from datetime import datetime, timedelta
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -103,3 +104,8 @@ def _moment(moment: Moment) -> str | float | None:
     if isinstance(moment, timedelta):
         return f"{moment.total_seconds():f}s"
     return moment.isoformat() if isinstance(moment, datetime) else moment
+
+
+def ask(server: str, token: str | None, ca: Path | None, method: str, path: str, document: object = None) -> Any:
+    """One request, with no retry: someone is waiting at a terminal."""
+    return Client(server, token, ca=ca).request(method, path, document)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from fedbandit_agent.config.from_python import Given, site_file_from
 from fedbandit_agent.sources.table.decisions import is_decision_log
-from fedbandit_agent.sources.table.reading.file import TABLE_ENDINGS
-from fedbandit_agent.sources.table.reading.records import is_frame
+from fedbandit_agent.tables.file import TABLE_ENDINGS
+from fedbandit_agent.tables.records import is_frame
 from fedbandit_lab.evaluation.estimates import Estimate
 from fedbandit_lab.evaluation.report import Report, evaluate_log
 from fedbandit_protocol.errors import InputError

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fedbandit_agent.extras import need_extra
+from fedbandit_agent.loading import need_extra
 from fedbandit_lab.simulation.trials import spread_over
 from fedbandit_protocol.errors import InputError, shown, suggestion
 

@@ -13,11 +13,11 @@ import typer
 
 from fedbandit_agent.config.agreement import check_agreement
 from fedbandit_agent.config.site_file import SiteFile, read_site_file
-from fedbandit_agent.learning.local_experiment import SiteOptions
+from fedbandit_agent.local_experiment import SiteOptions
 from fedbandit_agent.policies import load_policy_class
-from fedbandit_agent.running.pulling.puller import Puller
-from fedbandit_agent.running.site import Setup
+from fedbandit_agent.pulling.puller import Puller
 from fedbandit_agent.secrets import secret
+from fedbandit_agent.site.site import Setup
 from fedbandit_agent.storage.state import State
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import InputError, shown

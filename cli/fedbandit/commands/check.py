@@ -14,9 +14,9 @@ from fedbandit_protocol.experiment.parsing import check_agent_name, parse_reply
 from fedbandit_protocol.messages.briefing import Briefing
 
 from .. import options
+from ..api.client import ask
 from ..output import findings
 from ..output.summary import show_table
-from ..remote import ask
 
 
 def check(

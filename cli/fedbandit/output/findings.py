@@ -8,14 +8,14 @@ from rich.filesize import decimal
 
 from fedbandit_agent.config.agreement import check_agreement
 from fedbandit_agent.config.site_file import Experiment, SiteFile, blaming, load_experiment
-from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import SIMULATOR_ONLY, load_policy_class, make_policy
+from fedbandit_agent.rows import Rows
 from fedbandit_lab.simulation.forecast import forecast
 from fedbandit_protocol.errors import InputError, listed
 from fedbandit_protocol.experiment.revisions import differences
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
-from fedbandit_protocol.statistics.privacy import noisy_variances
+from fedbandit_protocol.privacy import noisy_variances
 
 Findings = list[tuple[str, str]]
 _DAY = 86_400

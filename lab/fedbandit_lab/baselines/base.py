@@ -6,17 +6,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedbandit_agent.learning.randomness import Stream
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.randomness import Stream
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources import Source
+from fedbandit_protocol.aggregation.aggregate import aggregate
 from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Model, natural_key
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
+from fedbandit_protocol.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
-from fedbandit_protocol.statistics.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.comparisons import Comparer
 
 from ..results.result import Result
 from ..results.scoring import Score

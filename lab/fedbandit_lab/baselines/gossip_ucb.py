@@ -6,9 +6,9 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from fedbandit_agent.learning.randomness import Stream
-from fedbandit_agent.learning.sampler import Distribution
+from fedbandit_agent.deciding.distribution import Distribution
 from fedbandit_agent.policies.base import best, first_of
+from fedbandit_agent.randomness import Stream
 from fedbandit_protocol.arrays import Array, flat
 
 from .base import Baseline, BaselineTrials

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from fedbandit_agent.learning.sampler import Distribution
+from fedbandit_agent.deciding.distribution import Distribution
 from fedbandit_agent.policies.base import best
 from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 

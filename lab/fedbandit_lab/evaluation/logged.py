@@ -10,11 +10,11 @@ from fedbandit_agent.sources.table.log import EVERYWHERE, Log
 from fedbandit_agent.sources.table.rewards import arm_places, counts_hits
 from fedbandit_agent.sources.table.source import Table
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.context.features import Features
 
 _ROUNDING = 0.011
 """How far from 1 the probabilities of a fixed split may add up, as 0.33 three times does."""

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedbandit_agent.learning.chooser import Chooser
+from fedbandit_agent.deciding.chooser import Chooser
 from fedbandit_agent.learning.decisions.particulars import Particulars
-from fedbandit_agent.learning.disclosure import blank_report, disclose, sends_variances
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.rows import Rows
-from fedbandit_agent.learning.site_statistics.noise import seeded_noise
+from fedbandit_agent.learning.reporter import blank_report, disclose, sends_variances
 from fedbandit_agent.policies import Policy
+from fedbandit_agent.privacy.noise import seeded_noise
+from fedbandit_agent.rows import Rows
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.experiment.schedule import next_sync

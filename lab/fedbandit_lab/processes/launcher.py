@@ -13,8 +13,8 @@ import numpy as np
 from numpy.lib.recfunctions import unstructured_to_structured
 
 from fedbandit_agent.config.site_file import Experiment
-from fedbandit_agent.learning.local_experiment import SiteOptions
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.local_experiment import SiteOptions
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sync.client import call, patiently, route
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import FedbanditError, InputError

@@ -18,10 +18,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fedbandit_agent.learning.local_experiment import SiteOptions
-from fedbandit_agent.running.pulling.player import Pulls
-from fedbandit_agent.running.pulling.puller import Puller
-from fedbandit_agent.running.site import Setup
+from fedbandit_agent.local_experiment import SiteOptions
+from fedbandit_agent.pulling.player import Pulls
+from fedbandit_agent.pulling.puller import Puller
+from fedbandit_agent.site.site import Setup
 from fedbandit_agent.sources import Rewards
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.arrays import NO_ARM, Array

@@ -7,9 +7,9 @@ import numpy as np
 
 from fedbandit_protocol.arrays import NO_ARM, Array, numbers
 from fedbandit_protocol.experiment.parsing import natural_key
-from fedbandit_protocol.statistics.verdict.comparisons import Comparer
-from fedbandit_protocol.statistics.verdict.judge import judge
-from fedbandit_protocol.statistics.verdict.standing import standing
+from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.judge import judge
+from fedbandit_protocol.verdict.standing import standing
 
 from .result import TRACE, checkpoints
 from .shares import recent_shares

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedbandit_agent.learning.disclosure import blank_report
-from fedbandit_agent.running.pulling.player import Player
+from fedbandit_agent.learning.reporter import blank_report
+from fedbandit_agent.pulling.player import Player
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
+from fedbandit_protocol.reports.report_arrays import ReportArrays
 
 from .meter import Meter, sync_rounds
 from .wire import Exchange

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_protocol.aggregation.aggregate import aggregate, needs_only_plain_sums
 from fedbandit_protocol.arrays import NO_ARM, Array
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS, LEADING, View
-from fedbandit_protocol.statistics.aggregation.aggregate import aggregate, needs_only_plain_sums
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.tally import Tally
-from fedbandit_protocol.statistics.verdict.changes import ChangeDetector
-from fedbandit_protocol.statistics.verdict.comparisons import Comparer
-from fedbandit_protocol.statistics.verdict.standing import Standing, naming_leader, standing
+from fedbandit_protocol.verdict.changes import ChangeDetector
+from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.standing import Standing, naming_leader, standing
 
 
 class SimulatedServer:

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_agent.learning.chooser import Chooser
-from fedbandit_agent.learning.disclosure import disclose, sends_variances
+from fedbandit_agent.deciding.chooser import Chooser
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.rows import Rows
-from fedbandit_agent.learning.site_statistics.noise import seeded_noise
+from fedbandit_agent.learning.reporter import disclose, sends_variances
 from fedbandit_agent.policies import Policy
-from fedbandit_agent.running.pulling.player import Player
+from fedbandit_agent.privacy.noise import seeded_noise
+from fedbandit_agent.pulling.player import Player
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources import Source
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.comparing.evidence import Evidence
-from fedbandit_protocol.statistics.verdict.guardrails import arms_to_pause
+from fedbandit_protocol.statistics.evidence import Evidence
+from fedbandit_protocol.verdict.guardrails import arms_to_pause
 
 from ..results.result import FIRST_WINNER, Result
 from ..results.scoring import Score

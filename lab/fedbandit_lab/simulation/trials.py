@@ -15,9 +15,9 @@ import joblib
 import numpy as np
 
 from fedbandit_agent.config.site_file import Experiment
-from fedbandit_agent.extras import need_extra
+from fedbandit_agent.loading import need_extra
 from fedbandit_agent.policies import Policy, load_policy_class, make_policy
-from fedbandit_agent.running.pulling.late_rewards import most_open
+from fedbandit_agent.pulling.late_rewards import most_open
 from fedbandit_agent.sources import Source
 from fedbandit_agent.sources.base import SimulatedSource
 from fedbandit_protocol.arrays import Array

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-from fedbandit_agent.learning.disclosure import sends_variances
+from fedbandit_agent.learning.reporter import sends_variances
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.sync.client import JSON, route
 from fedbandit_protocol import RELEASE
@@ -18,7 +18,7 @@ from fedbandit_protocol.messages import compact
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
+from fedbandit_protocol.reports.report_arrays import ReportArrays
 
 # Only their lengths matter.
 _HOST = "127.0.0.1:45678"

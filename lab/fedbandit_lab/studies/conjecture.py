@@ -7,8 +7,8 @@ from pathlib import Path
 import joblib
 import numpy as np
 
-from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import make_policy
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources import Rewards
 from fedbandit_agent.sources.synthetic import Gaussian, GaussianRewards
 from fedbandit_protocol.arrays import Array

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedbandit_agent.learning.randomness import Stream
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.randomness import Stream
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources import Rewards, Source
 from fedbandit_agent.sources.synthetic import BernoulliRewards, Gaussian
 from fedbandit_protocol.arrays import Array

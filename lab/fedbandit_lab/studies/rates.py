@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbandit_agent.sources.table.reading import delimited
-from fedbandit_agent.sources.table.reading.cells import Batch, RowError
-from fedbandit_agent.sources.table.reading.numbers import Numbers
+from fedbandit_agent.tables import delimited
+from fedbandit_agent.tables.cells import Batch, RowError
+from fedbandit_agent.tables.numbers import Numbers
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError
 

@@ -1,1 +1,1 @@
-"""The statistics that a report holds, a file for each, and what is made of all sites' together."""
+"""What a statistic is, those that need no folder of their own, and the arithmetic that they share."""

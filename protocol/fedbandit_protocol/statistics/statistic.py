@@ -28,7 +28,7 @@ class Batching(NamedTuple):
 
 @dataclass(frozen=True)
 class Statistic(ABC):
-    """Subclass it as a frozen dataclass of arrays, and list the class in `registry.STATISTICS`.
+    """Subclass it as a frozen dataclass of arrays, and list the class in `reports/registry.py`.
 
     An array's first axes are rows (trials and agents, or the server's agents), and its last axis is the arms. With
     one number for each arm in every array, only the three abstract methods need writing.
@@ -149,3 +149,39 @@ def gathered(encoded: Sequence[Encoded], name: str) -> Array:
 def are_finite(values: list[Any] | None, size: int) -> bool:
     """Whether a report's array has so many numbers, all of which fit in single precision."""
     return values is not None and len(values) == size and None not in values and max(map(abs, values), default=0) < 1e38
+
+
+Sums = dict[str, Array]
+
+
+class Moment(NamedTuple):
+    """Now, on either clock that a statistic may fade by."""
+
+    seconds: float
+    rewards: Any
+    """All sites' together: a number, or in a simulation one for each trial."""
+
+
+@dataclass(frozen=True)
+class SharedStatistic(Statistic):
+    """A statistic that also travels back: the view holds all sites' part of it, for a policy to learn from.
+
+    A server adds the sites' terms up, and follows a new report by taking the old one's terms out again.
+    """
+
+    def arrive(self, now: Moment) -> None:
+        """Called, on the reports as the server keeps them, before `summed`."""
+
+    @abstractmethod
+    def summed(self, spec: Spec, now: Moment, reported_at: Array, weights: Array) -> Sums:
+        """Over the agents, which are the last axis of rows. `weights` are theirs in the objective."""
+
+    @classmethod
+    @abstractmethod
+    def faded(cls, spec: Spec, sums: Sums, since: Moment, now: Moment) -> Sums:
+        """What `summed` would give now."""
+
+    @classmethod
+    @abstractmethod
+    def for_view(cls, spec: Spec, sums: Sums, now: Moment) -> dict[str, Array]:
+        """Each array has the trials, if any, and then one axis."""

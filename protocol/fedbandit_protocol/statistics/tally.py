@@ -9,8 +9,8 @@ import numpy as np
 
 from ..arrays import Array, cells_of, flat, ratio
 from ..experiment.spec import Spec
+from ..privacy import noisy_variances
 from .outcomes import Outcomes
-from .privacy import noisy_variances
 from .statistic import Statistic
 
 _MANY = 200

@@ -8,11 +8,11 @@ from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_CELLS
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.compact import ViewPacker
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.statistics.verdict.words.advice import Advice
+from fedbandit_protocol.verdict.advice import Advice
 
 from .meetings import Meetings
 from .member import FOLDED, STRANGERS, Member
-from .reports.report_table import ReportTable
+from .report_table import ReportTable
 from .timers import Timer
 
 _RECENT_REWARDS = 1000

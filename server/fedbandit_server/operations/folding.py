@@ -9,12 +9,12 @@ from itertools import islice
 
 import numpy as np
 
+from fedbandit_protocol.aggregation.aggregate import aggregate
 from fedbandit_protocol.errors import InputError, listed
 from fedbandit_protocol.experiment.revisions import Change
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
+from fedbandit_protocol.reports.report_arrays import ReportArrays
 
 from ..model.member import FOLDED, STRANGERS, Member
 from ..storage import agent_rows, store

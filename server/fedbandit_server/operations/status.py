@@ -12,19 +12,18 @@ from fedbandit_protocol import FIRST_RELEASE, RELEASE
 from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.forgetting.memories import recent_estimates
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.view import FIELDS, LEADING
-from fedbandit_protocol.statistics.verdict.figures.lately import recent_estimates
-from fedbandit_protocol.statistics.verdict.judge import Verdict, judge
+from fedbandit_protocol.verdict.judge import Verdict, judge
 
 from ..model.experiment import ExperimentState
 from ..model.member import FOLDED, Member
-from ..model.reports.running_totals import lifetime
+from ..model.running_totals import lifetime
 from ..model.shares import recent_shares
 from ..model.timers import Timer
 from ..storage import history
-from . import upkeep
-from .figures import periods
+from . import periods, upkeep
 from .transaction import Transaction
 
 MAX_ARMS_IN_METRICS = 20
@@ -87,7 +86,7 @@ def _short_verdict(transaction: Transaction) -> dict[str, Any]:
     if not timer.has_run_out(transaction.now) and revision == transaction.experiment.spec.revision:
         return kept
     verdict, experiment = _verdict(transaction), transaction.experiment
-    shares, recent = recent_shares(experiment), recent_estimates(experiment.reports.comparer())
+    shares, recent = recent_shares(experiment), recent_estimates(experiment.spec, experiment.reports.exact_view())
     estimates = experiment.reports.exact_view()["estimates"] if recent is None else recent.estimates
     top = np.argsort(-shares, stable=True)[:MAX_ARMS_IN_METRICS]
     columns = zip(top.tolist(), numbers(shares[top]), numbers(estimates[top]), strict=True)
@@ -114,7 +113,7 @@ def status(
     absent = _absent(experiment, members, transaction.now)
     wanted = [member for member in members if find.casefold() in member.name.casefold()] if find else members
     first = (sorted(wanted, key=lambda member: member.name not in absent) if absent else wanted)[:agents]
-    recent, whole_life = recent_estimates(comparer), since is None and until is None
+    recent, whole_life = recent_estimates(experiment.spec, view), since is None and until is None
     return experiment.identity() | {
         "view": replace(view, statistics={}).document([name for name in FIELDS if name != LEADING]),
         **verdict.document(),

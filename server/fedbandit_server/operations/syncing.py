@@ -10,7 +10,7 @@ from fedbandit_protocol.experiment.parsing import parse_json
 from fedbandit_protocol.messages.compact import CompactReport, unpack_report
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
-from fedbandit_protocol.statistics.reports.validation import check_report
+from fedbandit_protocol.reports.validation import check_report
 
 from ..model.experiment import ExperimentState
 from ..model.member import Member

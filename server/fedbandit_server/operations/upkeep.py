@@ -5,7 +5,7 @@ One replica at a time does it, under the experiment's lock. One that finds the l
 
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.revisions import Change
-from fedbandit_protocol.statistics.verdict.guardrails import arms_to_pause
+from fedbandit_protocol.verdict.guardrails import arms_to_pause
 
 from ..storage import history, store
 from . import experiments

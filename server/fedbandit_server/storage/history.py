@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from fedbandit_protocol.arrays import numbers
-from fedbandit_protocol.statistics.verdict.figures.lately import recent_estimates
+from fedbandit_protocol.forgetting.memories import recent_estimates
 
 from ..model.experiment import ExperimentState
 from ..model.replies import encode
@@ -83,7 +83,8 @@ def _in_true_order(by_time: list[Point]) -> list[Point]:
 def _point(experiment: ExperimentState) -> bytes:
     """`removed` is a checksum of the agents that are left out, so that their past is not taken for news."""
     removed = {"removed": zlib.crc32(encode(sorted(experiment.removed)))} if experiment.removed else {}
-    view, recent = experiment.reports.exact_view(), recent_estimates(experiment.reports.comparer())
+    view = experiment.reports.exact_view()
+    recent = recent_estimates(experiment.spec, view)
     rows = {"estimates": view["estimates"], "counts": view["counts"], "means": view["pooled_means"]}
     rows |= {"shares": recent_shares(experiment).round(4)} | ({} if recent is None else {"recent": recent.estimates})
     return encode(

@@ -10,12 +10,12 @@ from sqlalchemy import Connection, bindparam, select
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.verdict.changes import ChangeDetector
+from fedbandit_protocol.verdict.changes import ChangeDetector
 
 from ..model.experiment import ExperimentState, Revisions
 from ..model.member import Member
+from ..model.packing import Packing
 from ..model.replies import encode
-from ..model.reports.packing import Packing
 from ..model.timers import Timer
 from . import agent_rows
 from .database import insert_new, upsert

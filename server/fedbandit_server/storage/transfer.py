@@ -21,7 +21,7 @@ from fedbandit_protocol.errors import FedbanditError, InputError, shown, suggest
 from fedbandit_protocol.experiment.parsing import AgentName, Model, parse
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Count, Report, Seq, Tag
-from fedbandit_protocol.statistics.reports.validation import check_report
+from fedbandit_protocol.reports.validation import check_report
 
 from ..model.member import STRANGERS
 from ..model.replies import encode

@@ -7,10 +7,10 @@ from collections import Counter
 from starlette.datastructures import Headers
 
 from fedbandit_protocol.errors import Problem
-from fedbandit_protocol.messages.http import is_from_another_site
+from fedbandit_protocol.web import is_from_another_site
 
+from ..jobs.worker import Worker
 from ..operations import tokens
-from ..operations.running.worker import Worker
 from ..operations.tokens import Grant
 from ..operations.transaction import NO_EXPERIMENT
 

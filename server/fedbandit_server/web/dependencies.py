@@ -11,8 +11,8 @@ from fastapi.security import HTTPBearer, SecurityScopes
 from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_experiment_name
 
+from ..jobs.worker import Worker
 from ..operations import experiments, status
-from ..operations.running.worker import Worker
 from ..operations.tokens import Grant
 from ..operations.transaction import NO_EXPERIMENT
 from ..settings import Settings

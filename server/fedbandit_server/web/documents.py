@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, create_model
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS
-from fedbandit_protocol.statistics.verdict.judge import Outcome
+from fedbandit_protocol.verdict.judge import Outcome
 
 Row = list[float | None]
 

@@ -5,7 +5,7 @@ import time
 
 from fedbandit_protocol.errors import Problem
 
-from ..operations.running.worker import Worker
+from ..jobs.worker import Worker
 
 _PATIENCE = 3.0
 _KEPT_SECONDS = 0.5

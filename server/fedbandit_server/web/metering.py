@@ -15,9 +15,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from fedbandit_protocol.errors import Problem
-from fedbandit_protocol.messages.http import without_upgrade
+from fedbandit_protocol.web import without_upgrade
 
-from ..operations.running.worker import Worker
+from ..jobs.worker import Worker
 from ..operations.transaction import Job, Transaction
 
 MAX_HEAD_BYTES = 64 * 2**10

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from fedbandit_protocol.errors import Problem
 
+from ..jobs.worker import Worker
 from ..operations import upkeep
-from ..operations.running.worker import Worker
 from ..operations.transaction import NO_EXPERIMENT
 from ..storage import store
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedbandit_agent.learning.chooser import Chooser
+from fedbandit_agent.deciding.chooser import Chooser
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.messages.view import View
 from tests.support.plans import learner_with

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedbandit_agent.learning.disclosure import disclose
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.learning.reporter import disclose
 from fedbandit_agent.policies import Policy
+from fedbandit_agent.rows import Rows
 from fedbandit_protocol.experiment.revisions import Change, revise
 from tests.support.plans import plan_of
 

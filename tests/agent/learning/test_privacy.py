@@ -8,7 +8,7 @@ import opendp.prelude as opendp
 import pytest
 
 from fedbandit import Agent, FedbanditError, InputError
-from fedbandit_agent.learning.site_statistics.noise import discrete_laplace
+from fedbandit_agent.privacy.noise import discrete_laplace
 from tests.support import audit
 from tests.support.commands import fedbandit, write_file
 from tests.support.sites import OfflineSite

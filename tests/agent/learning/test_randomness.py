@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedbandit_agent.learning.randomness import Stream, _mixed
+from fedbandit_agent.randomness import Stream, _mixed
 
 NAMES = [str(i) for i in range(20)]
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fedbandit_agent.learning.sampler import Distribution
+from fedbandit_agent.deciding.distribution import Distribution
 from fedbandit_protocol.errors import FedbanditError
 
 LAST = np.nextafter(1, 0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedbandit_agent.learning.site_statistics.scatter import Scatter
+from fedbandit_agent.forgetting.noise import Scatter
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from tests.support.sites import OfflineSite
 

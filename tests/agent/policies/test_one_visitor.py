@@ -5,11 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from fedbandit_agent.learning import chooser
-from fedbandit_agent.learning.decisions.kept_probabilities import as_tables
-from fedbandit_agent.policies.thompson import visitors
-from fedbandit_protocol.statistics.context.features import Features
-from fedbandit_protocol.statistics.context.regression import Regression
+from fedbandit_agent.context import rule as visitors
+from fedbandit_agent.deciding import chooser
+from fedbandit_agent.learning.outcome import as_tables
+from fedbandit_protocol.context.features import Features
+from fedbandit_protocol.context.regression import Regression
 from tests.support.sites import OfflineSite
 
 CONTEXT = {"age": "number", "bytes": "number", "device": ["phone", "desk", "never"], "plan": ["free", "paid"]}

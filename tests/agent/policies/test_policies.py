@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedbandit_agent.learning.chooser import Chooser
+from fedbandit_agent.deciding.chooser import Chooser
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.rows import Rows
 from fedbandit_agent.policies import BUILT_IN, SIMULATOR_ONLY, make_policy, policy_names
+from fedbandit_agent.rows import Rows
 from fedbandit_lab.baselines import BASELINES
 from fedbandit_lab.simulation.simulator import Simulation
 from fedbandit_lab.simulation.trials import simulate

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from fedbandit_agent.config.site_file import load_experiment
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.rows import Rows
 from fedbandit_protocol.errors import FedbanditError, InputError
 from tests.support.commands import Background, fedbandit, read_result, read_trace, write_file
 from tests.support.servers import ServerProcess, eventually, free_port

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.rows import Rows
 from fedbandit_protocol.errors import InputError
 from tests.support.plans import plan_of
 

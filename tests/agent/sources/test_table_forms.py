@@ -13,7 +13,7 @@ import pytest
 from openpyxl.cell.cell import ERROR_CODES
 
 from fedbandit_agent.config.site_file import load_experiment, read_site_file
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources.table.source import Table
 from fedbandit_lab.simulation.trials import Plan, simulate
 from fedbandit_protocol.errors import InputError

@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedbandit_agent.learning.rows import Rows
-from fedbandit_agent.sources.table.reading import cells
+from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources.table.source import Table
+from fedbandit_agent.tables import cells
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fedbandit_agent.config.site_file import load_experiment, read_site_file
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.rows import Rows
 from fedbandit_lab.simulation.simulator import Simulation
 from fedbandit_protocol.errors import InputError
 from tests.support.commands import write_file

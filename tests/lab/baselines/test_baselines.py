@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from fedbandit_agent.learning.randomness import Stream
+from fedbandit_agent.randomness import Stream
 from fedbandit_lab.baselines.base import BaselineTrials
 from fedbandit_lab.baselines.gossip_ucb import Gossip
 from fedbandit_lab.baselines.pf_ucb import Phases

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from fedbandit import Agent
-from fedbandit_agent.learning.chooser import Chooser
-from fedbandit_agent.learning.randomness import Stream
-from fedbandit_agent.learning.rows import Rows
-from fedbandit_agent.running import site
-from fedbandit_agent.running.clock import SiteClock
+from fedbandit_agent.deciding.chooser import Chooser
+from fedbandit_agent.randomness import Stream
+from fedbandit_agent.rows import Rows
+from fedbandit_agent.site import site
+from fedbandit_agent.site.clock import SiteClock
 from fedbandit_lab.simulation import simulator
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_protocol.errors import InputError

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fedbandit_lab.simulation.trials import simulate
-from fedbandit_protocol.statistics.comparing.evidence import Evidence
-from fedbandit_protocol.statistics.registry import STATISTICS
+from fedbandit_protocol.reports.registry import STATISTICS
+from fedbandit_protocol.statistics.evidence import Evidence
 from tests.support import verdict_cases as cases
 from tests.support.needs import shared_data
 from tests.support.thompson_cases import bernoulli, one_pass_of_clicks, plan_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedbandit_agent.learning.rows import Rows
+from fedbandit_agent.rows import Rows
 from fedbandit_lab.results.result import checkpoints, standard_error
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_lab.studies.claims import below

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from fedbandit_protocol.aggregation.aggregate import aggregate
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
+from fedbandit_protocol.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
 from tests.support.tallies import tally_of
 

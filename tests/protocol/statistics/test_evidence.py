@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.statistics.comparing.evidence import Evidence
+from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from fedbandit_protocol.statistics.statistic import Batching
 

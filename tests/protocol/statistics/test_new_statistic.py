@@ -5,7 +5,7 @@ import pytest
 
 from fedbandit import Agent
 from fedbandit_lab.simulation.trials import simulate
-from fedbandit_protocol.statistics.registry import STATISTICS
+from fedbandit_protocol.reports.registry import STATISTICS
 from fedbandit_server.storage import transfer
 from fedbandit_server.storage.database import open_database
 from tests.support.largest import Largest

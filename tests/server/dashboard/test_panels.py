@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fedbandit import Agent
-from fedbandit_agent.running.clock import SiteClock
+from fedbandit_agent.site.clock import SiteClock
 from tests.support.commands import command
 from tests.support.servers import eventually
 from tests.support.staging import ROUNDING, Experiment, number, play
@@ -95,7 +95,7 @@ def test_revisions_are_listed_and_marked_on_the_charts(tab, show, server):
 def test_an_overturned_winner_is_called_so_and_recent_estimates_stand_beside_lifetime_ones(
     tab, show, server, monkeypatch
 ):
-    monkeypatch.setattr("fedbandit_agent.running.site.SiteClock", lambda: SiteClock(server.clock))
+    monkeypatch.setattr("fedbandit_agent.site.site.SiteClock", lambda: SiteClock(server.clock))
     keys = {"reward": BINARY | {"half_life": 60}, "policy": {"floor": 0.25}}
     shop = Experiment(server, arms=["a", "b"], **keys)
     with Agent(shop.server, shop.name, "lima") as site:

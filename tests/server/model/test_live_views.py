@@ -7,7 +7,7 @@ import pytest
 
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS
-from fedbandit_server.model.reports import running_totals
+from fedbandit_server.model import running_totals
 from fedbandit_server.operations import syncing
 from fedbandit_server.operations.transaction import Job
 from tests.support.services import report

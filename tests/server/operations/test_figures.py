@@ -7,7 +7,7 @@ from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_server.operations import status
-from fedbandit_server.operations.figures.preferences import clearly_better
+from fedbandit_server.operations.preferences import clearly_better
 from tests.support.services import report
 
 REWARDS = {

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from fedbandit_server.operations.running.grouping import Grouper
+from fedbandit_server.jobs.grouping import Grouper
 from fedbandit_server.operations.transaction import Job
 
 JOB = Job("e", lambda transaction: None)

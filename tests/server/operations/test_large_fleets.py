@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fedbandit_protocol.messages.report import Report
+from fedbandit_server.model import report_table
 from fedbandit_server.model.member import Member
-from fedbandit_server.model.reports import report_table
 from fedbandit_server.operations import syncing
 from fedbandit_server.operations.transaction import Job
 from tests.support.services import report

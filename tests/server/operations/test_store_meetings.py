@@ -3,11 +3,11 @@
 import numpy as np
 from sqlalchemy import func, select
 
+from fedbandit_protocol.aggregation.aggregate import aggregate
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS
-from fedbandit_protocol.statistics.aggregation.aggregate import aggregate
-from fedbandit_protocol.statistics.reports.report_arrays import ReportArrays
+from fedbandit_protocol.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_server.model import meetings
 from fedbandit_server.storage import schema

@@ -10,8 +10,7 @@ from fedbandit_protocol.messages.compact import pack_report, unpack_view
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import PLAIN_FIELDS
 from fedbandit_server.model import experiment
-from fedbandit_server.operations import experiments, status, syncing
-from fedbandit_server.operations.figures import tables
+from fedbandit_server.operations import experiments, status, syncing, tables
 from fedbandit_server.operations.transaction import Job
 from fedbandit_server.storage import history
 from tests.support.services import report

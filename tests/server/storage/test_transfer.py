@@ -5,8 +5,7 @@ import json
 import pytest
 
 from fedbandit_protocol.errors import InputError
-from fedbandit_server.operations import experiments, status, tokens
-from fedbandit_server.operations.figures import tables
+from fedbandit_server.operations import experiments, status, tables, tokens
 from fedbandit_server.operations.transaction import NO_EXPERIMENT
 from fedbandit_server.storage import transfer
 from fedbandit_server.storage.database import open_database

@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.parsing import Name
 
-from ...extras import need_extra
+from ...loading import need_extra
 from ...secrets import Variable, needed_secret
 from ..base import Inbox
 from ..broker import BrokerFeed

@@ -13,7 +13,7 @@ from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.parsing import Name
 
 from ...addresses import tls_context
-from ...extras import need_extra
+from ...loading import need_extra
 from ..base import Inbox
 from ..broker import BrokerFeed
 from ..intake import Intake

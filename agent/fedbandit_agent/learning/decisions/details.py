@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from fedbandit_protocol.context.features import Features, Given
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.context.features import Features, Given
 
 MAX_EVENTS = 1000
 """Of one decision."""

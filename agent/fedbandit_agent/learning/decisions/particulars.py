@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
-from fedbandit_protocol.statistics.context.features import Features, Given
+from fedbandit_protocol.context.features import Features, Given
 
 
 class Particulars(NamedTuple):

@@ -7,14 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, every, over_arms, ratio
+from fedbandit_protocol.context.regression import Regression
 from fedbandit_protocol.experiment.policies import ThompsonSettings
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.context.regression import Regression
 
+from ...context.rule import RegressionRule
 from ..base import Policy, Situation, VisitorRule, context_sums, first_of
 from .beliefs import Beliefs, beliefs, has_known_noise, recent_beliefs
 from .probabilities import chances, with_floor
-from .visitors import RegressionRule
 
 _WIDTH = 0.85
 """Deviations are this much of their statistical size. At 1, a best arm that starts badly is lost less often, and the

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import shown
 from fedbandit_protocol.experiment.limits import MAX_VALUE
-from fedbandit_protocol.statistics.context.features import Features
 
-from .reading.file import TableFile
+from ...tables.file import TableFile
 
 
 def read_contexts(table: TableFile, features: Features, wanted: Sequence[str]) -> tuple[Array, Array]:

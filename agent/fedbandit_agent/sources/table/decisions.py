@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fedbandit_protocol.errors import InputError, shown
 
-from .reading.cells import RowError
-from .reading.records import Record, json_records
+from ...tables.cells import RowError
+from ...tables.records import Record, json_records
 
 NEWEST_FORMAT = 2
 COLUMNS = {"site": "agent", "arm": "arm", "reward": "reward", "probability": "probability"}

@@ -8,19 +8,19 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name, check_agent_name, check_name, natural_key
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.context.features import Features
 
-from ...learning.randomness import Stream
-from ...learning.rows import Rows
+from ...randomness import Stream
+from ...rows import Rows
+from ...tables.cells import RowError, folded
+from ...tables.file import TableFile
 from ..base import Outline, Rewards, SimulatedSource
 from .contexts import read_contexts
 from .names import Names
-from .reading.cells import RowError, folded
-from .reading.file import TableFile
 
 _NO_LABEL = "the row has no label"
 

@@ -11,10 +11,10 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_CELLS, MAX_VALUE
 from fedbandit_protocol.experiment.parsing import check_agent_name, check_name
 
+from ...tables.cells import Batch, RowError
+from ...tables.file import TableFile
+from ...tables.times import Times
 from .names import Names, reads_as_a_total
-from .reading.cells import Batch, RowError
-from .reading.file import TableFile
-from .reading.times import Times
 
 EVERYWHERE = ""
 """The one site of a table that has no column of sites."""

@@ -9,7 +9,7 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.parsing import natural_key
 
-from .reading.cells import RowError
+from ...tables.cells import RowError
 
 JOINER = "-"
 """What stands between the cells of a name that comes from several columns."""

@@ -8,8 +8,8 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.spec import Spec
 
-from ...learning.randomness import Stream
-from ...learning.rows import Rows
+from ...randomness import Stream
+from ...rows import Rows
 from ..base import Rewards
 from .log import EVERYWHERE, Log
 

@@ -8,20 +8,20 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import InputError, listed, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_ARMS
 from fedbandit_protocol.experiment.parsing import Name
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.context.features import Features
 
-from ...learning.rows import Rows
+from ...rows import Rows
+from ...tables.cells import Batch, RowError, folded
+from ...tables.file import TableFile
+from ...tables.records import json_batches
 from ..base import Outline, Rewards, SimulatedSource
 from . import decisions
 from .contexts import read_contexts
 from .log import EVERYWHERE, Columns, Log, are_hits, read_log
-from .reading.cells import Batch, RowError, folded
-from .reading.file import TableFile
-from .reading.records import json_batches
 from .rewards import TableRewards, arm_places
 from .shares import shares_move
 

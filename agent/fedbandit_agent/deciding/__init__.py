@@ -1,0 +1,1 @@
+"""From a request to a decision, and from its reward to an outcome: `Decider`, `Chooser` and `Ledger`."""

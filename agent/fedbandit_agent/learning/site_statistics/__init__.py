@@ -1,1 +1,0 @@
-"""What a site keeps beside its statistics, and never sends."""

@@ -1,0 +1,87 @@
+"""`[source] delay`: simulated rewards that arrive late, for many rows at once. A round is one second.
+
+The rules are the ledger's. A reward counts if it arrives within `window` and `grace`. Without `default`, its decision
+closes when it arrives; with one, every decision closes when that time has passed.
+"""
+
+import math
+
+import numpy as np
+
+from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.experiment.limits import MAX_CELLS
+from fedbandit_protocol.experiment.spec import Spec
+
+from ..learning.decisions.particulars import Particulars
+from ..learning.learner import Learner
+from ..randomness import Stream
+
+_NONE = -1
+_LONGEST_DELAY = 37
+"""In means. A delay is -ln(1 - u), and 1 - u is at least 2⁻⁵³."""
+
+
+def most_open(spec: Spec, mean_delay: float, gap: int = 1) -> int:
+    """How many decisions of one agent can be open at once."""
+    reward = spec.reward
+    seconds = min(reward.window + reward.grace, spec.horizon or math.inf)
+    return int((min(seconds, _LONGEST_DELAY * mean_delay) if reward.default is None else seconds) / gap) + 2
+
+
+class LateRewards:
+    """Open decisions lie in a ring, a slot for each. Those of a row that close at the same time form a linked list."""
+
+    def __init__(self, learner: Learner, mean_delay: float, gap: int) -> None:
+        spec, rows = learner.spec, learner.rows
+        self._learner, self._mean_delay, self._gap = learner, mean_delay, gap
+        self._length = most_open(spec, mean_delay, gap)
+        if self._length * rows.shape[-1] > MAX_CELLS:
+            raise InputError("with source.delay, reward.window keeps too many decisions open; shorten it", "window")
+        self._delays = Stream(spec.seed, rows.trials, rows.names, "delay")
+        self._rows, ring = tuple(np.indices(rows.shape[:2])), (self._length, *rows.shape[:2])
+        self._arms, self._rewards, self._times = np.zeros(ring, np.intp), np.zeros(ring), np.zeros(self._length)
+        self._probabilities = np.zeros((self._length, *rows.shape)) if learner.needs_probabilities else None
+        self._newest, self._previous = np.full((2, *ring), _NONE, np.int32)
+        """By closing time, the slot of the newest decision that closes then; and by slot, that of the one before."""
+        self._contexts = np.full((*ring, len(spec.context)), np.nan)
+        self._made = 0
+        self.pending = np.zeros(rows.shape, order=rows.order)
+
+    def learn(
+        self, arms: Array, rewards: Array, time: int, probabilities: Array | None, more: Particulars | None
+    ) -> None:
+        """As `Learner.learn`, for a decision that has just been made."""
+        rules, slot, observed = self._learner.spec.reward, self._made % self._length, rewards == rewards
+        delays, life = -self._mean_delay * np.log1p(-self._delays.at(time)), rules.window + rules.grace
+        in_time, waits = delays <= life, np.full(arms.shape, int(life / self._gap) + 1)
+        if rules.default is None:
+            waits = np.where(in_time, np.maximum(np.ceil(delays / self._gap), 1).astype(int), waits)
+        self._arms[slot], self._times[slot] = arms, time
+        self._rewards[slot] = np.where(in_time, rewards, np.nan if rules.default is None else rules.default)
+        if self._probabilities is not None:
+            self._probabilities[slot] = probabilities
+        if more is not None and more.context is not None:
+            self._contexts[slot] = more.context
+        self.pending[*self._rows, arms] += observed
+        closing = (self._made + waits) % self._length, *self._rows
+        self._previous[slot] = self._newest[closing]
+        # One that waits longer than the ring is long would close after the horizon.
+        self._newest[closing] = np.where(observed & (waits < self._length), slot, self._previous[slot])
+        self._made += 1
+
+    def deliver(self) -> None:
+        """Give the learner the outcomes of the decisions that close before the next one is made, oldest first."""
+        newest, outcomes = self._newest[self._made % self._length], []
+        slots, newest[...] = newest.copy(), _NONE
+        while (closing := slots != _NONE).any():
+            at = slots, *self._rows
+            arms, probabilities = self._arms[at], None if self._probabilities is None else self._probabilities[at]
+            self.pending[*self._rows, arms] -= closing
+            more = Particulars(self._contexts[at]) if self._contexts.size else None
+            outcomes.append(
+                (arms, np.where(closing, self._rewards[at], np.nan), self._times[slots], probabilities, more)
+            )
+            slots = np.where(closing, self._previous[at], _NONE)
+        for outcome in reversed(outcomes):
+            self._learner.learn(*outcome)

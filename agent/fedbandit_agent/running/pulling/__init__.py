@@ -1,1 +1,0 @@
-"""An agent that pulls its rewards from a source."""

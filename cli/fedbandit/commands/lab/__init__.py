@@ -1,1 +1,0 @@
-"""The commands that play experiments on this machine."""

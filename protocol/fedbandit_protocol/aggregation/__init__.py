@@ -1,0 +1,1 @@
+"""Making a view of all sites' reports."""

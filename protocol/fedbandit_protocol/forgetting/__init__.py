@@ -1,0 +1,1 @@
+"""`half_life`: sums in which older rewards count less, and what they say about each arm."""

@@ -1,0 +1,1 @@
+"""Which statistics a report holds, whether it fits its experiment, and many reports as arrays."""

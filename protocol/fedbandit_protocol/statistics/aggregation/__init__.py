@@ -1,1 +1,0 @@
-"""From all sites' tallies to a view."""

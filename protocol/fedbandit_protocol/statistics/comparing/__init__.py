@@ -1,1 +1,0 @@
-"""The statistics that compare arms on the decisions where both had a chance."""

@@ -1,1 +1,0 @@
-"""The statistic behind `[context]`, and the model that is made from it."""

@@ -1,1 +1,0 @@
-"""The statistic behind `half_life`, and what it says about each arm."""

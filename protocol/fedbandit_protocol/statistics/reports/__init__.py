@@ -1,1 +1,0 @@
-"""Whole reports: checking one, and holding many as arrays."""

@@ -1,1 +1,0 @@
-"""From all sites' statistics to a leader and a winner."""

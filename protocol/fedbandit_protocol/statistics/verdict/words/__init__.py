@@ -1,1 +1,0 @@
-"""The verdict in words: its sentence, its warnings and the commands that it advises."""

@@ -1,0 +1,92 @@
+"""The verdict on one experiment, as the status and `result.json` give it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ..arrays import NO_ARM, Array, numbers
+from ..context.figures import context_figures
+from .advice import Advice
+from .comparisons import Comparer, Difference
+from .standing import Standing, best_among, well_known
+from .warnings import warnings_of
+from .wording import Wording
+
+Outcome = Literal["changed", "winner", "tie", "running"]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Its fields are plain data, with None for a number that is not known."""
+
+    outcome: Outcome
+    leader: str | None
+    winner: str | None
+    comparisons: list[dict[str, Any]]
+    """Each other arm in play against the control, or else against the leader."""
+    gain: dict[str, float | None] | None
+    changes: int
+    """How often a winner has been overturned."""
+    site_leaders: dict[str, str] | None
+    """Under `personal`, each site's best arm."""
+    intervals: list[list[float | None]]
+    """Of each arm's own mean, were that constant."""
+    message: str
+    """The verdict in plain words."""
+    warnings: list[str]
+    commands: list[str]
+    """Those in the message and the warnings."""
+    metrics: dict[str, dict[str, Any]] | None
+    context: dict[str, Any] | None
+
+    def document(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__match_args__}
+
+
+def judge(comparer: Comparer, found: Standing, sites: Sequence[str], first_decision_at: float | None = None) -> Verdict:
+    """`sites` names the reports' rows. `first_decision_at` is a time by which the first decision had been made."""
+    spec = comparer.spec
+    leader = None if found.leader == NO_ARM else spec.arms[found.leader]
+    if spec.control is not None:
+        comparisons = _comparisons(comparer, spec.control, comparer.against(np.array(spec.control)))
+    else:
+        comparisons = [] if leader is None else _comparisons(comparer, int(found.leader), found.differences)
+    gain, changed = comparer.gain(), comparer.restarts.overturned != NO_ARM
+    site_leaders = _site_leaders(comparer, sites) if spec.objective == "personal" else None
+    advice, visitors = Advice(spec), context_figures(spec, comparer.view, comparer.eligible)
+    return Verdict(
+        outcome="winner" if found.won else "tie" if found.tied else "changed" if changed else "running",
+        leader=leader,
+        winner=leader if found.won else None,
+        comparisons=comparisons,
+        gain=None if gain is None or np.isnan(gain.value) else dict(zip(gain._fields, _row(*gain), strict=True)),
+        changes=int(comparer.restarts.number),
+        site_leaders=site_leaders,
+        intervals=[list(pair) for pair in zip(*map(numbers, comparer.intervals), strict=True)],
+        message=Wording(comparer, found, sites, advice).message(site_leaders, first_decision_at),
+        warnings=list(warnings_of(comparer, found, sites, advice)),
+        commands=advice.commands,
+        metrics={name: figures.document(spec) for name, figures in comparer.metrics.items()} or None,
+        context=visitors,
+    )
+
+
+def _comparisons(comparer: Comparer, against: int, found: Difference) -> list[dict[str, Any]]:
+    spec = comparer.spec
+    return [
+        {"arm": arm, "against": spec.arms[against], "difference": value, "low": low, "high": high}
+        for arm, playing, value, low, high in zip(spec.arms, spec.in_play, *map(numbers, found), strict=True)
+        if playing and arm != spec.arms[against]
+    ]
+
+
+def _site_leaders(comparer: Comparer, sites: Sequence[str]) -> dict[str, str]:
+    spec, (counts, means, _) = comparer.spec, comparer.reports.tally
+    best = best_among(spec, means, well_known(spec, counts, means, spec.in_play & comparer.permitted))
+    return {site: spec.arms[arm] for site, arm in zip(sites, best.tolist(), strict=True) if arm != NO_ARM}
+
+
+def _row(*values: Array) -> list[Any]:
+    return numbers(np.array(values))

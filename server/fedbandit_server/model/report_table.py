@@ -1,0 +1,224 @@
+"""The agents' newest reports as arrays, and the views of them."""
+
+from bisect import insort
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from fedbandit_protocol.aggregation.aggregate import aggregate, needs_only_plain_sums
+from fedbandit_protocol.arrays import NO_ARM, Array
+from fedbandit_protocol.experiment.limits import MAX_CELLS
+from fedbandit_protocol.experiment.parsing import natural_key
+from fedbandit_protocol.experiment.schedule import round_of_meeting
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.report import Report
+from fedbandit_protocol.messages.view import FIELDS, LEADING, View
+from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.statistics.evidence import Evidence
+from fedbandit_protocol.verdict.changes import ChangeDetector
+from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.standing import Standing, naming_leader, standing
+
+from .member import Member
+from .packing import Packing
+from .running_totals import RunningTotals, lifetime
+from .timers import Timer
+
+_QUEUE_CELLS = 20_000
+_SORTED_CELLS = 50_000
+"""Up to this many agents times arms, a live experiment's reports are added up in the order of their names, so that
+every replica gets the same bits. That takes a copy of them all. In lockstep they always are."""
+_LEADER_GROWTH = 1.05
+"""Finding the leader goes over all reports. Live views name the same one until the rewards have grown so much, or
+until its `lifetime` has passed. Those of a large experiment name the one of its last review."""
+
+
+class ReportTable:
+    """A row per agent that counts in views. Reports queue up, as NumPy takes many for the price of one."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._rows: dict[str, int] = {}
+        self._stored = 0
+        """How many of the rows are in the arrays."""
+        self._queue: dict[str, tuple[Member, Report]] = {}
+        self._arrays = ReportArrays.empty(spec, (0,))
+        self.packing = Packing(spec)
+        self._order: list[str] = []
+        self._running: dict[bool, RunningTotals] = {}
+        self._view: View | None = None
+        self._judged: tuple[Comparer, Standing | None] | None = None
+        self._leader, self._leader_rewards, self._leader_lifetime = np.array(NO_ARM), 0.0, Timer()
+        self._changes = ChangeDetector()
+        self.changes_unsaved = False
+
+    @property
+    def size(self) -> int:
+        return len(self._rows)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size * self._spec.cells_per_agent > _SORTED_CELLS
+
+    def put(self, member: Member, report: Report) -> None:
+        self._rows.setdefault(member.name, len(self._rows))
+        self._queue[member.name] = member, report
+        if len(self._queue) * self._spec.cells_per_agent > _QUEUE_CELLS:
+            self._flush()
+
+    def put_packed(self, reports: dict[str, bytes]) -> None:
+        """Take reports as another replica's `packed` gave them, under this `packing`."""
+        self._flush()
+        if reports:
+            rows = [self._rows.setdefault(name, len(self._rows)) for name in reports]
+            self._store(np.array(rows), self.packing.unpack([*reports.values()]))
+
+    def packed(self, names: Collection[str]) -> dict[str, bytes]:
+        """Of those agents that count in views."""
+        present = [name for name in names if name in self._rows]
+        return dict(zip(present, self.packing.pack(self.of_agents(present)), strict=True))
+
+    def revise(self, spec: Spec, removed: Collection[str]) -> None:
+        """Make room for new arms, and leave out the removed agents."""
+        self._flush()
+        if any(name in self._rows for name in removed):
+            kept = {name: row for name, row in self._rows.items() if name not in removed}
+            self._arrays, self._order = self._arrays[np.array(list(kept.values()), dtype=int)], []
+            self._rows, self._stored = {name: row for row, name in enumerate(kept)}, len(kept)
+        if len(spec.arms) > len(self._spec.arms):
+            self._arrays = self._arrays[: self.size].widened(len(spec.arms))
+        self._spec, self.packing = spec, Packing(spec)
+        self._running, self._view, self._judged, self._leader_lifetime = {}, None, None, Timer()
+
+    def names(self) -> list[str]:
+        """The agents, in natural order."""
+        if len(self._rows) > 1.05 * len(self._order):
+            self._order = sorted(self._rows, key=natural_key)
+        for name in islice(reversed(self._rows), len(self._rows) - len(self._order)):
+            insort(self._order, name, key=natural_key)
+        return self._order
+
+    def of_agents(self, names: Sequence[str]) -> ReportArrays:
+        self._flush()
+        return self._arrays[np.array([self._rows[name] for name in names], dtype=int)]
+
+    def decisions(self) -> float:
+        self._flush()
+        return float(self._arrays.decisions[: self.size].sum())
+
+    # As of the last report
+
+    def compared_names(self) -> list[str]:
+        """Those of the comparer's rows. Before the first report, a blank one stands in."""
+        return (self.names() if self._is_sorted() else list(self._rows)) or [""]
+
+    def _is_sorted(self) -> bool:
+        return self._spec.sync.mode == "lockstep" or not self.is_large
+
+    def comparer(self) -> Comparer:
+        self._flush()
+        if self._judged is None:
+            spec, permitted = self._spec, self._spec.in_play[None]
+            if not self.size:
+                reports = ReportArrays.empty(spec, (1,))
+                self._view = replace(View.empty(len(spec.arms), FIELDS, spec.sync.extras), revision=spec.revision)
+            else:
+                reports = self.of_agents(self.names()) if self._is_sorted() else self._arrays[: self.size]
+                self._view = self._view or aggregate(spec, reports, FIELDS, float(reports.at.max()))
+                if spec.agents and any(a.observes is not None or a.allowed is not None for a in spec.agents):
+                    agents = [spec.agents[spec.agent_index[name]] for name in self.compared_names()]
+                    permitted = np.logical_and(*spec.masks(agents))
+            view = replace(self._view, restarts=int(self._changes.restarts.number))
+            self._judged = Comparer(spec, view, reports, permitted, self._changes.restarts), None
+        return self._judged[0]
+
+    def standing(self) -> Standing:
+        comparer = self.comparer()
+        assert self._judged
+        found = self._judged[1] or standing(comparer)
+        self._judged = comparer, found
+        return found
+
+    def exact_view(self) -> View:
+        """The view with all fields."""
+        return self.comparer().view
+
+    @property
+    def changes(self) -> ChangeDetector:
+        return self._changes
+
+    @changes.setter
+    def changes(self, changes: ChangeDetector) -> None:
+        self._changes, self._judged = changes, None
+
+    def look_for_a_change(self) -> None:
+        if Evidence.needed(self._spec):
+            comparer = self.comparer()
+            self.changes_unsaved |= self._changes.look(comparer, self.standing(), self.compared_names())
+            if self._changes.restarts != comparer.restarts:
+                self._judged, self._leader_lifetime = None, Timer()
+
+    def meeting_view(self) -> View:
+        """The exact view, which also names the leader if agents need that."""
+        self.look_for_a_change()
+        view = self.exact_view()
+        return naming_leader(view, self.standing().leader) if Evidence.view_fields(self._spec) else view
+
+    # Live
+
+    def running_view(self, fields: Collection[str], now: float) -> View:
+        """A view with at least these fields, at a cost that does not grow with the number of agents."""
+        self._flush()
+        if not self.size:
+            return self.exact_view()
+        plain = needs_only_plain_sums(self._spec, fields)
+        if plain not in self._running or self._running[plain].are_stale(now):
+            self._running[plain] = RunningTotals(self._spec, self._arrays[: self.size], plain, now)
+        view = self._running[plain].view()
+        if LEADING in fields:
+            view = naming_leader(view, self._recent_leader(float(view["counts"].sum()), now))
+        return replace(view, restarts=restarts) if (restarts := int(self._changes.restarts.number)) else view
+
+    def name_leader(self, leader: int, lasting: Timer) -> None:
+        self._leader, self._leader_lifetime = np.array(leader), lasting
+
+    def _recent_leader(self, rewards: float, now: float) -> Array:
+        outgrown = rewards > _LEADER_GROWTH * self._leader_rewards and not self.is_large
+        if outgrown or self._leader_lifetime.has_run_out(now):
+            self._leader, self._leader_rewards = self.standing().leader, rewards
+            self._leader_lifetime.start(now, lifetime(self.size * len(self._spec.arms)))
+        return self._leader
+
+    def _flush(self) -> None:
+        if self._queue:
+            queue, self._queue = self._queue, {}
+            rows = np.array([self._rows[name] for name in queue])
+            self._store(rows, self._as_arrays(*zip(*queue.values(), strict=True)))
+
+    def _store(self, rows: Array, new: ReportArrays) -> None:
+        self._view, self._judged, replaced = None, None, rows[rows < self._stored]
+        old = self._arrays[replaced] if len(replaced) and self._running else None
+        self._running = {plain: totals for plain, totals in self._running.items() if totals.follow(old, new)}
+        if self.size > len(self._arrays.decisions):
+            self._grow()
+        self._arrays[rows], self._stored = new, self.size
+
+    def _as_arrays(self, members: Sequence[Member], reports: Sequence[Report]) -> ReportArrays:
+        arrays = ReportArrays.from_reports(self._spec, reports)
+        if (spec := self._spec).sync.mode == "lockstep":
+            if not spec.reward.half_life_seconds:
+                return arrays
+            return replace(
+                arrays, at=np.array([round_of_meeting(spec.sync, spec.horizon, r.seq) for r in reports], float)
+            )
+        earlier_decisions, earlier_at, at = np.array([(m.earlier_decisions, m.earlier_at, m.at) for m in members]).T
+        return replace(arrays, at=at, rates=decision_rate(earlier_decisions, earlier_at, arrays.decisions, at))
+
+    def _grow(self) -> None:
+        """Zeros take no memory until they are written to. So room is cheap, and it is made long before a copy hurts."""
+        old, used = self._arrays, self._stored
+        room = min(max(2 * self.size, 8 * used), max(self.size, MAX_CELLS // self._spec.cells_per_agent))
+        self._arrays = old.map(lambda values: np.zeros((room, *values.shape[1:]), values.dtype))
+        self._arrays[:used] = old[:used]

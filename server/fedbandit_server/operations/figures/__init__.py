@@ -1,1 +1,0 @@
-"""Figures over time and by site, for charts and tables."""

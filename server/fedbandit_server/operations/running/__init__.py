@@ -1,1 +1,0 @@
-"""What runs the jobs: the queue, and the transactions that it fills."""

@@ -1,1 +1,0 @@
-"""The routes: the API, and the probes and metrics for monitoring."""
