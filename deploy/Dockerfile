@@ -1,7 +1,7 @@
 # The full image, which has every command, and a smaller one for agents. From the repository's root:
 #
-#     docker build --file deploy/Dockerfile --tag fedbandit:0.2.0 .
-#     docker build --file deploy/Dockerfile --target agent --tag fedbandit-agent:0.2.0 .
+#     docker build --file deploy/Dockerfile --tag fedbandit:0.3.0 .
+#     docker build --file deploy/Dockerfile --target agent --tag fedbandit-agent:0.3.0 .
 #
 # BASE is any image with Python 3.11 or newer and its venv module.
 ARG BASE=python:3.11-slim

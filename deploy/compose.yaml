@@ -6,7 +6,7 @@
 name: fedbandit
 
 x-container: &container
-  image: fedbandit:0.2.0
+  image: fedbandit:0.3.0
   pull_policy: never
   read_only: true
   tmpfs: [/tmp]
@@ -18,7 +18,7 @@ x-experiment: &experiment ./experiment.toml:/etc/fedbandit/experiment.toml:ro
 
 x-agent: &agent
   <<: *container
-  image: fedbandit-agent:0.2.0
+  image: fedbandit-agent:0.3.0
   restart: on-failure
   depends_on:
     enrolment: {condition: service_completed_successfully}

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.support import needs
 from tests.support.servers import ServerProcess
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -13,6 +14,20 @@ for _name in [name for name in os.environ if name.startswith("FEDBANDIT_")]:
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _numbers = itertools.count()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out slow tests, and all that need another program.")
+
+
+def pytest_configure(config):
+    needs.quick = config.getoption("--quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if needs.quick:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ import pytest
 from tests.support.commands import read_result
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def example(name, *arguments):
     command = [sys.executable, f"examples/{name}/{name}.py", *arguments]

@@ -52,22 +52,26 @@ def follow(page, folder, skip=0):
     return text
 
 
+@pytest.mark.slow
 def test_the_readmes_live_experiment(tmp_path):
     output = follow("README.md", tmp_path, skip=1)  # the first block installs, and runs these tests
     assert '{"status":"accepted"}' in output and "leads, but there is no winner yet" in output
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     output = follow("docs/tutorial.md", tmp_path)
     assert "'green' wins" in output and (tmp_path / "results" / "regret.png").exists()
     assert re.search(r"device +phone +red", output) and re.search(r"device +desktop +green", output)
 
 
+@pytest.mark.slow
 def test_choosing_among_mirrors(tmp_path):
     output = follow("docs/change.md", tmp_path)
     assert "recent" in output and "paused: 'us'" in output
 
 
+@pytest.mark.slow
 def test_keeping_data_private(tmp_path):
     output = follow("docs/privacy.md", tmp_path)
     assert "ε = 1" in output and "'new' wins" in output

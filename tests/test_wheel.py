@@ -4,7 +4,11 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.needs import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_has_every_file_of_the_packages(tmp_path):

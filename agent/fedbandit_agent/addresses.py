@@ -6,9 +6,9 @@ import ssl
 import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, urlsplit
 
-import httpcore
+import httpx
 from pydantic_core import Url
 
 from fedbandit_protocol.errors import InputError, shown
@@ -52,16 +52,27 @@ def server_url(server: str) -> SplitResult:
     return url._replace(path=url.path.rstrip("/"))
 
 
-def proxy_for(url: SplitResult) -> httpcore.Proxy | None:
-    """The proxy that the environment names for the URL, if any."""
-    named = urllib.request.getproxies().get(url.scheme)
-    if not named or is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc):
+def proxy_for(url: SplitResult, or_all_proxy: bool = False) -> httpx.Proxy | None:
+    """The proxy that the environment names for the URL's scheme, if any; or else perhaps the one in ALL_PROXY.
+
+    httpx would read these variables itself, but raises on an IPv6 network in NO_PROXY.
+    """
+    proxies, host = urllib.request.getproxies(), url.hostname or ""
+    scheme = "all" if or_all_proxy and url.scheme not in proxies else url.scheme
+    if not (named := proxies.get(scheme)) or is_loopback(host) or urllib.request.proxy_bypass(url.netloc):
         return None
-    proxy = _web_url(named if "://" in named else f"http://{named}")
-    if proxy is None or proxy.scheme != "http":
-        raise InputError(f"the variable {url.scheme.upper()}_PROXY must be like http://proxy.example.com:3128")
-    login = (unquote_to_bytes(proxy.username), unquote_to_bytes(proxy.password or "")) if proxy.username else None
-    return httpcore.Proxy(proxy.geturl(), login)
+    if any(_is_within(host, network.strip()) for network in proxies.get("no", "").split(",")):
+        return None
+    if (proxy := _web_url(named if "://" in named else f"http://{named}")) is None:
+        raise InputError(f"the variable {scheme.upper()}_PROXY must be like http://proxy.example.com:3128")
+    return httpx.Proxy(proxy.geturl())
+
+
+def _is_within(host: str, network: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
+    except ValueError:
+        return False
 
 
 def tls_context(ca: str | Path | None) -> ssl.SSLContext:

@@ -1,20 +1,9 @@
-"""An experiment as one real site has it: its learner, its ledger and its last report.
+"""An experiment as one real site has it: the five parts that a decision passes through, and the last messages."""
 
-`decide` and `reward`, and what they call, spare every function call that they can, and the ledger writes straight into
-the learner's queue. The plain way takes half as long again for a decision and its reward (benchmarks.peers).
-"""
-
-import math
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from fedbandit_protocol.context.features import Given
-from fedbandit_protocol.errors import InputError, shown, suggestion
-from fedbandit_protocol.experiment.limits import MAX_VALUE
-from fedbandit_protocol.experiment.parsing import whole_number_as_text
+from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
@@ -23,20 +12,14 @@ from fedbandit_protocol.reports.registry import Statistics
 from fedbandit_protocol.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.tally import Tally
 
-from .deciding import sticky
 from .deciding.chooser import Chooser
-from .deciding.ledger import Decision, Inherited, Ledger
-from .events import Status
-from .learning.decisions.details import Details
+from .deciding.decider import Decider
+from .deciding.ledger import Ledger
+from .deciding.sticky import Sticky
 from .learning.learner import Learner
-from .learning.outcome import NO_CHANCES
-from .learning.reporter import disclose, sends_variances
+from .learning.reporter import Reporter, sends_variances
 from .policies import Policy, make_policy
 from .rows import Rows
-from .site_statistic import SiteStatistic
-
-_blank = object.__new__
-"""An object whose constructor has not been called."""
 
 
 @dataclass(frozen=True)
@@ -71,196 +54,60 @@ class Answer(NamedTuple):
 
 
 class LocalExperiment:
-    def __init__(self, briefing: Briefing, agent: str, options: SiteOptions, journalled: bool) -> None:
+    """It makes the parts, and takes them together through a revision, a sync or a takeover."""
+
+    def __init__(
+        self, briefing: Briefing, agent: str, options: SiteOptions, sticky: Sticky | None, has_state: bool
+    ) -> None:
         self.briefing, self.spec, self._agent, self._options = briefing, briefing.spec, agent, options
-        options.check(self.spec)
-        rows = Rows.briefed(briefing, agent)
-        self.learner = Learner(self.spec, make_policy(self.spec, options.own_policy), rows)
-        if self.spec.sync.mode == "live":  # until the server takes a report; see `adopt`
-            self.learner.own_news = self.learner.empty_statistics()
-        # Without the id, applications' experiments from copied files would all make the same choices.
-        self.chooser = Chooser(self.learner, briefing.id if options.serves_application else "")
-        observes, queue, apart = rows.observes[0, 0].tolist(), self.learner.queue, self.learner.learn_apart
-        self.ledger = Ledger(self.spec.reward, observes, Details(self.spec), options.max_open, queue, apart, journalled)
-        self._tells_open = journalled and options.serves_application
-        self._allowed, self._names = frozenset(np.flatnonzero(rows.allowed).tolist()), self.spec.arms
-        self.ledger.inherited = Inherited(0, 0, 0)
-        self.decisions: Any = self.learner.situation.decisions.ravel().data
-        """The learner's count of decisions, as a view that is quick to read and write."""
-        self._binary, (self._low, self._high) = self.spec.reward.kind == "binary", self.spec.reward.bounds
+        self._reports_open_windows = has_state and options.serves_application
+        spec, rows = self.spec, self._rows()
+        self.learner = Learner(spec, make_policy(spec, options.own_policy), rows)
+        self.chooser = Chooser(self.learner)
+        self.ledger = Ledger(spec, rows.observes[0, 0].tolist(), options.max_open, sticky, journalled=has_state)
+        self.decider = Decider(self.learner, self.chooser, self.ledger, sticky)
+        self.reporter = Reporter(self.learner, options.min_batch)
         self.report: Report | None = None
         """The last one that was made or adopted."""
-        self._reported: ReportArrays | None = None
         self.answer: Answer | None = None
-        self.for_each_visitor = bool(self.spec.context or self.spec.sticky)
-        """Whether decisions must go through `decide_for_visitor`."""
-        self._one_reward = not self.spec.sticky and self.spec.reward.combine != "sum"
+        if spec.sync.mode == "live":
+            self.learner.replace_statistics(self.learner.statistics, unreported=self.learner.empty_statistics())
+
+    def _rows(self) -> Rows:
+        # Without the id, applications' experiments from copied files would all make the same choices.
+        return Rows.briefed(self.briefing, self._agent, self.briefing.id if self._options.serves_application else "")
 
     def revise(self, briefing: Briefing) -> None:
-        spec, rows = briefing.spec, Rows.briefed(briefing, self._agent)
-        self.learner.revise(spec, make_policy(spec, self._options.own_policy), rows)
-        self.ledger.follow(spec.reward, rows.observes[0, 0].tolist())
-        self.briefing, self.spec = briefing, spec
-        self._allowed, self._names = frozenset(np.flatnonzero(rows.allowed).tolist()), spec.arms
+        policy = make_policy(briefing.spec, self._options.own_policy)
+        self.briefing, self.spec = briefing, briefing.spec
+        self.learner.revise(self.spec, policy, rows := self._rows())
+        self.ledger.revise(self.spec, rows.observes[0, 0].tolist())
+        self.decider.revise()
 
-    @property
-    def decided(self) -> int:
-        return int(self.decisions[0])
+    # A sync
 
-    def offered(self, arms: Iterable[str | int]) -> frozenset[int]:
-        """The positions of those of the arms that may be chosen here."""
-        if isinstance(arms, str):
-            raise InputError("`arms` is a list of names, not one name")
-        return self._allowed.intersection(self.spec.known_arms((str(whole_number_as_text(a)) for a in arms), "arms"))
+    def make_report(self, seq: int, now: float) -> None:
+        report = self.reporter.report(now).to_report(seq, sends_variances(self.spec, self.learner.policy))
+        open_windows = self.ledger.open_windows if self._reports_open_windows else None
+        surprised = True if self.spec.sync.watch and self.reporter.last_had_surprise else None
+        self.report = report.model_copy(update={"open": open_windows, "surprised": surprised})
 
-    def repeated(self, key: str, among: frozenset[int] | None, now: float) -> Decision | None:
-        """The key's latest decision whose window is still running, or a sticky key's first, among those whose arm may
-        still be chosen. `key` is from `known_as`."""
-        known = (
-            [visit[1:] for visit in self._visits(key, now)] if self.spec.sticky else self.ledger.remembered(key, now)
-        )
-        for decision_id, arm, probability in known:
-            if self._may_serve(arm, self._allowed if among is None else among):
-                return Decision(decision_id, self._names[arm], probability)
-        return None
+    def take_view(self, view: View) -> None:
+        """Take the view that answered the last report."""
+        assert self.reporter.last is not None
+        self.take_answer(Answer(view, self.reporter.last.tally, self.reporter.last.shared))
 
-    def _may_serve(self, arm: int, offered: frozenset[int]) -> bool:
-        served = self.spec.arm_index.get(self.spec.finished or "")
-        return arm == served if served in offered else arm in offered
+    def take_answer(self, answer: Answer) -> None:
+        self.answer, arms, spread = answer, len(self.spec.arms), self.learner.rows.spread
+        view = replace(answer.view, statistics={}).widened(arms).map(spread)
+        shared = {name: {k: v[None, None] for k, v in each.items()} for name, each in answer.view.statistics.items()}
+        self.learner.take_view(replace(view, statistics=shared), answer.tally.widened(arms).map(spread), answer.shared)
 
-    def withdraw(self, decision_id: str) -> None:
-        if (number := self.ledger.by_id(decision_id)) is not None and self.ledger.withdraw(number):
-            self.decisions[0] -= 1.0
-            self.learner.version += 1  # The chooser has drawn ahead from the old count.
-
-    def decide(self, key: str | None, among: frozenset[int] | None, now: float) -> Decision:
-        if not (self._allowed if among is None else among):
-            raise self._no_arm(among)
-        if self.learner.half_life:
-            self.learner.tell_time(now)
-        t = self.decisions[0] + 1.0
-        choice = self.chooser.choose_one(math.floor(t), self.ledger.pending, among)
-        self.decisions[0] = t
-        decision = _blank(Decision)
-        decision.id = self.ledger.add(choice, key, now)
-        decision.arm, decision.probability = self._names[choice[0]], choice[1]
-        return decision
-
-    def _no_arm(self, among: frozenset[int] | None) -> InputError:
-        given = "" if among is None else " among those given"
-        return InputError(f"no arm{given} is both in play and allowed for the agent {self._agent!r}")
-
-    def known_as(self, key: str) -> str:
-        return sticky.hashed(key, self.briefing.id) if self.spec.sticky else key
-
-    def checked_context(self, context: Mapping[str, Any] | None) -> Given:
-        if context and not self.spec.context:
-            raise InputError(f"the experiment {self.spec.name!r} declares no [context]")
-        return self.ledger.details.features.checked(context)
-
-    def _visits(self, key: str, now: float) -> list[sticky.Visit]:
-        """A sticky key's decisions that still hold, oldest first."""
-        earlier, since = self.ledger.earlier_visits, now - max(self.spec.sticky or 0, self.spec.reward.window)
-        visits = [*(() if earlier is None else earlier.of(key)), *self.ledger.visits(key)]
-        return sorted(visit for visit in visits if visit.time > since)
-
-    def decide_for_visitor(self, key: str | None, among: frozenset[int] | None, context: Given, now: float) -> Decision:
-        """`decide` with `[context]` or `sticky`. A key whose arm has been overridden is no fair sample of the
-        others."""
-        if not (self._allowed if among is None else among):
-            raise self._no_arm(among)
-        uniform = sticky.uniform_of(key) if key is not None and self.spec.sticky else None
-        overridden = key is not None and uniform is not None and bool(self._visits(key, now))
-        self.learner.tell_time(now)
-        ledger, t = self.ledger, self.decisions[0] + 1.0
-        choice = self.chooser.choose_for_visitor(
-            int(t), ledger.pending, among, ledger.details.features.coded(context), uniform
-        )
-        self.decisions[0] = t
-        decision_id = ledger.add((*choice[:2], NO_CHANCES) if overridden else choice, key, now)
-        if context:
-            ledger.details.contexts[ledger.next - 1] = context
-        return Decision(decision_id, self._names[choice[0]], choice[1])
-
-    def _one_of_several(
-        self,
-        decision_id: str | None,
-        key: str | None,
-        value: float,
-        at: float | None,
-        now: float,
-        metric: str | None,
-        event: str | None,
-    ) -> Status:
-        ledger, key = self.ledger, self.known_as(key) if decision_id is None and key else None
-        number = ledger.by_key(key or "", at) if decision_id is None else ledger.by_id(decision_id)
-        if number is None and key and ledger.earlier_visits is not None and ledger.earlier_visits.of(key):
-            number = ledger.first - 1  # It has been forgotten.
-        try:
-            return ledger.credit_one_of_several(number, self._admitted(value, metric), at, now, metric, event, key)
-        except InputError:
-            ledger.counts["invalid"] += 1
-            raise
-
-    def _admitted(self, value: float, metric: str | None) -> float:
-        metrics, reward = self.spec.metrics, self.spec.reward
-        if metric is not None and metric not in metrics:
-            raise InputError(
-                f"unknown metric {shown(metric)}{suggestion(metric, metrics) or '; the experiment has none'}"
-            )
-        if metric is None and reward.combine == "sum" and math.fabs(value) <= MAX_VALUE:
-            return value  # The bounds are the total's.
-        return (reward if metric is None else metrics[metric]).admit(value)
-
-    def is_safe_to_count(self, metric: str | None, event: str | None) -> bool:
-        """Whether a value that cannot be saved should count even so: a default would take its place, and its retry
-        will be known for one."""
-        measure = self.spec.reward if metric is None else self.spec.metrics.get(metric)
-        adds_up = metric is None and self.spec.reward.combine == "sum"
-        return measure is not None and measure.default is not None and (event is not None or not adds_up)
-
-    def is_surprised(self) -> bool:
-        """Under `min_batch` it never is, as the timing of a sync would tell of a single reward."""
-        return self._options.min_batch == 1 and bool(self.learner.surprised().any())
-
-    def reward(
-        self,
-        decision_id: str | None,
-        key: str | None,
-        value: float,
-        at: float | None,
-        now: float,
-        metric: str | None = None,
-        event: str | None = None,
-    ) -> Status:
-        """An id counts before a key. It raises `InputError` for a value that `[reward]` or the metric refuses."""
-        if not (self._one_reward and metric is None and event is None):
-            return self._one_of_several(decision_id, key, value, at, now, metric, event)
-        if not (value == 0.0 or value == 1.0 if self._binary else self._low <= value <= self._high):
-            try:
-                value = self.spec.reward.admit(value)
-            except InputError:
-                self.ledger.counts["invalid"] += 1
-                raise
-        ledger = self.ledger
-        if decision_id is None:
-            return ledger.credit(ledger.by_key(key or "", at), value, at, now)
-        number = ledger.next - 1 if decision_id == ledger.newest else ledger.by_id(decision_id)
-        return ledger.credit(number, value, at, now)
-
-    def make_report(self, seq: int, now: float = 0.0) -> None:
-        self.learner.tell_time(now)
-        self._reported = disclose(self.learner, self._reported, self._options.min_batch)
-        self.report = self._reported.to_report(seq, sends_variances(self.spec, self.learner.policy))
-        remarks: dict[str, Any] = {"open": self.ledger.open} if self._tells_open else {}
-        if self.spec.sync.watch and self.is_surprised():
-            remarks["surprised"] = True
-        self.learner.note_report()
-        self.report = self.report.model_copy(update=remarks) if remarks else self.report
+    # A takeover
 
     def take_as_last_report(self, report: Report) -> ReportArrays:
-        self.report, self._reported = report, ReportArrays.from_reports(self.spec, [report])[None]
-        return self._reported
+        self.report, self.reporter.last = report, ReportArrays.from_reports(self.spec, [report])[None]
+        return self.reporter.last
 
     def adopt(self, stored: Report) -> None:
         """Go on from a report that another process made under this name.
@@ -268,36 +115,21 @@ class LocalExperiment:
         Live, the outcomes that this site has never reported are added to it. In lockstep there are none to keep, since
         the rounds after its meeting are played again.
         """
-        learner, theirs = self.learner, self.take_as_last_report(stored)
-        news = learner.own_news or learner.empty_statistics()
-        learner.statistics = {
-            name: own.going_on_from(theirs.tally).map(np.copy)
-            if isinstance(own, SiteStatistic)
-            else own.merged(theirs.statistics[name])
-            for name, own in news.items()
-        }
-        ledger = self.ledger
-        own = ledger.next - ledger.inherited.stop if ledger.inherited else 0
-        decided = stored.decided + max(own, learner.tally.counts.sum() - theirs.tally.counts.sum())
-        learner.situation.decisions.fill(max(self.decided, decided) if self.spec.sync.mode == "live" else decided)
-        # An agent without state sends no `open`, and has none of these decisions. One of release 0.1.0 cannot tell.
-        closed = 0 if stored.open is None and stored.release is None else stored.decided - (stored.open or 0)
-        ledger.go_on_from(closed, count_again=not self.spec.privacy)  # They may have been released here.
+        learner, ledger, theirs = self.learner, self.ledger, self.take_as_last_report(stored)
+        learner.go_on_from(theirs.statistics)
+        made_here = ledger.records.end - ledger.inherited.stop if ledger.inherited else 0
+        decided = stored.decided + max(made_here, learner.tally.counts.sum() - theirs.tally.counts.sum())
+        learner.situation.decisions.fill(
+            max(self.decider.decided, decided) if self.spec.sync.mode == "live" else decided
+        )
+        # An agent of ours that sends no `open` has no state, and so none of these decisions. Any other cannot tell.
+        can_tell = stored.open is not None or stored.release is not None
+        outcomes = ledger.go_on_from(int(stored.decided - (stored.open or 0)) if can_tell else 0)
+        for outcome in () if self.spec.privacy else outcomes:  # Under privacy they may have been released here.
+            learner.learn(outcome)
 
     def settle(self) -> None:
-        """The server has taken a report. From now on, another's is refused rather than adopted."""
-        if self.learner.own_news or self.ledger.inherited:
-            self.learner.own_news = self.ledger.inherited = None
-
-    def receive(self, view: View) -> None:
-        """Take the view that answered the last report."""
-        assert self._reported is not None
-        self.take_answer(Answer(view, self._reported.tally, self._reported.shared))
-
-    def take_answer(self, answer: Answer) -> None:
-        self.answer, arms, spread = answer, len(self.spec.arms), self.learner.rows.spread
-        view = replace(answer.view, statistics={}).widened(arms).map(spread)
-        shared = {
-            name: {k: v[None, None] for k, v in arrays.items()} for name, arrays in answer.view.statistics.items()
-        }
-        self.learner.receive(replace(view, statistics=shared), answer.tally.widened(arms).map(spread), answer.shared)
+        """The server has taken a report. From now on, another process's is refused rather than adopted."""
+        if self.learner.unreported:
+            self.learner.replace_statistics(self.learner.statistics, unreported=None)
+        self.ledger.inherited = None

@@ -5,6 +5,7 @@ Each row has a key, and its n-th number is SplitMix64's output for the state key
 
 import hashlib
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 
@@ -31,8 +32,8 @@ class Stream:
         digests = (hashlib.blake2b(f"{seed}\0{purpose}\0{name}".encode(), digest_size=8).digest() for name in agents)
         names = np.frombuffer(b"".join(digests), dtype="<u8")
         self._keys = _mixed(names[:, None] + _mixed(np.array(trials, dtype=np.uint64) * _GAMMA))
-        self._length = max(1, min(256, _BLOCK_CELLS // self._keys.size))
-        self._first = self._end = 0
+        self._block_length = max(1, min(256, _BLOCK_CELLS // self._keys.size))
+        self._block_start = 0
         self._block, self._normal = np.empty((0, 0, 0)), normal
 
     def uniforms(self, pulls: Array) -> Array:
@@ -51,20 +52,29 @@ class Stream:
         radius *= np.cos((2 * np.pi * self.uniforms(2 * pulls + 1)).astype(np.float32))
         return radius
 
-    def at(self, pull: int | Array) -> Array:
-        """Each row's number for one pull; or for several, on a first axis. Pulls mostly come in order, so single ones
-        are made in blocks."""
-        if isinstance(pull, np.ndarray):
-            make, size = self.normals if self._normal else self.uniforms, 2 * self._length  # to stay in the cache
-            return np.concatenate([make(pull[i : i + size]).T for i in range(0, len(pull), size)]).swapaxes(1, 2)
-        if not self._first <= pull < self._end:
-            self._first, self._end = pull, pull + self._length
-            self._block = (self.normals if self._normal else self.uniforms)(np.arange(pull, self._end))
-        return self._block[..., pull - self._first]
+    def at(self, pulls: int | range) -> Array:
+        """Each row's number for one pull, (trials, agents); or for several, on a first axis.
 
-    def one_at(self, pull: int) -> float:
-        """`at` for a single row."""
-        if not self._first <= pull < self._end:
-            self.at(pull)
-        number: float = self._block.item(pull - self._first)
-        return number
+        Pulls mostly come in order, so it makes a block of numbers ahead.
+        """
+        if not isinstance(pulls, range):
+            numbers: Array = self.at(range(pulls, pulls + 1))[0]
+            return numbers
+        if pulls.step > 1 and len(pulls) > 1:
+            return self._made(pulls)
+        start = pulls.start - self._block_start
+        if start < 0 or start + len(pulls) > len(self._block):
+            self._block_start, start = pulls.start, 0
+            self._block = self._made(range(pulls.start, pulls.start + max(len(pulls), self._block_length)))
+        return self._block[start : start + len(pulls)]
+
+    def _made(self, pulls: range) -> Array:
+        make, size = self.normals if self._normal else self.uniforms, 2 * self._block_length  # to stay in the cache
+        numbers = np.arange(pulls.start, pulls.stop, pulls.step)
+        return np.concatenate([make(numbers[i : i + size]).T for i in range(0, len(pulls), size)]).swapaxes(1, 2)
+
+    def of_rows(self, marked: Array) -> "Stream":
+        """The stream of the marked rows alone, each as a trial with one agent."""
+        part = copy(self)
+        part._keys, part._block = self._keys.T[marked][None], self._block[:0]
+        return part

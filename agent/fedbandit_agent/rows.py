@@ -23,6 +23,8 @@ class Rows:
     observes: Array
     """Boolean, (1 or trials, agents, arms); so is `allowed`, which leaves out retired arms."""
     allowed: Array
+    salt: str = ""
+    """It sets their random choices apart from those of another experiment with the same seed and names."""
 
     @classmethod
     def of(cls, spec: Spec, trials: Sequence[int], positions: Sequence[int] | None = None) -> "Rows":
@@ -33,11 +35,11 @@ class Rows:
         return cls(trials, [agent.name for agent in own], positions, len(agents), *_masks(spec, own))
 
     @classmethod
-    def briefed(cls, briefing: Briefing, name: str) -> "Rows":
+    def briefed(cls, briefing: Briefing, name: str, salt: str = "") -> "Rows":
         """A real agent's one row."""
         own = briefing.spec.agents or [AgentSpec(name=name)]
         positions = None if briefing.position is None else [briefing.position]
-        return cls([0], [name], positions, briefing.agents, *_masks(briefing.spec, own))
+        return cls([0], [name], positions, briefing.agents, *_masks(briefing.spec, own), salt)
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:
@@ -47,6 +49,11 @@ class Rows:
     def order(self) -> Literal["C", "F"]:
         """The memory layout of per-arm arrays. NumPy is quickest along the innermost axis, so that is the long one."""
         return "F" if self.shape[2] < min(64, self.shape[0] * self.shape[1]) else "C"
+
+    @cached_property
+    def unknown_probabilities(self) -> Array:
+        """`Outcomes.probabilities` where no statistic needs them."""
+        return np.broadcast_to(np.nan, (1, *self.shape))
 
     def spread(self, values: Array) -> Array:
         """A copy of the values with a cell for every row and arm, in this layout."""

@@ -1,49 +1,56 @@
-"""A statistic that stays at its site. It is saved and widened as the others are."""
+"""A statistic that stays at its site. It is saved and widened as the others are, and never reported."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.reports.registry import Statistics
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from fedbandit_protocol.statistics.statistic import Statistic
 from fedbandit_protocol.statistics.tally import Tally
 
-from .policies import Situation
+from .situation import Situation
 
 Noise = Callable[[Array, Array], Array]
-"""From a mask of rows and arms, and the counts that those have released so far, to a whole number for each."""
+"""Privacy's noise: from a mask of rows and arms, and the counts released so far, to a whole number for each mark."""
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A learner between two stretches of decisions, or before a report."""
+    """The learner as a site statistic sees it, before the policy is asked or a report is made."""
 
     situation: Situation
     statistics: Statistics
-    own_news: Statistics
+    unreported: Statistics
+    """`Learner.unreported`, or else nothing."""
     now: float
-    noise: Noise
+    simulated_noise: Noise | None
 
 
 @dataclass(frozen=True)
 class SiteStatistic(Statistic):
-    goes_with_tally: ClassVar[bool] = False
-    """Whether it takes outcomes as soon as the tally does, so that a step finds it up to date. It then gets only their
-    arms, rewards and times."""
+    """Subclass it, override the calls that it needs, and list the class in `learning.SITE_STATISTICS`."""
 
-    @abstractmethod
+    rests_on: ClassVar[tuple[str, ...]] = ()
+    """The names of other statistics. Where a revision starts one of those anew, it starts this one anew too."""
+
+    def prepare(self, spec: Spec, outcomes: Outcomes) -> None:
+        """Fill in a part of the outcomes, before any statistic adds them."""
+
+    def add(self, outcomes: Outcomes) -> None:
+        """Update the arrays in place, unless this statistic goes by the others."""
+
     def advance(self, step: Step) -> None:
         """Act on the outcomes since the last step, in place."""
 
-    def add(self, outcomes: Outcomes) -> None:
-        """Most go by the other statistics."""
+    def inform(self, situation: Situation) -> None:
+        """Change what the policy is about to be shown."""
 
     def merged(self, other: Self) -> Self:
         return self
 
     def going_on_from(self, reported: Tally) -> Self:
-        """For a site that takes over from another process's report, which has this tally."""
+        """This statistic at a site that takes over from another process's report, which has that tally."""
         return self

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fedbandit_agent.agent import Agent as Agent
-    from fedbandit_agent.deciding.ledger import Decision as Decision
+    from fedbandit_agent.deciding.decider import Decision as Decision
     from fedbandit_agent.errors import StateError as StateError
     from fedbandit_agent.errors import Superseded as Superseded
     from fedbandit_agent.errors import Unreachable as Unreachable
     from fedbandit_agent.policies import Policy as Policy
-    from fedbandit_agent.policies import Situation as Situation
+    from fedbandit_agent.situation import Situation as Situation
     from fedbandit_protocol.errors import FedbanditError as FedbanditError
     from fedbandit_protocol.errors import InputError as InputError
 
@@ -27,13 +27,13 @@ _HOMES = {
     "Agent": "fedbandit_agent.agent",
     "Client": "fedbandit.api.client",
     "Comparison": "fedbandit.api.comparison",
-    "Decision": "fedbandit_agent.deciding.ledger",
+    "Decision": "fedbandit_agent.deciding.decider",
     "Evaluation": "fedbandit.api.evaluation",
     "FedbanditError": "fedbandit_protocol.errors",
     "InputError": "fedbandit_protocol.errors",
     "Policy": "fedbandit_agent.policies",
     "Simulation": "fedbandit.api.simulation",
-    "Situation": "fedbandit_agent.policies",
+    "Situation": "fedbandit_agent.situation",
     "StateError": "fedbandit_agent.errors",
     "Superseded": "fedbandit_agent.errors",
     "Unreachable": "fedbandit_agent.errors",

@@ -34,7 +34,7 @@ _COMMANDS = {
     "token": "token:app",
 }
 """Each command's function or group, within `commands`. Only the one that runs is imported, so that each module may
-import what it needs at its top: all together would add 8 MB to an agent's 56.
+import what it needs at its top, and an agent stays small.
 """
 _OF_AGENTS = ("agent", "drain")
 """All that the agent's image has."""

@@ -11,22 +11,10 @@ NO_ARM = -1
 """In place of an arm's position."""
 
 
-# On one agent's small arrays, `.any()` and `.all()` take five times as long as these two. With the short cuts for a
-# single row in the agent's sampler and player, that is a fifth of the meetings a second in `benchmarks.lockstep`.
-
-
-def some(values: Array) -> bool:
-    return bool(np.count_nonzero(values))
-
-
-def every(values: Array) -> bool:
-    return bool(np.count_nonzero(values) == values.size)
-
-
 def ratio(top: Array, bottom: Array, empty: float = 0.0) -> Array:
     """top / bottom, and `empty` where bottom is not positive."""
     known = bottom > 0
-    return top / bottom if every(known) else np.where(known, top / np.where(known, bottom, 1.0), empty)
+    return top / bottom if known.all() else np.where(known, top / np.where(known, bottom, 1.0), empty)
 
 
 def widened(values: Array, arms: int, fill: float = 0.0) -> Array:

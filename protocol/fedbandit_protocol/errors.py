@@ -27,7 +27,6 @@ PROBLEMS: dict[str, tuple[int, str]] = {
     "other-writer": (409, "Another process writes this agent's reports"),
     "other-experiment": (409, "The report belongs to another experiment of this name"),
     "other-spec": (409, "The report follows a revision that this server does not have"),
-    "agent-too-old": (409, "The experiment needs an agent of a later release"),
     "unknown-base": (409, "The compact report's base is not the stored report"),
     "name-taken": (409, "This agent name is taken"),
     "experiment-full": (409, "The experiment cannot take another agent"),
@@ -35,6 +34,7 @@ PROBLEMS: dict[str, tuple[int, str]] = {
     "invalid-input": (422, "The input is not valid"),
     "rate-limited": (429, "Too many syncs"),
     "unavailable": (503, "Try again shortly"),
+    "agent-too-old": (503, "The agent is of an earlier release than the server"),
 }
 """Every cause of a refusal, with its HTTP status and title."""
 
@@ -59,11 +59,13 @@ class InputError(FedbanditError, ValueError):
 class Problem(FedbanditError):
     """A refused request. `kind` is a key of `PROBLEMS`, or whatever a newer server sent."""
 
-    def __init__(self, kind: str, detail: str, status: int | None = None) -> None:
+    def __init__(self, kind: str, detail: str, status: int | None = None, retry_after: int = 0) -> None:
         super().__init__(kind, detail, status)
         self.kind = kind
         self.detail = detail
         self.status = status or PROBLEMS[kind][0]
+        self.retry_after = retry_after or int(kind == "unavailable")
+        """The seconds after which the client should try again, if the server can tell."""
 
     def __str__(self) -> str:
         return self.detail

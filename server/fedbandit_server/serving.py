@@ -1,7 +1,6 @@
 """Running the app under uvicorn."""
 
 import asyncio
-import gc
 import logging
 import socket
 import ssl
@@ -10,44 +9,33 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import uvicorn
 from fastapi import FastAPI
 
 from fedbandit_protocol.errors import InputError
+from fedbandit_protocol.web import http_server
 
 from .web.metering import MeteredConnection, metered
 
 logger = logging.getLogger(__name__)
-_KEEP_ALIVE = 75
-"""Seconds: longer than the 60 after which common load balancers drop an idle connection themselves."""
-_NEW_OBJECTS = 20_000
-"""Between two looks for garbage. At Python's 700, a group of syncs outlives several, and so sets off full ones, which
-go over every agent."""
 
 
 class HttpServer:
     def __init__(self, app: FastAPI, tls_cert: Path | None = None, tls_key: Path | None = None) -> None:
-        config = uvicorn.Config(
+        tls = {"ssl_certfile": tls_cert, "ssl_keyfile": tls_key}
+        self._uvicorn = http_server(
             metered(app),
-            http=MeteredConnection,
-            ws="none",
+            MeteredConnection,
             lifespan="on",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
             date_header=False,
             backlog=4096,
-            timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=3,
-            ssl_certfile=tls_cert,
-            ssl_keyfile=tls_key,
+            **tls,
         )
+        config = self._uvicorn.config
         try:
             config.load()
         except (ssl.SSLError, OSError) as error:
             raise InputError(f"cannot load the TLS certificate {tls_cert} with its key: {error}") from None
-        self._uvicorn = uvicorn.Server(config)
         self._backend, self._tls = app.state.backend, config.ssl
         self._tls_files = [path for path in (tls_cert, tls_key) if path]
         self._tls_times = self._file_times()
@@ -55,7 +43,6 @@ class HttpServer:
     def run(self, listener: socket.socket, on_listening: Callable[[], None]) -> None:
         """Serve until `stop`, SIGTERM or Ctrl-C. uvicorn then passes a signal on to the handler that was set before."""
         _allow_many_sockets()
-        gc.set_threshold(_NEW_OBJECTS)
         with asyncio.Runner(loop_factory=self._uvicorn.config.get_loop_factory()) as runner:
             watcher = runner.get_loop().create_task(self._watch(on_listening))
             runner.run(self._uvicorn.serve([listener]))

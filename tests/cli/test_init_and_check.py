@@ -8,6 +8,8 @@ import pytest
 from tests.support.commands import fedbandit, read_result, write_file
 from tests.support.plans import keys_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("use", ["live", "probe", "replay", "simulation"])
 def test_each_new_file_passes_the_check(tmp_path, use):

@@ -9,6 +9,8 @@ from fedbandit import Agent
 from tests.support.commands import fedbandit, write_file
 from tests.support.servers import ServerProcess, eventually
 
+pytestmark = pytest.mark.slow
+
 ADMIN = "the-admins-own-token"
 
 

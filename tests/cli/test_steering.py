@@ -8,6 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.commands import Sidecar, fedbandit, write_file
 from tests.support.servers import ServerProcess, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def test_revisions_reach_the_agent_and_outlast_restarts_from_the_original_file(tmp_path):
     keys = {"arms": ["a", "b", "c"], "policy": {"floor": 0.1}, "reward": {"window": 600}, "sync": {"interval": 0.1}}

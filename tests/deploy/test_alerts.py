@@ -2,11 +2,14 @@ import json
 import re
 import subprocess
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.deploy.containers import DEPLOY
 from tests.support.commands import Sidecar, write_file
 from tests.support.needs import program
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_rules_are_valid_and_read_only_metrics_that_exist(shared_server, new_experiment, tmp_path):

@@ -10,6 +10,8 @@ from tests.support.needs import program
 from tests.support.postgres import Postgres
 from tests.support.servers import eventually, free_port, listening
 
+pytestmark = pytest.mark.slow
+
 SECRETS = {"FEDBANDIT_ADMIN_TOKEN": "admin", "POSTGRES_PASSWORD": "p@ss/word"}
 FILES = {"sqlite": ["compose.yaml"], "postgresql": ["compose.yaml", "compose.postgres.yaml"]}
 
@@ -36,7 +38,7 @@ def test_the_services_finish_the_experiment(database, tmp_path):
     done = configure(FILES[database], SECRETS)
     assert done.returncode == 0 and not done.stderr, done.stderr
     services, port = json.loads(done.stdout)["services"], free_port()
-    assert {services[name]["image"] for name in ("berlin", "boston", "osaka")} == {"fedbandit-agent:0.2.0"}
+    assert {services[name]["image"] for name in ("berlin", "boston", "osaka")} == {"fedbandit-agent:0.3.0"}
     assert services["berlin"]["build"]["target"] == "agent"
     addresses = dict.fromkeys(("server:8000", "127.0.0.1:8000"), f"127.0.0.1:{port}")
 

@@ -12,8 +12,10 @@ from tests.deploy.containers import DEPLOY, running
 from tests.support.needs import program
 from tests.support.servers import eventually, free_port, listening
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENT = 'name = "buttons"\narms = ["red", "{{ .Values }}", "a: \\"b\\""]\n'
-SERVER = {"image": {"name": "fedbandit:0.2.0"}, "server": {"adminTokenSecret": "admin"}}
+SERVER = {"image": {"name": "fedbandit:0.3.0"}, "server": {"adminTokenSecret": "admin"}}
 AGENTS = {"replicas": 2, "tokenSecret": "enrolment", "listenTokenSecret": "listen"}
 WHOLE = SERVER | {
     "experiment": EXPERIMENT,

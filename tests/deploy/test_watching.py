@@ -12,6 +12,8 @@ from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
 
+pytestmark = pytest.mark.slow
+
 WATCHING = {"watch": True, "interval": 3600, "every": 10**9}
 PATH = "/v1/experiments/e"
 

@@ -4,7 +4,7 @@ import shutil
 from itertools import count
 
 from fedbandit_agent.local_experiment import SiteOptions
-from fedbandit_agent.site.site import Setup
+from fedbandit_agent.site.setup import Setup
 
 from .cluster import Cluster
 from .network import Link, Network

@@ -7,15 +7,17 @@ link drops now and then; sent in time, they must count however late they arrive.
 """
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from fedbandit_agent.errors import StateError, Superseded, Unreachable
-from fedbandit_agent.events import RewardEvent
 from fedbandit_agent.feeds import FEEDS
 from fedbandit_agent.local_experiment import SiteOptions
+from fedbandit_agent.rewards import Reward
 from fedbandit_agent.site.clock import SiteClock
 from fedbandit_agent.site.site import Site
+from fedbandit_agent.site.syncer import Syncer
 
 from .fleet import NAMES, Fleet
 from .world import require
@@ -80,11 +82,11 @@ class LiveFleet(Fleet):
 
     def boot(self, host, setup):
         # It crashed about to report, so it cannot know whether the other state's report holds its rewards.
-        if host.site and host.site._has_sent and self._writers.get(self._last_writer.get(host.name), host) is not host:
+        if host.site and host.site.has_sent and self._writers.get(self._last_writer.get(host.name), host) is not host:
             self.destroying(host)
         clock = SiteClock(lambda: self.world.now + self._skews[host], lambda: self.world.now)
         feeds = [_FEED] * self._has_feed
-        site = host.site = Site(setup, feeds=feeds, clock=clock, new_lock=host.process.new_lock)
+        site = host.site = Site(replace(setup, feeds=feeds), clock, host.process.new_lock)
         if clock.now() != self.world.now:
             self._timeless.add(host)
         taken = {}  # each reward that this process has accepted, with the time of its decision
@@ -111,7 +113,7 @@ class LiveFleet(Fleet):
             if position < len(topic):
                 messages = [message for message in topic[position:] if message]
                 try:
-                    statuses = site.take([event for event, _, _ in messages], name, len(topic))
+                    statuses = site.take_from_feed(name, [event for event, _, _ in messages], len(topic))
                 except StateError:
                     continue
                 for (_, reward, made), status in zip(messages, statuses, strict=True):
@@ -133,7 +135,7 @@ class LiveFleet(Fleet):
             self.world.pause(lambda due=due: site.joined and self.world.now >= due)
             began_at = self._heard_until(site)
             site.close_windows()
-            if site.saver.error:
+            if site.save_error:
                 self._saved(site)
             self._swept_at[host] = began_at
 
@@ -142,6 +144,7 @@ class LiveFleet(Fleet):
         return self.world.now + site.feeds.all_heard_until(site.clock.now()) - site.clock.now()
 
     def _sync(self, host, site, taken):
+        syncer = Syncer(site)
         while True:
             closed_until = -np.inf if host in self._timeless else self._heard_until(site) - self._window
             if self._default is not None and site.joined:
@@ -149,7 +152,7 @@ class LiveFleet(Fleet):
             before = {reward for reward, made in taken.items() if self._default is None or made < closed_until}
             began = self.world.now
             try:
-                site.sync()
+                syncer.sync()
             except (Unreachable, StateError):
                 pass
             except Superseded:
@@ -181,24 +184,24 @@ class LiveFleet(Fleet):
                 if (k := self._given[host.name, arm]) == _PER_ARM:
                     continue
                 self._given[host.name, arm] += 1
-                if site.saver.error:
+                if site.save_error:
                     continue
                 decision, made = site.decide(None, [arms[arm]]), world.now
                 self._unreported |= set() if host.link.has_reported else {host}
                 if not self._saved(site):
-                    site.withdraw(decision)
+                    site.withdraw([decision])
                     continue
                 if not world.rates or world.random.random() < 0.15:  # it never gets a reward
                     continue
                 if self._has_feed and world.now <= made + self._window and world.random.random() < 0.5:
-                    self._topics[host].append((RewardEvent(id=decision.id, value=4.0**k), (arm, k), made))
+                    self._topics[host].append((Reward(decision.id, None, 4.0**k), (arm, k), made))
                     continue
                 self._unanswered[host] = decision.id, (arm, k), made
                 for _ in range(world.random.choice((0, 0, 0, 8))):
                     world.pause()
             decision_id, reward, made = self._unanswered[host]
             try:
-                status, late = site.reward(decision_id, None, 4.0 ** reward[1], None), world.now > made + self._window
+                status, late = site.reward(Reward(decision_id, None, 4.0 ** reward[1])), world.now > made + self._window
             except StateError:  # it may count or not
                 self._accepted[host.name].add(reward)
                 self._unsure[host.name].add(reward)

@@ -49,8 +49,8 @@ class LockstepFleet(Fleet):
         puller._stop = _Waits(self.world)
         restores = self.world.happened["restored database"]
 
-        def watch(t, pulls):
-            arm, reward = int(pulls[0][0, 0]), float(pulls[1][0, 0])
+        def watch(pulls):
+            [t], arm, reward = pulls.rounds, pulls.arms.item(), pulls.rewards.item()
             self.pulls[host.name].setdefault(t or -1 - arm, []).append((arm, reward))
 
         def play():

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from httpx import Response
+
 from fedbandit_agent.errors import Unreachable
-from fedbandit_agent.sync.connection import Reply
 from fedbandit_protocol.errors import FedbanditError, Problem
-from fedbandit_server.model import replies
+from fedbandit_protocol.experiment.parsing import encode
 from fedbandit_server.operations import syncing
 
 
@@ -40,7 +41,7 @@ class Link:
         request = Request(self._sender, self._agent, self.token, path, body, media_type)
         self._network.in_flight.append(request)
         self._network.world.pause(lambda: request.over)
-        if not isinstance(request.result, Reply):
+        if not isinstance(request.result, Response):
             raise Unreachable("no reply")
         return request.result
 
@@ -87,10 +88,12 @@ class Network:
             result = self._cluster.look_again(result)
         if isinstance(result, FedbanditError):
             problem = result if isinstance(result, Problem) else Problem("invalid-input", str(result))
-            result = replies.Reply(problem.status, replies.encode(problem.document()))
-        elif not isinstance(result, replies.Reply):
-            result = replies.Reply(200, replies.encode(result))
-        self._end(request, None if self.world.strikes("lost reply", request) else Reply(result.status, result.body))
+            result = syncing.Reply(problem.status, encode(problem.document()))
+        elif not isinstance(result, syncing.Reply):
+            result = syncing.Reply(200, encode(result))
+        self._end(
+            request, None if self.world.strikes("lost reply", request) else Response(result.status, content=result.body)
+        )
 
     def _end(self, request, reply):
         request.result, request.over = reply, True

@@ -21,6 +21,8 @@ from tests.support.commands import Sidecar, fedbandit, write_file
 from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def clicks(window):
     return {"kind": "binary", "default": 0, "window": window}

@@ -7,7 +7,7 @@ from fedbandit_agent.deciding.ledger import Ledger
 from fedbandit_agent.feeds.positions import FeedPositions
 from fedbandit_agent.local_experiment import LocalExperiment
 from fedbandit_agent.site.clock import SiteClock
-from fedbandit_agent.site.site import Site
+from fedbandit_agent.site.syncer import Syncer
 from fedbandit_agent.storage.journal import Journal
 from fedbandit_agent.sync.session import KnownReports
 from fedbandit_server.operations import syncing
@@ -17,6 +17,8 @@ from .fleet import ACCIDENTS, UPHEAVALS
 from .live import TROUBLES
 from .search import searching
 from .world import Violation
+
+pytestmark = pytest.mark.slow
 
 SLICE = range(40)
 
@@ -38,24 +40,25 @@ def an_agent_never_looks_at_its_stored_report(patch):
 
 
 def an_agent_sends_before_it_saves(patch):
-    exchange = Site.exchange
+    exchange = Syncer.exchange
 
     def hasty(self, *arguments):
-        save, caller = self.save, getcurrent()
-        self.save = lambda: None if getcurrent() is caller else save()
+        save, caller = self._site.save, getcurrent()
+        self._site.save = lambda: None if getcurrent() is caller else save()
         try:
             return exchange(self, *arguments)
         finally:
-            del self.save
+            del self._site.save
 
-    patch.setattr(Site, "exchange", hasty)
+    patch.setattr(Syncer, "exchange", hasty)
 
 
 def a_stored_report_is_added_to_the_whole_tally(patch):
     adopt = LocalExperiment.adopt
 
     def adding(self, stored):
-        self.learner.own_news = {name: each.reported() for name, each in self.learner.statistics.items()}
+        everything = {name: each.reported() for name, each in self.learner.statistics.items()}
+        self.learner.replace_statistics(self.learner.statistics, unreported=everything)
         adopt(self, stored)
 
     patch.setattr(LocalExperiment, "adopt", adding)
@@ -73,7 +76,7 @@ def a_restart_opens_closed_windows_again(patch):
 
 def a_window_never_ends(patch):
     credit = Ledger.credit
-    patch.setattr(Ledger, "credit", lambda self, number, value, time, now: credit(self, number, value, time, 0.0))
+    patch.setattr(Ledger, "credit", lambda self, reward, now: credit(self, reward, 0.0))
 
 
 def windows_close_while_a_feed_is_behind(patch):
@@ -86,7 +89,7 @@ def windows_go_by_the_wall_clock(patch):
 
 def an_old_copy_closes_its_decisions_again(patch):
     go_on_from = Ledger.go_on_from
-    patch.setattr(Ledger, "go_on_from", lambda self, closed_there, **more: go_on_from(self, 0, **more))
+    patch.setattr(Ledger, "go_on_from", lambda self, closed_there: go_on_from(self, 0))
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,8 @@ from tests.support.needs import program
 from tests.support.postgres import Postgres
 from tests.support.servers import ServerProcess, eventually, free_port, listening
 
+pytestmark = pytest.mark.slow
+
 E = "/v1/experiments/e"
 NOT_FOUND = 404, {}, b"404 page not found"
 SOURCE = {"kind": "bernoulli", "means": [0.1, 0.2, 0.3, 0.4]}

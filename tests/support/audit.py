@@ -3,6 +3,7 @@ is used to tell the two apart. How well that works gives a lower bound on ε."""
 
 import json
 import math
+import random
 import shutil
 import tempfile
 from contextlib import ExitStack
@@ -10,13 +11,16 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from httpx import Response
 
 from fedbandit_agent.learning.learner import Learner
 from fedbandit_agent.local_experiment import SiteOptions
 from fedbandit_agent.privacy import noise
-from fedbandit_agent.site.site import Setup, Site
+from fedbandit_agent.rewards import Reward
+from fedbandit_agent.site.setup import Setup
+from fedbandit_agent.site.site import Site
+from fedbandit_agent.site.syncer import Syncer
 from fedbandit_agent.storage.state import State
-from fedbandit_agent.sync.connection import Reply
 from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.spec import Spec
@@ -39,10 +43,10 @@ class _Listener:
     def request(self, method, path, body, media_type, seconds):
         if method == "POST":
             self.reports.append(report := json.loads(body))
-            return Reply(200, json.dumps(View.empty(2, report["fields"]).document()).encode())
+            return Response(200, json=View.empty(2, report["fields"]).document())
         if "/spec" in path:
-            return Reply(200, json.dumps(self._briefing).encode())
-        return Reply(404, json.dumps(Problem("no-report", "").document()).encode())
+            return Response(200, json=self._briefing)
+        return Response(404, json=Problem("no-report", "").document())
 
     def close(self):
         pass
@@ -50,18 +54,18 @@ class _Listener:
 
 def _halved_noise():
     exact = noise.discrete_laplace
-    return patch.object(noise, "discrete_laplace", lambda rate: exact(2 * rate))
+    return patch.object(noise, "discrete_laplace", lambda rate, below: exact(2 * rate, below))
 
 
 def _unsaved_releases():
     """A sync leaves the disk as it was, so a restart draws its release again."""
-    sync = Site.sync
+    sync = Syncer.sync
 
-    def forgetful(site):
-        with patch.object(site, "save", lambda: None):
-            sync(site)
+    def forgetful(syncer):
+        with patch.object(syncer._site, "save", lambda: None):
+            sync(syncer)
 
-    return patch.object(Site, "sync", forgetful)
+    return patch.object(Syncer, "sync", forgetful)
 
 
 def _raw_policy():
@@ -96,23 +100,23 @@ def _transcript(secret, seed, folder, restarts):
         return Site(Setup("e", "site", listener, state, SiteOptions(serves_application=True), plain=True))
 
     def serve(arms, value=0.0):
-        site.reward(site.decide(None, arms).id, None, value, None)
+        site.reward(Reward(site.decide(None, arms).id, None, value))
 
     site = start()
-    site.join()
+    (syncer := Syncer(site)).join()
     serve(["a"], secret), serve(["b"])
     if restarts:
         for _ in range(_FIRST_BATCH - 1):
-            site.reward(site.decide(None, ["a"]).id, None, 0.0, None)
+            serve(["a"])
     else:
         for _ in range(_LATER_DECISIONS):
             serve(None)
     site.save()
-    site.sync()
+    syncer.sync()
     for _ in range(restarts):
         site.close()
         site = start()
-        site.sync()
+        Syncer(site).sync()
     site.close()
     shutil.rmtree(folder, ignore_errors=True)
     sums = [round(report["counts"][0] * (report["means"][0] or 0)) for report in listener.reports]
@@ -129,10 +133,11 @@ def _bounds(hits, runs, risk):
 def epsilon_at_least(runs, fault=None, restarts=True, risk=1e-3):
     """The largest ln P(event | one sequence)/P(event | the other) that is sure, over thresholds on what was sent.
 
-    The noise is the operating system's, so a site that keeps its promise fails once in 1/risk audits.
+    A seeded generator stands in for the operating system's. For one seed in 1/risk, a sound site would fail.
     """
     with tempfile.TemporaryDirectory() as name, ExitStack() as planted:
         folder = Path(name) / "state"
+        planted.enter_context(patch.object(noise, "randbelow", random.Random(0).randrange))
         if fault:
             planted.enter_context(FAULTS[fault]())
         # What is written need not outlast the machine.

@@ -25,7 +25,7 @@ def make_feed(settings, folder):
 
 
 class Recorder(Inbox):
-    identity, first_address = None, ""
+    identity = None
 
     def __init__(self, folder, identity="fedbandit-test"):
         self.folder, self.identity, self.aside = folder, identity, folder / f"{identity}.aside"

@@ -7,10 +7,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+quick = False
+"""Whether this is a run with --quick, which uses no other program."""
 
 
 def program(name, *folders):
     """The path of a program. Its absence skips the test, or fails it under CI."""
+    if quick:
+        pytest.skip(f"--quick does without {name}")
     search = [str(ROOT / ".tools" / "bin"), os.environ["PATH"], "/usr/sbin", *map(str, folders)]
     path = shutil.which(name, path=os.pathsep.join(search))
     if path is None:

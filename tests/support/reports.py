@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedbandit_agent.local_experiment import LocalExperiment, SiteOptions
+from fedbandit_agent.rewards import Reward
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.view import View
@@ -14,36 +15,42 @@ class ReportingSite:
 
     def __init__(self, replica, name, **options):
         self._replica, self._name, self._seq = replica, name, 0
-        self.experiment = LocalExperiment(self._briefing(), name, SiteOptions(**options), journalled=False)
+        self.experiment = LocalExperiment(self._briefing(), name, SiteOptions(**options), None, False)
         self.random = np.random.default_rng(list(name.encode()))
 
     def _briefing(self):
         return parse_reply(Briefing, self._replica.call("e", status.briefing, self._name))
 
+    def decide(self, arms=None, context=None):
+        return self.experiment.decider.decide(None, arms, context, self._replica.clock())
+
+    def reward(self, decision, value, metric=None):
+        reward = Reward(decision.id, None, float(value), metric=metric)
+        for outcome in self.experiment.ledger.credit(reward, self._replica.clock())[1]:
+            self.experiment.learner.learn(outcome)
+
     def play(self, decisions, reward, arms=None, syncs=10):
         """`reward` maps an arm's name to a number, or is a function that gives one or None."""
         for part in np.array_split(range(decisions), syncs):
             self.sync()
-            among = arms and self.experiment.offered(arms)
             for _ in part:
-                decision = self.experiment.decide(None, among, self._replica.clock())
+                decision = self.decide(arms)
                 value = reward(decision.arm) if callable(reward) else reward[decision.arm]
                 if value is not None:
-                    self.experiment.reward(decision.id, None, float(value), None, self._replica.clock())
+                    self.reward(decision, value)
         self.sync()
         return self
 
     def serve(self, visitors, rewards, syncs=10):
         """Each visitor is a context. `rewards` gives, for an arm and a visitor, the values by metric; the reward's is
         under None. It gives the decisions."""
-        experiment, made = self.experiment, []
+        made = []
         for part in np.array_split(range(len(visitors)), syncs):
             self.sync()
             for visitor in map(visitors.__getitem__, part):
-                now = self._replica.clock()
-                made.append(experiment.decide_for_visitor(None, None, experiment.checked_context(visitor), now))
+                made.append(self.decide(context=visitor))
                 for metric, value in rewards(made[-1].arm, visitor).items():
-                    experiment.reward(made[-1].id, None, float(value), None, now, metric)
+                    self.reward(made[-1], value, metric)
         self.sync()
         return made
 
@@ -59,7 +66,7 @@ class ReportingSite:
             experiment.revise(briefing)
         experiment.make_report(self._seq, self._replica.clock())
         sent = experiment.report.document() | {"fields": list(experiment.learner.view_fields)}
-        experiment.receive(View.from_document(self._replica.sync(self._name, sent)))
+        experiment.take_view(View.from_document(self._replica.sync(self._name, sent)))
 
 
 def in_turns(server, sites, turns, decisions, rates):

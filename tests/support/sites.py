@@ -1,8 +1,10 @@
 """A site that serves an application, with a clock that the test sets and no server."""
 
 from fedbandit_agent.local_experiment import SiteOptions
+from fedbandit_agent.rewards import Reward
 from fedbandit_agent.site.clock import SiteClock
-from fedbandit_agent.site.site import Setup, Site
+from fedbandit_agent.site.setup import Setup
+from fedbandit_agent.site.site import Site
 from fedbandit_agent.storage.state import State
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.experiment.parsing import parse, parse_reply
@@ -24,10 +26,9 @@ class OfflineSite:
     def restart(self):
         self.close()
         state = self._folder and State(self._folder, "e")
-        self.setup, self._site = Setup("e", self._name, Connection("http://127.0.0.1"), state, self._options), None
-        self._site = Site(
-            self.setup, feeds=self._feeds, clock=SiteClock(lambda: self.now + self.skew, lambda: self.now)
-        )
+        link, self._site = Connection("http://127.0.0.1"), None
+        self.setup = Setup("e", self._name, link, state, self._options, feeds=self._feeds)
+        self._site = Site(self.setup, clock=SiteClock(lambda: self.now + self.skew, lambda: self.now))
         self.save, self.site = self._site.save, self._site
         self.brief(self.spec)
 
@@ -45,7 +46,7 @@ class OfflineSite:
         return self._site.decide(key, arms, context)
 
     def reward(self, id=None, value=1.0, key=None, time=None, metric=None, event=None):
-        return self._site.reward(id, key, value, time, metric, event)
+        return self._site.reward(Reward(id, key, value, time, metric, event))
 
     def wait(self, seconds):
         self.now += seconds

@@ -52,8 +52,9 @@ class _SpecialVisitors:
         self._who, self._luck = (Stream(player.spec.seed, rows.trials, rows.names, name) for name in ("who", "luck"))
         self.go_to, player._plays_stretches = self._rewards.go_to, False
 
-    def choose(self, t, pending, context):
-        (arms, distribution), self._special = self._chooser.choose(t, pending), self._who.at(t) < self._part
+    def choose(self, times, now, pending, context):
+        arms, distribution = self._chooser.choose(times, now, pending)
+        self._special = self._who.at(times[0]) < self._part
         first = np.arange(distribution.weights.shape[-1]) == 0
         return arms * ~self._special, Distribution(np.where(self._special[..., None], first, distribution.weights))
 

@@ -93,13 +93,13 @@ def returning_visitors_name_a_winner(seed, visits, lead=0.0):
                     )
                 site.wait(30)
                 site.save()
-                site.experiment.make_report(look)
+                site.experiment.make_report(look, site.now)
             spec = sites[0].spec
             reports = ReportArrays.from_reports(spec, [site.experiment.report for site in sites])
             if standing(Comparer(spec, view := aggregate(spec, reports), reports, spec.in_play[None])).won:
                 return True
             for site in sites:
-                site.experiment.receive(view)
+                site.experiment.take_view(view)
         return False
     finally:
         for site in sites:

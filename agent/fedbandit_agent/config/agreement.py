@@ -1,22 +1,26 @@
-"""Whether a site's own file agrees with the server's experiment, in whatever keys the file has."""
+"""Whether a briefing from the server agrees with the site's own file, and follows from the briefing before it."""
 
+import logging
+from pathlib import Path
 from typing import Any
 
-from fedbandit_protocol.errors import InputError, shown, suggestion
+from fedbandit_protocol.errors import InputError, listed, shown, suggestion
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.revisions import differences
 from fedbandit_protocol.experiment.sections import AgentSpec, RewardSpec, SyncSpec, VerdictSpec
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 
+from ..errors import Superseded, Unreachable
 from .site_file import SiteFile, blaming
 
+log = logging.getLogger("fedbandit")
 _SECTIONS = {"sync": SyncSpec.model_fields, "reward": RewardSpec.model_fields, "verdict": VerdictSpec.model_fields}
 
 
 def check_agreement(file: SiteFile, briefing: Briefing) -> None:
-    """Raise if they differ. A file from before a revision may lack later arms and have earlier settings, and its
-    agents are not compared."""
+    """Raise if the two differ in a key that the file has. A file from before a revision may lack later arms and have
+    earlier settings, and its agents are not compared."""
     spec, keys = briefing.spec, file.keys
     theirs: dict[str, Any] = spec.model_dump(exclude={"agents"}) | {"verdict": spec.verdict_rules.model_dump()}
     with blaming(file.path, file.text):
@@ -58,3 +62,33 @@ def _compare_visitors(keys: dict[str, Any], spec: Spec, ours: dict[str, Any], th
 def _held(spec: Spec, section: str, key: str, stated: object, current: object) -> object:
     """The file's value if some revision has had it, and else the current one."""
     return stated if stated in spec.earlier.get(f"{section}.{key}", ()) else current
+
+
+def check_succession(known: Briefing, new: Briefing, state: Path | None) -> None:
+    """Raise unless what the agent has learned under one briefing still holds under the next.
+
+    Statistics know an arm only by its place, so the arms may only have been added to.
+    """
+    name, ours, theirs = known.spec.name, known.spec.arms, new.spec.arms
+    cure = f"move {state} away" if state else "restart it"
+    if new.id != known.id:
+        raise Superseded(
+            f"the server's experiment {name!r} is not the one that this agent has learned in, but another of that "
+            f"name; {cure} to join the new one"
+        )
+    if known.spec.privacy and _privacy_terms(new) != _privacy_terms(known):
+        raise Superseded(f"the server has changed the privacy of {name!r}, which no revision may do; this agent stops")
+    if theirs[: len(ours)] != ours:
+        first = next(i for i, arm in enumerate(ours) if theirs[i : i + 1] != [arm])
+        raise Unreachable(
+            f"the specs of {name!r} differ, as after a backup is restored: where this agent has the arms "
+            f"{listed(ours[first:])}, the server has {listed(theirs[first:]) or 'none'}. It reports nothing until the "
+            f"revisions have been made again in their order; or {cure} to go on from the server's copy of its tally"
+        )
+    if new.spec.revision <= known.spec.revision and new.spec != known.spec:
+        log.warning("the server has lost a revision of %r, as after a backup is restored; following its spec", name)
+
+
+def _privacy_terms(briefing: Briefing) -> tuple[object, ...]:
+    spec = briefing.spec
+    return spec.privacy, spec.sync.mode, spec.reward.model_dump(exclude={"window"})

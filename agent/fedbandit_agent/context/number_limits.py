@@ -10,9 +10,10 @@ from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.context.regression import REACH, number_spreads
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.outcomes import Outcomes
 
-from ..policies.base import context_sums
 from ..site_statistic import SiteStatistic, Step
+from .rule import context_sums
 
 _FIRST_VALUES = 8
 _ENOUGH = 32
@@ -20,7 +21,7 @@ _ENOUGH = 32
 
 @dataclass(frozen=True)
 class NumberLimits(SiteStatistic):
-    """They come from all sites' sums. Until those can tell, they come from the site's first values, without the
+    """The limits come from all sites' sums. Until those can tell, they come from the site's first values, without the
     largest and the smallest; the outcomes that bring those values stay out of the sums."""
 
     name: ClassVar[str] = "number limits"
@@ -29,7 +30,7 @@ class NumberLimits(SiteStatistic):
     high: Array
     """Both are (..., numbers), and NaN until they are known."""
     first: Array
-    """(..., numbers, 8)"""
+    """The site's first values of each number, (..., numbers, 8)."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
@@ -43,19 +44,20 @@ class NumberLimits(SiteStatistic):
     def widened(self, arms: int) -> Self:
         return self
 
-    def columns(self, features: Features, coded: Array, rewards: Array) -> Array:
-        """Those of some outcomes, as `Outcomes.columns` has them."""
-        numbers, coded = coded[..., features.numbers], coded.copy()
-        unlimited = (numbers == numbers) & np.isnan(self.low) & (rewards == rewards)[..., None]
+    def prepare(self, spec: Spec, outcomes: Outcomes) -> None:
+        """Fill in the outcomes' `columns`."""
+        assert outcomes.contexts is not None
+        features, coded = Features.of(spec), outcomes.contexts.copy()
+        numbers = coded[..., features.numbers]
+        unlimited = ~np.isnan(numbers) & np.isnan(self.low) & ~np.isnan(outcomes.rewards)[..., None]
         if unlimited.any():
             places = (self.first == self.first).sum(-1) + unlimited.cumsum(0) - 1
             unlimited &= places < _FIRST_VALUES
             self.first[*np.nonzero(unlimited)[1:], places[unlimited]] = numbers[unlimited]
             self._limit_by_first_values()
         coded[..., features.numbers] = numbers.clip(self.low, self.high)
-        columns = features.as_columns(coded)
-        columns[unlimited.any(-1)] = np.nan
-        return columns
+        outcomes.columns = features.as_columns(coded)
+        outcomes.columns[unlimited.any(-1)] = np.nan
 
     def _limit_by_first_values(self) -> None:
         ranked = np.sort(self.first, axis=-1)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 
@@ -15,16 +16,23 @@ class Visit(NamedTuple):
 
 
 class EarlierVisits(Protocol):
-    """Those that have left the ledger."""
+    """The visits that have left the ledger, by their hashed keys."""
 
     def add(self, key: str, visit: Visit) -> None: ...
 
     def of(self, key: str) -> Sequence[Visit]: ...
 
 
-def hashed(key: str, experiment_id: str) -> str:
-    """32 hexadecimal digits."""
-    return hashlib.blake2b(f"{experiment_id}\0{key}".encode(), digest_size=16).hexdigest()
+@dataclass(frozen=True)
+class Sticky:
+    """The sticky keys of one experiment."""
+
+    experiment_id: str
+    earlier_visits: EarlierVisits
+
+    def hashed(self, key: str) -> str:
+        """32 hexadecimal digits."""
+        return hashlib.blake2b(f"{self.experiment_id}\0{key}".encode(), digest_size=16).hexdigest()
 
 
 def uniform_of(hashed_key: str) -> float:

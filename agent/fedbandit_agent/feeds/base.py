@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue, model_validator
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.parsing import Model, Name, Value
 
-from ..events import RewardEvent, Status
+from ..rewards import RewardEvent, Status
 
 FilePath = Annotated[str, Field(pattern="^[^\x00]+$")]
 _JsonPath = Annotated[str, Field(min_length=1, max_length=200)]
@@ -27,11 +27,6 @@ class Inbox(ABC):
     @abstractmethod
     def identity(self) -> str:
         """Letters, digits and dashes that differ for every experiment, agent and feed, and stay across restarts."""
-
-    @property
-    @abstractmethod
-    def first_address(self) -> str:
-        """The feed's address when it first ran from this state."""
 
     @abstractmethod
     def position(self) -> JsonValue:

@@ -18,8 +18,8 @@ from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.experiment.parsing import parse
 
 from ..errors import Stopped
-from ..events import RewardEvent
 from ..json_path import ABSENT, value_at
+from ..rewards import RewardEvent
 from .base import Feed, Inbox
 
 log = logging.getLogger("fedbandit")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from . import Feed
+from .base import Feed
 
 
 class FeedPositions:
@@ -13,7 +13,7 @@ class FeedPositions:
 
     def __init__(self, feeds: Sequence[Feed], saved: Mapping[str, Any]) -> None:
         self.positions: dict[str, Any] = dict(saved.get("feeds", {}))
-        self._addresses: dict[str, str] = {name: name for name in self.positions} | saved.get("feed_addresses", {})
+        self._addresses: dict[str, str] = dict(saved.get("feed_addresses", {}))
         self.names = self._matched(feeds)
         """In the order of the feeds."""
         self.heard_until = dict.fromkeys(self.names, -math.inf)

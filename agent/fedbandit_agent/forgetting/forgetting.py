@@ -1,26 +1,28 @@
 """With `half_life`: a site's side of the recent tally. It ages it, adds to it, and scores and joins its memories."""
 
 from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import ClassVar, Literal, NamedTuple, Self, cast
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, ratio, widened
+from fedbandit_protocol.arrays import Array, ratio
 from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.forgetting.memories import Memories
 from fedbandit_protocol.forgetting.recent import FadingSums, Ladder, Recent, pooled_recent
 from fedbandit_protocol.statistics.tally import Tally
 
-from ..policies import Situation
 from ..site_statistic import SiteStatistic, Step
-from .noise import Scatter
+from ..situation import Situation
+from .noise import NeighbourNoise
 
 _SURPRISE = 2.2
 """In standard errors, of an arm's rewards since the last report against what was expected of them then."""
 _BEYOND_CHANCE = 4.0
 """A squared difference counts as real by as much as it exceeds so many times its variance."""
 _TINY = 1e-30
+_FIRST_CLOCKS = {"time": np.nan, "view_aged": 0.0, "view_rewards": np.nan, "own_rewards": 0.0, "pace": 1.0}
 
 
 class _Others(NamedTuple):
@@ -32,27 +34,35 @@ class _Others(NamedTuple):
 
 @dataclass(frozen=True)
 class Forgetting(SiteStatistic):
-    """The first five are (..., 2 or 3, arms), and begin with counts."""
+    """What a site remembers between two steps. Arrays are (..., arms), and those from `time` on (..., 1)."""
 
     name: ClassVar[str] = "forgetting"
+    rests_on: ClassVar[tuple[str, ...]] = (Recent.name,)
 
-    tallied: Array
-    """The tally at the last step."""
-    previous: Array
-    """Each arm's last stretch with rewards: then their mean."""
-    residuals: Array
-    """Then the sum of how far the rewards lay from all sites' recent mean. Both fade."""
-    unreported: Array
-    """Since the last report: then the sum of the rewards."""
-    expected: Array
-    """At the last report: then the mean that was expected."""
+    tallied_counts: Array
+    tallied_means: Array
+    tallied_variances: Array
+    """The tally as it was at the last step."""
+    previous_counts: Array
+    previous_means: Array
+    """Each arm's rewards in the last step in which it had any."""
+    residual_counts: Array
+    residual_sums: Array
+    """The fading count and sum of residuals: how far each reward here lay from all sites' recent mean."""
+    unreported_counts: Array
+    unreported_sums: Array
+    """The count and sum of the rewards since the last report."""
+    expected_counts: Array
+    expected_means: Array
+    """What the memories expected of each arm at the last report, and how many rewards that rested on."""
     time: Array
-    """At the last step. This and the rest are (..., 1)."""
+    """When the last step was."""
     view_aged: Array
     """The `Recent.aged` that the last view is of."""
     view_rewards: Array
+    """All sites' rewards in the last view."""
     own_rewards: Array
-    """All sites' rewards in that view, and this site's then."""
+    """This site's rewards when the last view came."""
     pace: Array
     """How many rewards all sites have for each of this site's."""
 
@@ -62,36 +72,37 @@ class Forgetting(SiteStatistic):
 
     @classmethod
     def start(cls, spec: Spec, rows: tuple[int, ...], order: Literal["C", "F"] = "C") -> Self:
-        per_arm = [np.zeros((*rows, size, len(spec.arms)), order=order) for size in (3, 2, 2, 2, 2)]
-        return cls(*per_arm, *(np.full((*rows, 1), first) for first in (np.nan, 0.0, np.nan, 0.0, 1.0)))
+        clocks = {name: np.full((*rows, 1), first) for name, first in _FIRST_CLOCKS.items()}
+        return replace(super().start(spec, rows, order), **clocks)
 
     def widened(self, arms: int) -> Self:
-        return replace(self, **{name: widened(values, arms) for name, values in list(vars(self).items())[:5]})
+        return replace(super().widened(arms), **{name: getattr(self, name) for name in _FIRST_CLOCKS})
 
     def going_on_from(self, reported: Tally) -> Self:
-        return replace(self, tallied=np.stack(list(reported), axis=-2))
+        counts, means, variances = reported
+        return replace(self, tallied_counts=counts, tallied_means=means, tallied_variances=variances)
 
     def advance(self, step: Step) -> None:
         s, spec, recent = step.situation, step.situation.spec, cast(Recent, step.statistics[Recent.name])
         tally, seconds = cast(Tally, step.statistics[Tally.name]), spec.reward.half_life_seconds
-        scatter = cast(Scatter | None, step.statistics.get(Scatter.name))
+        neighbours = cast(NeighbourNoise | None, step.statistics.get(NeighbourNoise.name))
         if s.memories is None:  # as after a view
             self._take_view(s, recent, tally)
-            s.memories = self._memories(s, recent, tally, scatter)
-        new = tally.merged(Tally(-self.tallied[..., 0, :], *np.moveaxis(self.tallied[..., 1:, :], -2, 0)))
+            s.memories = self._memories(s, recent, tally, neighbours)
+        new = tally.merged(Tally(-self.tallied_counts, self.tallied_means, self.tallied_variances))
         elapsed = (
             new.counts.sum(-1) * self.pace[..., 0] if seconds is None else np.fmax(step.now - self.time[..., 0], 0)
         )
         self.time[...] = step.now
         if not (elapsed.any() or new.counts.any()):
             return
-        self.tallied[...] = np.stack(list(tally), axis=-2)
+        self.tallied_counts[...], self.tallied_means[...], self.tallied_variances[...] = tally
         if seconds and Linear.name in step.statistics:
             cast(Linear, step.statistics[Linear.name]).fade(seconds, elapsed)
         self._note_unreported(s, new)
         self._fit_offsets(s, recent, new, elapsed)
-        self._add_to(recent, s, new, elapsed, scatter)
-        s.memories = self._memories(s, recent, tally, scatter)
+        self._add_to(recent, s, new, elapsed, neighbours)
+        s.memories = self._memories(s, recent, tally, neighbours)
 
     # The clock of "auto"
 
@@ -117,7 +128,9 @@ class Forgetting(SiteStatistic):
 
     # New rewards
 
-    def _add_to(self, recent: Recent, s: Situation, new: Tally, elapsed: Array, scatter: Scatter | None) -> None:
+    def _add_to(
+        self, recent: Recent, s: Situation, new: Tally, elapsed: Array, neighbours: NeighbourNoise | None
+    ) -> None:
         """New rewards are taken as spread evenly over the time: with x = ln 2·time/half-life, (1 - e⁻ˣ)/x is left."""
         assert s.memories
         spec, ladder = s.spec, Ladder.of(s.spec)
@@ -138,20 +151,21 @@ class Forgetting(SiteStatistic):
         recent.counts[...] += counts
         recent.totals[...] += counts * new.means[..., None, :]
         if ladder.noise.size:
-            freedom, squares = self._noise_in(new)
-            if scatter:
-                freedom, squares = scatter.take(new.counts, freedom, squares)
+            freedom, squares = self._noise_about_means(new)
+            if neighbours:
+                freedom, squares = neighbours.take(new.counts, freedom, squares)
             recent.freedom[...] += freedom[..., None, :] * left(ladder.noise)
             recent.squares[...] += squares[..., None, :] * left(ladder.noise)
 
-    def _noise_in(self, new: Tally) -> tuple[Array, Array]:
-        """The squares within the stretch, and those between it and the arm's last. A drift adds next to nothing, but a
-        break adds much: so these serve only where `Scatter` cannot."""
-        counts, means = np.moveaxis(self.previous, -2, 0)
+    def _noise_about_means(self, new: Tally) -> tuple[Array, Array]:
+        """The degrees of freedom and the squares within this step's rewards, and between them and the arm's previous
+        ones. A break adds much to those, so they serve only for rewards out of order, where `NeighbourNoise` cannot."""
+        counts, means = self.previous_counts, self.previous_means
         between = ratio(counts * new.counts, counts + new.counts)
         freedom = np.maximum(new.counts - 1, 0.0) + (between > 0)
         squares = new.counts * new.variances * (new.counts > 1) + between * (new.means - means) ** 2
-        np.copyto(self.previous, np.stack([new.counts, new.means], axis=-2), where=new.counts[..., None, :] > 0)
+        np.copyto(counts, new.counts, where=new.counts > 0)
+        np.copyto(means, new.means, where=new.counts > 0)
         return freedom, squares
 
     def _fit_offsets(self, s: Situation, recent: Recent, new: Tally, elapsed: Array) -> None:
@@ -160,16 +174,16 @@ class Forgetting(SiteStatistic):
         assert s.memories
         if s.spec.objective == "pooled" or (others := s.per_view(_others)) is None or s.agents == 1:
             return
-        counts, sums = np.moveaxis(self.residuals, -2, 0)
+        counts, sums = self.residual_counts, self.residual_sums
         noise, known = s.memories.noise[..., 0, :], others.sums.counts > 1
         weights = s.memories.weights * known
         theirs = ratio((weights * ratio(others.sums.totals, others.sums.counts)).sum(-2), weights.sum(-2), np.nan)
         # A change in the world is no offset, so a site that knows its own takes no large step from it.
         reach = 8 * np.sqrt(noise) * (1 + 1000 / (counts.sum(-1, keepdims=True) + 1))
         residuals = recent.offsets + np.clip(new.means - theirs - recent.offsets, -reach, reach)
-        self.residuals[...] *= np.exp2(-elapsed / Ladder.of(s.spec).offsets)[..., None, None]
-        counts += new.counts * (theirs == theirs)
-        sums += new.counts * np.nan_to_num(residuals)
+        left = np.exp2(-elapsed / Ladder.of(s.spec).offsets)[..., None]
+        counts[...] = counts * left + new.counts * ~np.isnan(theirs)
+        sums[...] = sums * left + new.counts * np.nan_to_num(residuals)
         total = counts.sum(-1, keepdims=True) + _TINY
         level, error = sums.sum(-1, keepdims=True) / total, (noise * counts).sum(-1, keepdims=True) / total**2
         level *= np.maximum(1 - _BEYOND_CHANCE * error / (level**2 + _TINY), 0.0)
@@ -180,19 +194,23 @@ class Forgetting(SiteStatistic):
 
     def _note_unreported(self, s: Situation, new: Tally) -> None:
         assert s.memories
-        if (first := ~self.unreported[..., 0, :].any(-1, keepdims=True)).any():
+        if (first := ~self.unreported_counts.any(-1, keepdims=True)).any():
             counts, means = s.memories.mixed()
             means = means + (0.0 if s.spec.objective == "personal" else _offsets(s))
-            np.copyto(self.expected, np.stack([counts, means], axis=-2), where=np.expand_dims(first, -1))
-        self.unreported[..., 0, :] += new.counts
-        self.unreported[..., 1, :] += new.counts * new.means
+            np.copyto(self.expected_counts, counts, where=first)
+            np.copyto(self.expected_means, means, where=first)
+        self.unreported_counts[...] += new.counts
+        self.unreported_sums[...] += new.counts * new.means
+
+    def note_report(self, rows: Array | EllipsisType) -> None:
+        self.unreported_counts[rows] = self.unreported_sums[rows] = 0.0
 
     def surprised(self, s: Situation) -> Array:
         """A mask of the rows where an arm's unreported rewards are far from what was expected."""
-        (counts, sums), (known, expected) = np.moveaxis(self.unreported, -2, 0), np.moveaxis(self.expected, -2, 0)
+        counts, known, expected = self.unreported_counts, self.expected_counts, self.expected_means
         if s.memories is None or s.spec.context:
             return np.zeros(counts.shape[:-1], bool)
-        means = ratio(sums, counts)
+        means = ratio(self.unreported_sums, counts)
         if s.spec.reward.kind == "binary":  # the deviance, as one rare reward is no surprise
             x, q = means.clip(1e-6, 1 - 1e-6), expected.clip(1e-3, 1 - 1e-3)
             squares = 2 * (x * np.log(x / q) + (1 - x) * np.log((1 - x) / (1 - q)))
@@ -202,8 +220,8 @@ class Forgetting(SiteStatistic):
 
     # All sites together
 
-    def _memories(self, s: Situation, recent: Recent, tally: Tally, scatter: Scatter | None) -> Memories:
-        spec, sums = s.spec, scatter.with_last_rewards(recent.sums) if scatter else recent.sums
+    def _memories(self, s: Situation, recent: Recent, tally: Tally, neighbours: NeighbourNoise | None) -> Memories:
+        spec, sums = s.spec, neighbours.with_last_rewards(recent.sums) if neighbours else recent.sums
         lifetime = ratio((tally.counts * tally.means).sum(-1, keepdims=True), tally.counts.sum(-1, keepdims=True))
         if (others := s.per_view(_others)) is None:
             return Memories.of(spec, sums, lifetime)

@@ -10,11 +10,11 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.forgetting.recent import FadingSums, Recent
 from fedbandit_protocol.statistics.outcomes import Outcomes
 
-from ..site_statistic import SiteStatistic, Step
+from ..site_statistic import SiteStatistic
 
 
 @dataclass(frozen=True)
-class Scatter(SiteStatistic):
+class NeighbourNoise(SiteStatistic):
     """Each reward adds the squared distance to the nearer of its two neighbours among the arm's rewards:
 
         σ² ≈ the mean of min((rᵢ - rᵢ₋₁)², (rᵢ - rᵢ₊₁)²)
@@ -27,21 +27,21 @@ class Scatter(SiteStatistic):
     reason: requests that began together end with the fastest first.
     """
 
-    name: ClassVar[str] = "scatter"
+    name: ClassVar[str] = "neighbour noise"
     blank: ClassVar[float] = np.nan
-    goes_with_tally: ClassVar[bool] = True
 
     last: Array
     """Each arm's last reward, which waits for its second neighbour."""
     last_time: Array
-    """Of its decision."""
+    """When the decision of that reward was made."""
     last_square: Array
-    """Its squared distance from the one before."""
+    """The last reward's squared distance from the one before it."""
     freedom: Array
+    """How many squared distances there have been since the last `take`."""
     squares: Array
+    """The sum of those squared distances."""
     in_order: Array
-    """Since the last `take`: how many squares there have been, their sum, and how many rewards had a later decision
-    than the reward before."""
+    """How many of the rewards since the last `take` had a later decision than the reward before."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
@@ -68,9 +68,6 @@ class Scatter(SiteStatistic):
             (self.in_order, ~(times <= previous(times, self.last_time))),
         ):
             flat(sums)[:] = np.nan_to_num(flat(sums)) + np.bincount(cells, terms, sums.size)
-
-    def advance(self, step: Step) -> None:
-        """`Forgetting` takes the sums."""
 
     def take(self, counts: Array, freedom: Array, squares: Array) -> tuple[Array, Array]:
         """The sums since the last call. An arm keeps the given ones unless all its `counts` rewards came in order."""

@@ -1,48 +1,86 @@
-"""A decision's probabilities as a site keeps them until its reward comes: bytes that name only the arms with a chance.
+"""An outcome as the learner takes it, and many of them as the arrays that a statistic adds."""
 
-A decision among three of 10,000 arms then keeps 30 bytes, and equal probabilities are easy to keep only once.
-"""
-
-import struct
 from collections.abc import Sequence
-from itertools import groupby
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.outcomes import Outcomes
 
-_ENTRY = np.dtype([("arm", "<u2"), ("probability", "<f8")])
-_pack_entry = struct.Struct("<Hd").pack
-NO_CHANCES = bytes(_ENTRY.itemsize)
-"""For a decision that must enter no evidence."""
+from ..rows import Rows
+
+_PACKED = np.dtype([("arm", "<u2"), ("probability", "<f8")])
+NO_CHANCES = bytes(_PACKED.itemsize)
+"""Packed probabilities that are all 0, for a decision that must enter no evidence."""
 
 
-def to_keep(probabilities: Array) -> bytes:
-    """Of a single row."""
+@dataclass(slots=True)
+class Outcome:
+    """A closed decision. A `Player` closes one of every row at once, and gives arrays over the rows for the numbers."""
+
+    arm: int | Array
+    reward: float | Array
+    """NaN where only a metric counts, or where a row has no outcome."""
+    time: float | Array
+    """When the decision was made."""
+    probabilities: bytes | Array | None = None
+    """Every arm's, perhaps `packed`. None if they are not known, or no statistic needs them."""
+    context: Sequence[float] | Array | None = None
+    """The visitor's features, as `Features.coded` gives them."""
+    metrics: Sequence[float] | Array | None = None
+    """The metrics' values in the order of their names, NaN for one that does not count now."""
+    number: int | None = None
+    """The decision's number in the ledger, if it came from one."""
+    inherited: bool = False
+    """Whether it closed from saved state, so that the process which saved that state may have reported it too."""
+
+
+def packed(probabilities: Array) -> bytes:
+    """A single row's probabilities as an open decision keeps them. Only the arms with a chance take room."""
     row = probabilities.ravel()
-    entries = np.empty(np.count_nonzero(row), _ENTRY)
+    entries = np.empty(np.count_nonzero(row), _PACKED)
     entries["arm"] = arms = row.nonzero()[0]
     entries["probability"] = row[arms]
     return entries.tobytes()
 
 
-def listed_to_keep(arms: list[int], probabilities: list[float]) -> bytes:
-    return b"".join(map(_pack_entry, arms, probabilities))
+def as_arrays(outcomes: Sequence[Outcome], spec: Spec, rows: Rows, with_probabilities: bool) -> Outcomes:
+    shape = len(outcomes), *rows.shape[:2]
+    tables, places = (
+        _distinct_tables([each.probabilities for each in outcomes], rows)
+        if with_probabilities
+        else (rows.unknown_probabilities, np.zeros(0, np.intp))
+    )
+    return Outcomes(
+        arms=np.array([each.arm for each in outcomes], np.intp).reshape(shape),
+        rewards=np.array([each.reward for each in outcomes], float).reshape(shape),
+        times=np.array([each.time for each in outcomes], float).reshape(shape),
+        probabilities=tables,
+        tables=places,
+        contexts=_stacked([each.context for each in outcomes], (*shape, len(spec.context))) if spec.context else None,
+        metrics=_stacked([each.metrics for each in outcomes], (*shape, len(spec.metrics))) if spec.metrics else None,
+    )
 
 
-def as_tables(kept: Sequence[bytes | None], arms: int) -> tuple[Array, Array]:
-    """The distinct ones, shaped (tables, 1, 1, arms), and each one's place among them.
+def _distinct_tables(probabilities: list[bytes | Array | None], rows: Rows) -> tuple[Array, Array]:
+    """`Outcomes.probabilities` and `Outcomes.tables`. Decisions with the same probabilities share one object."""
+    distinct = {id(each): each for each in probabilities}
+    tables = np.zeros((len(distinct), *rows.shape))
+    for table, each in zip(tables, distinct.values(), strict=True):
+        if isinstance(each, bytes):  # An arm that has been added since had no chance.
+            entries = np.frombuffer(each, _PACKED)
+            table[0, 0, entries["arm"]] = entries["probability"]
+        else:
+            table[...] = np.nan if each is None else each
+    places = {key: place for place, key in enumerate(distinct)}
+    return tables * rows.observes, np.array([places[id(each)] for each in probabilities])
 
-    None gives NaN. An arm that has been added since had no chance.
-    """
-    distinct: dict[bytes, int] = {}
-    places, lengths = [], []
-    for each, run in groupby(kept):  # Runs are mostly long.
-        places.append(distinct.setdefault(each or b"", len(distinct)))
-        lengths.append(len([*run]))
-    entries = np.frombuffer(b"".join(distinct), _ENTRY)
-    sizes = np.array([*map(len, distinct)]) // _ENTRY.itemsize
-    tables = np.zeros((len(distinct), arms))
-    tables[np.arange(len(distinct)).repeat(sizes), entries["arm"]] = entries["probability"]
-    tables[sizes == 0] = np.nan
-    return tables[:, None, None], np.repeat(places, lengths)
+
+def _stacked(values: list[Any], shape: tuple[int, ...]) -> Array:
+    """The values in an array of that shape, with NaN for None."""
+    given, array = [i for i, each in enumerate(values) if each is not None], np.full(shape, np.nan)
+    array[given] = np.reshape([values[i] for i in given], (len(given), *shape[1:]))
+    return array

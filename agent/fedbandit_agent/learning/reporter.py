@@ -1,52 +1,117 @@
-"""What leaves a site. Real agents and the simulator make every report here, so `min_batch` and privacy apply to all."""
+"""The reporter: all that leaves a site. Agents and the simulator make every report here, under the same rules."""
 
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
+from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.reports.registry import needed_statistics
+from fedbandit_protocol.reports.registry import Statistics, needed_statistics
 from fedbandit_protocol.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.statistic import Batching
 from fedbandit_protocol.statistics.tally import Tally
 
+from ..forgetting.forgetting import Forgetting
 from ..policies import Policy
+from ..privacy.batches import Batches
 from .learner import Learner
 
 
-def disclose(learner: Learner, last: ReportArrays | None, min_batch: int) -> ReportArrays:
-    """Each row's next report. An arm stays as it was in the `last` one until it has `min_batch` new rewards."""
-    learner.advance()
-    kept = learner.statistics | {Tally.name: learner.known_tally}
-    statistics = {name: kept[name].reported() for name in needed_statistics(learner.spec)}
-    decisions = learner.situation.decisions.copy("K")
-    if min_batch == 1:
-        return ReportArrays.of(statistics, learner.extras(learner.known_tally), decisions)
+class Reporter:
+    """An arm stays as it was in the last report until it has `min_batch` new rewards. Under `[privacy]` a report
+    holds the noisy releases in place of the tally."""
 
-    nothing = blank_report(learner)  # It also stands for the arms that have been added since `last`.
-    known = 0 if last is None else last.tally.counts.shape[-1]
-    last = (last or nothing).widened(len(learner.spec.arms))
-    news = learner.known_tally.counts - last.tally.counts
-    released = news >= min_batch
-    # An arm with no news has nothing to hide, and so does not hold back a statistic that it shares with others.
-    batching = Batching(learner.spec, min_batch, released | (news == 0))
-    earlier_ones = nothing.statistics | {
-        name: each for name, each in last.statistics.items() if each.fits(learner.spec)
-    }
-    statistics = {name: each.withheld(earlier_ones[name], batching) for name, each in statistics.items()}
-    # An extra may mix arms, or come from the policy's own memory, so it gets the withheld tally and is withheld too.
-    extras = learner.extras(cast(Tally, statistics[Tally.name]))
-    for name, values in extras.items():
-        earlier = np.where(np.arange(values.shape[-1]) < known, last.extras[name], nothing.extras[name])
-        extras[name] = np.where(released, values, earlier)
-    return ReportArrays.of(statistics, extras, decisions)
+    def __init__(self, learner: Learner, min_batch: int = 1) -> None:
+        self._learner, self._min_batch = learner, min_batch
+        self.last: ReportArrays | None = None
+        """Each row's last report."""
+        self.last_had_surprise = False
+        self._looked_at_step = -1
+
+    def report(self, now: float, rows: Array | None = None) -> ReportArrays:
+        """Each row's next report. With a mask of `rows`, the others keep their last one."""
+        learner = self._learner
+        learner.advance(now)
+        statistics = _sendable(learner)
+        if self._min_batch == 1:
+            report = ReportArrays.of(statistics, _extras(learner, statistics), learner.situation.decisions.copy("K"))
+        else:
+            report = self._withholding(statistics)
+        if rows is not None and self.last is not None:
+            report[~rows] = self.last[~rows]
+        self.last_had_surprise = bool(self.surprised().any())
+        if self._forgetting:
+            self._forgetting.note_report(... if rows is None else rows)
+        self.last = report
+        return report
+
+    def _withholding(self, statistics: Statistics) -> ReportArrays:
+        learner, spec = self._learner, self._learner.spec
+        blank = blank_report(learner)  # It also stands for the arms that have been added since the last report.
+        known_arms = 0 if self.last is None else self.last.tally.counts.shape[-1]
+        last = (self.last or blank).widened(len(spec.arms))
+        news = cast(Tally, statistics[Tally.name]).counts - last.tally.counts
+        released = news >= self._min_batch
+        # An arm with no news has nothing to hide, and so does not hold back a statistic that it shares with others.
+        batching = Batching(spec, self._min_batch, released | (news == 0))
+        earlier = blank.statistics | {name: each for name, each in last.statistics.items() if each.fits(spec)}
+        statistics = {name: each.withheld(earlier[name], batching) for name, each in statistics.items()}
+        # An extra may mix arms, or come from the policy's own memory, so it gets the withheld tally, and waits too.
+        extras = _extras(learner, statistics)
+        for name, values in extras.items():
+            before = np.where(np.arange(values.shape[-1]) < known_arms, last.extras[name], blank.extras[name])
+            extras[name] = np.where(released, values, before)
+        return ReportArrays.of(statistics, extras, learner.situation.decisions.copy("K"))
+
+    # Surprises: with `half_life`, rewards that the other sites should hear of before the schedule's next sync
+
+    @property
+    def _forgetting(self) -> Forgetting | None:
+        return cast(Forgetting | None, self._learner.statistics.get(Forgetting.name))
+
+    def surprised(self) -> Array:
+        """A mask of the rows that have a surprise to report, as of the learner's last step.
+
+        Under `min_batch` none has, as the timing of a sync would tell of a single reward.
+        """
+        if self._forgetting is None or self._min_batch > 1:
+            return np.zeros(self._learner.rows.shape[:2], bool)
+        return self._forgetting.surprised(self._learner.situation)
+
+    def has_new_surprise(self) -> bool:
+        """Whether a row is `surprised`, if the learner has advanced since this was last asked."""
+        if self._looked_at_step == self._learner.steps:
+            return False
+        self._looked_at_step = self._learner.steps
+        return bool(self.surprised().any())
 
 
 def blank_report(learner: Learner) -> ReportArrays:
     """What the learner's rows would report had they seen nothing."""
-    return disclose(Learner(learner.spec, learner.policy, learner.rows), None, 1)
+    return Reporter(Learner(learner.spec, learner.policy, learner.rows)).report(0.0)
 
 
 def sends_variances(spec: Spec, policy: Policy) -> bool:
     """Variances leave a site only where they tell the server something that `[reward]` does not."""
     return spec.reward.kind == "real" and not spec.privacy and (spec.reward.sigma is None or policy.needs_variances)
+
+
+def _sendable(learner: Learner) -> Statistics:
+    """Copies of the statistics that the experiment's reports hold."""
+    statistics = learner.statistics
+    if learner.spec.privacy:
+        statistics = statistics | {Tally.name: cast(Batches, statistics[Batches.name]).released_tally(learner.spec)}
+    return {name: statistics[name].reported() for name in needed_statistics(learner.spec)}
+
+
+def _extras(learner: Learner, statistics: Statistics) -> dict[str, Array]:
+    """The policy's further arrays, for a report of those statistics."""
+    spec, tally = learner.spec, cast(Tally, statistics[Tally.name])
+    extras = learner.policy.extras(replace(learner.situation, tally=tally.signed(spec.reward.sign)))
+    if extras.keys() != spec.sync.extras.keys():
+        raise FedbanditError(
+            f"the policy shares the extras {list(extras)}, but [sync] extras declares {list(spec.sync.extras)}"
+        )
+    return {name: learner.rows.spread(values).astype(float) for name, values in extras.items()}

@@ -10,13 +10,13 @@ from fedbandit_protocol.experiment.policies import settings_of
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..loading import load_object
-from .base import Policy, Situation
+from .base import Policy
 from .cooperative import AaeAae, AaeLcb, CoUcb
 from .feducb_ue import FedUcbUe
 from .fixed import Fixed
 from .thompson.policy import Thompson
 
-__all__ = ["BUILT_IN", "SIMULATOR_ONLY", "Policy", "Situation", "load_policy_class", "make_policy", "policy_names"]
+__all__ = ["BUILT_IN", "SIMULATOR_ONLY", "Policy", "load_policy_class", "make_policy", "policy_names"]
 
 BUILT_IN: dict[str, type[Policy]] = {
     policy.name: policy for policy in (Thompson, Fixed, FedUcbUe, AaeLcb, AaeAae, CoUcb)

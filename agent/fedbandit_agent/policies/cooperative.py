@@ -13,7 +13,8 @@ import numpy as np
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.policies import CooperativeSettings
 
-from .base import Policy, Situation, best, first_of
+from ..situation import Situation
+from .base import Policy, best, first_of
 
 
 class _Cooperative(CooperativeSettings, Policy):

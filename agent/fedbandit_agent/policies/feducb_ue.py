@@ -5,14 +5,15 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, every, some
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.policies import RadiusSettings
 from fedbandit_protocol.experiment.spec import Spec
 
-from .base import Policy, Situation, best, first_of
+from ..situation import Situation
+from .base import Policy, best, first_of
 
 
-class _Fixed(NamedTuple):
+class _ViewTerms(NamedTuple):
     """The parts of the rule that change only with the view."""
 
     top: Array
@@ -26,11 +27,11 @@ class _Fixed(NamedTuple):
     """False if no arm lagged when the report was sent, and so none can before the next view."""
 
 
-def _fixed(s: Situation) -> _Fixed:
+def _view_terms(s: Situation) -> _ViewTerms:
     top, between = np.maximum(s.view["max_counts"], 1e-9), s.spec.sync.every
     depth = np.maximum(top - 2, 1)
-    may_lag = between is None or some(s.sent.counts < top / between)
-    return _Fixed(top, depth, 1 / np.sqrt(depth), every(s.sent.counts), may_lag)
+    may_lag = between is None or bool((s.sent.counts < top / between).any())
+    return _ViewTerms(top, depth, 1 / np.sqrt(depth), bool(s.sent.counts.all()), may_lag)
 
 
 class FedUcbUe(RadiusSettings, Policy):
@@ -53,14 +54,14 @@ class FedUcbUe(RadiusSettings, Policy):
     opening: ClassVar[bool] = True
 
     def probabilities(self, s: Situation) -> Array:
-        agents, counts, (top, depth, narrowing, full, may_lag) = s.agents, s.tally.counts, s.per_view(_fixed)
+        agents, counts, (top, depth, narrowing, full, may_lag) = s.agents, s.tally.counts, s.per_view(_view_terms)
         index = s.tally.means - s.sent.means
         index *= 1 / agents
         index += s.view["means"]
         if not full:
             index = self._without_a_full_sync(s, index)
             depth = np.where(s.view["max_counts"] > 0, depth, np.maximum(counts - 2, 1))
-        if not full or some(s.pending):
+        if not full or s.pending.any():
             counts, narrowing = counts + s.pending, 1 / np.sqrt(depth + s.pending)
         index += self.scale * s.spec.reward.scale * math.sqrt(8 * math.log(s.t) / agents) * narrowing
         highest = best(index, s.allowed)
@@ -68,7 +69,7 @@ class FedUcbUe(RadiusSettings, Policy):
             return highest
         between = s.spec.sync.every or max(1, math.ceil(((s.spec.sync.growth or 1) - 1) * s.t))
         lagging = counts < top / between
-        return first_of(lagging & s.observes & s.allowed, highest) if some(lagging) else highest
+        return first_of(lagging & s.observes & s.allowed, highest) if lagging.any() else highest
 
     @staticmethod
     def _without_a_full_sync(s: Situation, estimate: Array) -> Array:

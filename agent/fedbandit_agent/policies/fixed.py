@@ -8,7 +8,8 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.limits import MAX_HORIZON
 from fedbandit_protocol.experiment.policies import FixedSettings
 
-from .base import Policy, Situation
+from ..situation import Situation
+from .base import Policy
 
 
 class Fixed(FixedSettings, Policy):

@@ -22,7 +22,7 @@ from ..site_statistic import Noise
 Below = Callable[[int], int]
 
 
-def discrete_laplace(rate: Fraction, below: Below = randbelow) -> int:
+def discrete_laplace(rate: Fraction, below: Below) -> int:
     """With rate = s/t: U + t·V is geometric with the ratio exp(-1/t), so a sth of it is with the ratio exp(-rate)."""
     while True:
         remainder, wholes = below(rate.denominator), 0
@@ -47,7 +47,7 @@ def secret_noise(spec: Spec) -> Noise:
     def noise(marked: Array, released: Array) -> Array:
         assert spec.privacy
         rate = Fraction(spec.privacy.epsilon) / steps(spec)
-        return np.array([discrete_laplace(rate) for _ in range(np.count_nonzero(marked))], float)
+        return np.array([discrete_laplace(rate, randbelow) for _ in range(np.count_nonzero(marked))], float)
 
     return noise
 

@@ -8,13 +8,12 @@ import math
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_CELLS
 from fedbandit_protocol.experiment.spec import Spec
 
-from ..learning.decisions.particulars import Particulars
 from ..learning.learner import Learner
+from ..learning.outcome import Outcome
 from ..randomness import Stream
 
 _NONE = -1
@@ -34,7 +33,7 @@ class LateRewards:
 
     def __init__(self, learner: Learner, mean_delay: float, gap: int) -> None:
         spec, rows = learner.spec, learner.rows
-        self._learner, self._mean_delay, self._gap = learner, mean_delay, gap
+        self._rules, self._mean_delay, self._gap = spec.reward, mean_delay, gap
         self._length = most_open(spec, mean_delay, gap)
         if self._length * rows.shape[-1] > MAX_CELLS:
             raise InputError("with source.delay, reward.window keeps too many decisions open; shorten it", "window")
@@ -48,11 +47,10 @@ class LateRewards:
         self._made = 0
         self.pending = np.zeros(rows.shape, order=rows.order)
 
-    def learn(
-        self, arms: Array, rewards: Array, time: int, probabilities: Array | None, more: Particulars | None
-    ) -> None:
-        """As `Learner.learn`, for a decision that has just been made."""
-        rules, slot, observed = self._learner.spec.reward, self._made % self._length, rewards == rewards
+    def open(self, outcome: Outcome, time: int) -> None:
+        """Take a decision that has just been made, with the outcome that it would have if its reward came at once."""
+        arms, rewards = np.asarray(outcome.arm), np.asarray(outcome.reward)
+        rules, slot, observed = self._rules, self._made % self._length, ~np.isnan(rewards)
         delays, life = -self._mean_delay * np.log1p(-self._delays.at(time)), rules.window + rules.grace
         in_time, waits = delays <= life, np.full(arms.shape, int(life / self._gap) + 1)
         if rules.default is None:
@@ -60,9 +58,9 @@ class LateRewards:
         self._arms[slot], self._times[slot] = arms, time
         self._rewards[slot] = np.where(in_time, rewards, np.nan if rules.default is None else rules.default)
         if self._probabilities is not None:
-            self._probabilities[slot] = probabilities
-        if more is not None and more.context is not None:
-            self._contexts[slot] = more.context
+            self._probabilities[slot] = outcome.probabilities
+        if outcome.context is not None:
+            self._contexts[slot] = outcome.context
         self.pending[*self._rows, arms] += observed
         closing = (self._made + waits) % self._length, *self._rows
         self._previous[slot] = self._newest[closing]
@@ -70,18 +68,15 @@ class LateRewards:
         self._newest[closing] = np.where(observed & (waits < self._length), slot, self._previous[slot])
         self._made += 1
 
-    def deliver(self) -> None:
-        """Give the learner the outcomes of the decisions that close before the next one is made, oldest first."""
+    def close(self) -> list[Outcome]:
+        """The outcomes of the decisions that close before the next one is made, oldest first."""
         newest, outcomes = self._newest[self._made % self._length], []
         slots, newest[...] = newest.copy(), _NONE
         while (closing := slots != _NONE).any():
             at = slots, *self._rows
             arms, probabilities = self._arms[at], None if self._probabilities is None else self._probabilities[at]
             self.pending[*self._rows, arms] -= closing
-            more = Particulars(self._contexts[at]) if self._contexts.size else None
-            outcomes.append(
-                (arms, np.where(closing, self._rewards[at], np.nan), self._times[slots], probabilities, more)
-            )
+            rewards, context = np.where(closing, self._rewards[at], np.nan), self._contexts[at]
+            outcomes.append(Outcome(arms, rewards, self._times[slots], probabilities, context))
             slots = np.where(closing, self._previous[at], _NONE)
-        for outcome in reversed(outcomes):
-            self._learner.learn(*outcome)
+        return outcomes[::-1]

@@ -8,7 +8,7 @@ from fedbandit_protocol.arrays import NO_ARM
 from fedbandit_protocol.experiment.schedule import next_sync
 
 from ..site.site import Site
-from ..sync.thread import LAST_SYNC_SECONDS, SyncThread
+from ..site.sync_thread import LAST_SYNC_SECONDS, SyncThread
 from .lockstep import Watch
 from .player import Player
 
@@ -19,8 +19,7 @@ _SAVE_SECONDS = 1.0
 
 def play_live(site: Site, new_player: Callable[[], Player], stop: Event, watch: Watch) -> None:
     """Play to the horizon, until the source runs out, or until stopped; then report."""
-    syncs = SyncThread(site, site.setup.link, site.setup.experiment, site.setup.name)
-    site.sync_is_due = syncs.ask
+    syncs = SyncThread(site)
     try:
         syncs.wait_for_first(LAST_SYNC_SECONDS, patient=False)
         _play(site, syncs, new_player, stop, watch)
@@ -37,20 +36,22 @@ def play_live(site: Site, new_player: Callable[[], Player], stop: Event, watch: 
 
 def _play(site: Site, syncs: SyncThread, new_player: Callable[[], Player], stop: Event, watch: Watch) -> None:
     saved, session = time.monotonic(), site.session
-    due = next_sync(site.experiment.spec.sync, site.experiment.decided)
+    due = next_sync(site.experiment.spec.sync, site.experiment.decider.decided)
     player: Player | None = None
     stalled_at = -1  # the count of syncs when one last failed to finish in time: no more waiting until it rises
     while not (stop.wait(pause) if (pause := player and player.rewards.pause()) else stop.is_set()):
         with site.locked() as experiment:
-            spec, t = experiment.spec, experiment.decided + 1
+            spec, t = experiment.spec, experiment.decider.decided + 1
             if player is None or player.spec is not spec:
                 player = new_player()
             if spec.horizon is not None and t * player.gap > spec.horizon:
                 return
-            pulls = player.play(t * player.gap)
-        if pulls[0].item() == NO_ARM:
+            pulls = player.play(t * player.gap, t * player.gap)
+            if experiment.reporter.has_new_surprise():
+                syncs.ask()
+        if pulls.arms.item() == NO_ARM:
             return
-        watch(t * player.gap, pulls)
+        watch(pulls)
         if t >= due and (spec.horizon is None or (t + 1) * player.gap <= spec.horizon):
             due = next_sync(spec.sync, t)
             answered = syncs.wait(syncs.ask(), _VIEW_SECONDS if session.syncs > stalled_at else 0, patient=False)

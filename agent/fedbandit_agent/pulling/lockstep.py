@@ -9,14 +9,15 @@ from fedbandit_protocol.messages.view import View
 
 from ..errors import Stopped, Superseded
 from ..site.site import Site
+from ..site.syncer import Syncer
 from ..sync.client import patiently
 from .player import Player, Pulls
 
-Watch = Callable[[int, Pulls], None]
-"""Told of each pull, with its round."""
+Watch = Callable[[Pulls], None]
+"""It is told of all pulls."""
 
 
-def play_lockstep(site: Site, player: Player, stop: Event, watch: Watch, supply: float | None = None) -> int:
+def play_lockstep(site: Site, syncer: Syncer, player: Player, stop: Event, watch: Watch, supply: float | None) -> int:
     """Play to the horizon, or until the view counts `supply` rewards, and give the last round.
 
     An agent resumes by repeating its last report, and what follows is the same as if it had never stopped. No other
@@ -27,26 +28,26 @@ def play_lockstep(site: Site, player: Player, stop: Event, watch: Watch, supply:
     for seq, meeting in islice(enumerate(meetings(spec.sync, spec.horizon)), resumed, None):
         if t is not None or experiment.report is None:
             for pulls in player.opening() if t is None else ():
-                watch(0, pulls)
-            rounds = range(((t or 0) // player.gap + 1) * player.gap, meeting + 1, player.gap)
-            pulls_in_turn = player.play_each(rounds)
-            for round in rounds:
+                watch(pulls)
+            round = ((t or 0) // player.gap + 1) * player.gap
+            while round <= meeting:
                 if stop.wait(pause) if (pause := player.rewards.pause()) else stop.is_set():
                     raise Stopped
-                watch(round, next(pulls_in_turn))
+                watch(pulls := player.play(round, meeting))
+                round = pulls.rounds[-1] + player.gap
             experiment.make_report(seq, meeting)
-        view, t = _attend(site, stop, () if supply is None else ("counts",)), meeting
+        view, t = _attend(site, syncer, stop, () if supply is None else ("counts",)), meeting
         if supply is not None and view["counts"].sum() >= supply:
             break
     site.save()
     return t or 0
 
 
-def _attend(site: Site, stop: Event, more_fields: tuple[str, ...]) -> View:
-    while (view := patiently(lambda: site.exchange(None, more_fields), stop)) is None:
+def _attend(site: Site, syncer: Syncer, stop: Event, more_fields: tuple[str, ...]) -> View:
+    while (view := patiently(lambda: syncer.exchange(None, more_fields), stop)) is None:
         if not site.session.ready:
             made = site.experiment.report
-            patiently(site.join, stop)
+            patiently(syncer.join, stop)
             if site.experiment.report is not made:
                 raise Superseded(f"another process now reports as {site.setup.name!r}; each needs a name of its own")
     return view

@@ -2,25 +2,35 @@
 
 from bisect import bisect
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from fedbandit_protocol.arrays import NO_ARM, Array, cells_of, every, flat, some
+from fedbandit_protocol.arrays import NO_ARM, Array, cells_of, flat
+from fedbandit_protocol.statistics.outcomes import Outcomes
 
 from ..deciding.chooser import Chooser
 from ..deciding.distribution import Distribution
-from ..learning.decisions.particulars import Particulars
 from ..learning.learner import Learner
+from ..learning.outcome import Outcome
 from ..sources import Rewards
 from .late_rewards import LateRewards
 
-Pulls = tuple[Array, Array]
-"""Each row's arm (`NO_ARM` if it sat out) and reward (NaN if it saw none)."""
-_SHORTEST_STRETCH, _LONGEST_STRETCH = 3, 256
+_LONGEST_STRETCH = 256
+
+
+class Pulls(NamedTuple):
+    """Some rounds, with each row's pull in each of them, (rounds, trials, agents)."""
+
+    rounds: range
+    arms: Array
+    """`NO_ARM` where a row sat out."""
+    rewards: Array
+    """NaN where a row saw none."""
 
 
 class Player:
-    """Its rows decide every `gap` rounds.
+    """Its rows decide every `gap` rounds. While their probabilities stand still, it plays a stretch of rounds at once.
 
     With `one_pass`, a pair whose rewards have run out is not chosen again, so that every reward gets pulled. Without a
     `clock`, a round is a second.
@@ -35,82 +45,23 @@ class Player:
         one_pass: bool,
         clock: Callable[[], float] | None = None,
     ) -> None:
-        self._clock = clock
-        self.learner, self.spec, self.rewards = learner, learner.spec, rewards
-        self._chooser, self.gap, self._one_pass = chooser, gap, one_pass
-        rows, situation = learner.rows, learner.situation
+        self.learner, self.spec, self.rewards, self.gap = learner, learner.spec, rewards, gap
+        self._chooser, self._one_pass, self._clock = chooser, one_pass, clock
+        spec, rows, situation = learner.spec, learner.rows, learner.situation
         self.pulls = np.zeros(rows.shape, order=rows.order)
         """How often each arm has been pulled here, observed or not."""
-        self._observes = None if rows.observes.all() else flat(situation.observes)
         usable = situation.observes & situation.allowed
         self.supply = None if rewards.supply is None else rows.spread(rewards.supply * usable)
         """The rewards that each pair can have, if they run out."""
         self._late = None if rewards.mean_delay is None else LateRewards(learner, rewards.mean_delay, gap)
         self._pending = np.zeros(rows.shape[-1]) if self._late is None else self._late.pending
-        self._rounds_in_a_step = gap if self.spec.sync.mode == "live" else 1
-        """Of the policy's time."""
-        self._plays_stretches = rewards.pulls_many and not (self._late or self.spec.context or learner.half_life)
-
-    def time_of(self, round: int) -> int:
-        """The policy's: live, that is the agent's own count of decisions."""
-        return round // self._rounds_in_a_step
+        self._rounds_in_a_time = gap if spec.sync.mode == "live" else 1
+        """The policy's time is the round; but live, it is the agent's own count of decisions."""
+        varies_by_round = self._late or spec.context or spec.reward.half_life_seconds
+        self._plays_stretches = rewards.pulls_many and not varies_by_round
 
     def renews_at(self, round: int) -> bool:
-        return self.time_of(round) >= self._chooser.stale_at
-
-    def play_stretch(self, first: int, last: int) -> tuple[Array, Array, Array]:
-        """As `play`, from the round `first` for as long as the probabilities and the true means stand, and at most to
-        `last`. It gives the rounds that it has played, and their arms and rewards.
-        """
-        if self._plays_stretches and last - first >= _SHORTEST_STRETCH * self.gap:
-            left = self._rewards_left()
-            distribution = self._chooser.standing(self.time_of(first), self._pending)
-            stale_round = self._chooser.stale_at * self._rounds_in_a_step
-            changes = self.rewards.change_rounds
-            next_change = changes[place] if (place := bisect(changes, first)) < len(changes) else last + 1
-            stop = min(last + 1, stale_round, next_change, first + _LONGEST_STRETCH * self.gap)
-            rounds = np.arange(first, stop, self.gap)
-            if len(rounds) >= _SHORTEST_STRETCH:
-                return self._play_together(rounds, distribution, left)
-        arms, rewards = self.play(first)
-        return np.array([first]), arms[None], rewards[None]
-
-    def play_each(self, rounds: range) -> Iterator[Pulls]:
-        """`play` for each of the rounds, which are `gap` apart. It may have played a stretch ahead."""
-        while rounds:
-            if self._plays_stretches and self._keeps_probabilities(rounds[0]):
-                played, arms, rewards = self.play_stretch(rounds[0], rounds[-1])
-                yield from zip(arms, rewards, strict=True)
-                rounds = rounds[len(played) :]
-            else:
-                yield self.play(rounds[0])
-                rounds = rounds[1:]
-
-    def _keeps_probabilities(self, round: int) -> bool:
-        t = self.time_of(round)
-        return self.learner.policy.stale_at(self.spec, t) > t + 1
-
-    def _play_together(
-        self, rounds: Array, distribution: Distribution, left: Array | None
-    ) -> tuple[Array, Array, Array]:
-        """It ends with a round in which some pair's rewards run out, as that may change what is played next."""
-        self.rewards.go_to(int(rounds[0]))
-        times = rounds // self._rounds_in_a_step
-        arms = self._chooser.draw_stretch(distribution, times)
-        cells, taken = cells_of(self.pulls, arms), None
-        if self.supply is not None:
-            taken = flat(self.learner.tally.counts)[cells] + _earlier_repeats(cells)
-            ends = np.flatnonzero((taken + 1 == flat(self.supply)[cells]).any((1, 2)))
-            length = ends[0] + 1 if len(ends) else len(rounds)
-            rounds, times, arms, cells, taken = (values[:length] for values in (rounds, times, arms, cells, taken))
-        rewards = self.rewards.pull(arms, times, taken)  # type: ignore[arg-type]
-        rewards = rewards if self._observes is None else np.where(self._observes[cells], rewards, np.nan)
-        active = np.ones(arms.shape[1:], bool) if left is None else np.asarray(left.any(-1))
-        pulled = flat(cells) if every(active) else cells[:, active].ravel()
-        flat(self.pulls)[...] += np.bincount(pulled, minlength=self.pulls.size)
-        self.learner.situation.decisions += len(rounds) * active
-        self.learner.learn_stretch(arms, rewards, rounds, distribution.probabilities)
-        return rounds, arms if every(active) else np.where(active, arms, NO_ARM), rewards
+        return round // self._rounds_in_a_time >= self._chooser.stale_at
 
     def opening(self) -> Iterator[Pulls]:
         """Round 0 of lockstep: if the policy has an opening, each agent pulls each arm that it can see, in order."""
@@ -118,66 +69,84 @@ class Player:
             self.rewards.go_to(0)
             usable = self.learner.situation.observes & self.learner.situation.allowed
             for arm in range(usable.shape[-1]):
-                arms, rewards = self._pull(np.where(usable[..., arm], arm, NO_ARM), -1 - arm)
-                self.learner.learn(arms, rewards, 0, None)
-                yield arms, rewards
+                pulls = self._pull(range(1), range(-1 - arm, -arm), np.where(usable[None, ..., arm], arm, NO_ARM))
+                self.learner.learn(
+                    Outcome(np.full(usable.shape[:2], arm), pulls.rewards[0], np.zeros(usable.shape[:2]))
+                )
+                yield pulls
 
-    def play(self, round: int) -> Pulls:
-        """One decision of every row. A site with no rewards left sits out."""
-        t = self.time_of(round)
-        self.rewards.go_to(round)
-        if self.learner.half_life:
-            self.learner.tell_time(self._clock() if self._clock else round)
-        context = self.rewards.context(t) if self.spec.context else None
-        if self._late is not None:
-            self._late.deliver()
-        left = self._rewards_left()
-        arms, distribution = self._chooser.choose(t, self._pending, context)
-        if left is not None and not every(left):
-            arms = np.where(left.any(-1), arms, NO_ARM)
-        arms, rewards = self._pull(arms, t)
-        probabilities = distribution.probabilities if self.learner.needs_probabilities else None
-        more = Particulars(context) if self.spec.context else None
-        (self._late or self.learner).learn(arms, rewards, round, probabilities, more)
-        if self.spec.metrics and (values := self.rewards.metrics(arms, t)) is not None:
-            values = np.where((rewards == rewards)[..., None], values, np.nan)
-            self.learner.learn(arms, np.full(arms.shape, np.nan), round, None, Particulars(None, values))
-        return arms, rewards
+    def play(self, first: int, last: int) -> Pulls:
+        """Play the round `first`, and those up to `last` for which the probabilities and the true means stand."""
+        rounds, step = self._stretch(first, last), self._rounds_in_a_time
+        times = range(first // step, rounds[-1] // step + 1, self.gap // step)
+        self.rewards.go_to(first)
+        context = self.rewards.context(times[0]) if self.spec.context else None
+        for outcome in self._late.close() if self._late else ():
+            self.learner.learn(outcome)
+        has_rewards_left = self._rows_with_rewards_left()
+        now = self._clock() if self._clock else first
+        arms, distribution = self._chooser.choose(times, now, self._pending, context=context)
+        if has_rewards_left is not None:
+            arms = np.where(has_rewards_left, arms, NO_ARM)
+        pulls = self._pull(rounds, times, arms)
+        self._learn(pulls, times[0], distribution, context)
+        return pulls
 
-    def _rewards_left(self) -> Array | None:
-        """A mask of the pairs that have some, if they can run out. In one pass, the others are no longer allowed; but a
-        row with none at all keeps its arms, as every row must have one."""
+    def _stretch(self, first: int, last: int) -> range:
+        """The most rounds that may be played at once."""
+        if not self._plays_stretches:
+            return range(first, first + 1)
+        changes = self.rewards.change_rounds
+        next_change = changes[place] if (place := bisect(changes, first)) < len(changes) else last + 1
+        return range(first, min(last + 1, next_change), self.gap)[:_LONGEST_STRETCH]
+
+    def _rows_with_rewards_left(self) -> Array | None:
+        """A mask, if rewards can run out. In one pass, a pair without any is no longer allowed; but a row with none at
+        all keeps its arms, as every row must have one."""
         if self.supply is None:
             return None
-        left: Array = self.learner.tally.counts < self.supply
-        allowed = self.learner.situation.allowed
-        if self._one_pass and some(spent := allowed & ~left) and some(spent := spent & left.any(-1, keepdims=True)):
+        left, allowed = self.learner.tally.counts < self.supply, self.learner.situation.allowed
+        if self._one_pass and (spent := allowed & ~left & left.any(-1, keepdims=True)).any():
             allowed &= ~spent
-            self._chooser.renew(np.asarray(spent.any(-1)))
-        return left
+            self._chooser.mark_stale(np.asarray(spent.any(-1)))
+        return np.asarray(left.any(-1))
 
-    def _pull(self, arms: Array, step: int) -> Pulls:
-        if arms.size == 1:
-            return self._pull_one(arms, step)
-        active = arms != NO_ARM
-        pulled = np.maximum(arms, 0)
-        cells = cells_of(self.pulls, pulled)
-        seen = active if self._observes is None else active & self._observes[cells]
-        rewards = self.rewards.pull(
-            pulled, step, None if self.supply is None else flat(self.learner.tally.counts)[cells]
-        )
-        flat(self.pulls)[cells] += active
-        self.learner.situation.decisions += active
-        return arms, rewards if seen.all() else np.where(seen, rewards, np.nan)
+    def _pull(self, rounds: range, times: range, arms: Array) -> Pulls:
+        """Pull the arms of the first rounds. It ends with a round in which some pair's rewards run out, as that may
+        change what is played next."""
+        active, cells, taken = arms[0] != NO_ARM, cells_of(self.pulls, np.maximum(arms, 0)), None
+        if self.supply is not None:
+            taken = flat(self.learner.tally.counts)[cells] + _earlier_repeats(cells)
+            ends = np.flatnonzero((taken + 1 == flat(self.supply)[cells]).any((1, 2)))
+            arms, cells, taken = (values[: ends[0] + 1 if len(ends) else None] for values in (arms, cells, taken))
+        # A row that sits out pulls the first arm in vain; but a source that acts is never asked for that.
+        if not active.any():
+            rewards = np.full(arms.shape, np.nan)
+        elif len(arms) > 1:
+            rewards = self.rewards.pull(np.maximum(arms, 0), times[: len(arms)], taken)  # type: ignore[arg-type]
+        else:
+            rewards = self.rewards.pull(np.maximum(arms[0], 0), times[0], None if taken is None else taken[0])[None]
+        np.add.at(flat(self.pulls), cells[:, active].ravel(), 1.0)
+        self.learner.situation.decisions += len(arms) * active
+        seen = active & flat(self.learner.situation.observes)[cells]
+        return Pulls(rounds[: len(arms)], arms, np.where(seen, rewards, np.nan))
 
-    def _pull_one(self, arms: Array, step: int) -> Pulls:
-        """A real agent's. A source that acts is not asked for a stand-in arm, as the rows of a simulation do."""
-        if (arm := arms.item()) == NO_ARM:
-            return arms, np.full((1, 1), np.nan)
-        rewards = self.rewards.pull(arms, step, None if self.supply is None else self.learner.tally.counts[..., arm])
-        self.pulls[0, 0, arm] += 1
-        self.learner.situation.decisions[0, 0] += 1
-        return arms, rewards if self._observes is None or self._observes[arm] else np.full((1, 1), np.nan)
+    def _learn(self, pulls: Pulls, t: int, distribution: Distribution, context: Array | None) -> None:
+        learner, arms = self.learner, np.maximum(pulls.arms, 0)
+        if len(arms) > 1:
+            table, times = (distribution.probabilities * learner.rows.observes)[None], np.array(pulls.rounds)
+            learner.learn_stretch(Outcomes(arms, pulls.rewards, times[:, None, None], table, np.zeros_like(times)))
+            return
+        rewards, time = pulls.rewards[0], np.full(arms.shape[1:], pulls.rounds[0])
+        probabilities = distribution.probabilities if learner.needs_probabilities else None
+        outcome = Outcome(arms[0], rewards, time, probabilities, context)
+        if self._late:
+            self._late.open(outcome, pulls.rounds[0])
+        else:
+            learner.learn(outcome)
+        if self.spec.metrics and (values := self.rewards.metrics(arms[0], t)) is not None:
+            values = np.where(np.isnan(rewards)[..., None], np.nan, values)
+            learner.learn(Outcome(arms[0], np.full(rewards.shape, np.nan), time, metrics=values))
 
 
 def _earlier_repeats(cells: Array) -> Array:

@@ -8,7 +8,9 @@ from threading import Event, Lock
 from ..config.site_file import SiteFile, blaming
 from ..errors import Stopped
 from ..learning.learner import Learner
-from ..site.site import Setup, Site
+from ..site.setup import Setup
+from ..site.site import Site
+from ..site.syncer import Syncer
 from ..sources import Rewards
 from ..sync.client import patiently
 from .live import play_live
@@ -37,7 +39,7 @@ class Puller:
 
     def __init__(self, setup: Setup, new_lock: Callable[[], AbstractContextManager[None]] = _FairLock) -> None:
         self.site, self._stop = Site(setup, new_lock=new_lock), Event()
-        self._must_finish = False
+        self._syncer, self._must_finish = Syncer(self.site), False
 
     def pull(self, file: SiteFile) -> None:
         """Play the file's source until the end or a stop, and release the state."""
@@ -58,13 +60,13 @@ class Puller:
     def join(self) -> None:
         """Wait for the server, unless this is a live agent that can start from its saved state."""
         if not self.site.joined or self.site.experiment.spec.sync.mode == "lockstep":
-            patiently(self.site.join, self._stop)
+            patiently(self._syncer.join, self._stop)
 
     def play(
         self,
         open_rewards: Callable[[Learner], Rewards],
         one_pass: bool = False,
-        watch: Watch = lambda t, pulls: None,
+        watch: Watch = lambda pulls: None,
         supply: float | None = None,
     ) -> int | None:
         """Play to the end, and in lockstep give the last round. `supply` is the number of all sites' rewards."""
@@ -75,14 +77,12 @@ class Puller:
                 opened.close()
                 experiment, agents = self.site.experiment, self.site.experiment.spec.agents
                 rewards = opened.enter_context(closing(open_rewards(experiment.learner)))
-                gap, clock = (
-                    agents[0].gap if agents else 1,
-                    self.site.clock.now if experiment.spec.sync.mode == "live" else None,
-                )
+                gap = agents[0].gap if agents else 1
+                clock = self.site.clock.now if experiment.spec.sync.mode == "live" else None
                 return Player(experiment.learner, experiment.chooser, rewards, gap, one_pass, clock)
 
             if self.site.experiment.spec.sync.mode == "lockstep":
-                return play_lockstep(self.site, new_player(), self._stop, watch, supply)
+                return play_lockstep(self.site, self._syncer, new_player(), self._stop, watch, supply)
             self._must_finish = True
             play_live(self.site, new_player, self._stop, watch)
             return None

@@ -11,30 +11,30 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, FedbanditError, InputError, Problem, shown
-from fedbandit_protocol.web import is_from_another_site
+from fedbandit_protocol.errors import FedbanditError, InputError, Problem, shown
+from fedbandit_protocol.web import bearer_token, is_from_another_site, json_response, problem_response
 
+from ..agent import Agent
 from ..errors import Superseded
-from ..site.feed_thread import HostedAgent
+from .agents import Agents, check_ready
 from .metrics import AgentMetrics
 from .ofrep import add_ofrep
 from .routes import add_routes
-from .serving import AgentsByExperiment, reply
 
 OPEN_PATHS = ("/livez", "/readyz")
 """Where there is a token, every other path needs it."""
 
 
-def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastAPI:
+def create_app(agents: Sequence[Agent], token: str | None = None) -> FastAPI:
     app = FastAPI(title="fedbandit sidecar", version=version("fedbandit"), docs_url=None, redoc_url=None)
-    by_experiment = AgentsByExperiment(agents)
+    by_experiment = Agents(agents)
     add_routes(app, by_experiment)
     add_ofrep(app, by_experiment)
 
     @app.get("/livez")
     @app.head("/livez", include_in_schema=False)
     async def livez() -> Response:
-        return reply({"status": "ok"})
+        return json_response({"status": "ok"})
 
     @app.get("/readyz")
     @app.head("/readyz", include_in_schema=False)
@@ -44,8 +44,8 @@ def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastA
         why = "this sidecar has no such experiment"
         for agent in (agent for agent in agents if experiment in (None, agent.experiment)):
             try:
-                agent.check_ready()
-                return reply({"status": "ok"})
+                check_ready(agent)
+                return json_response({"status": "ok"})
             except FedbanditError as error:
                 why = str(error)
         raise Problem("unavailable", "no agent is ready; see the log" if token else why)
@@ -63,19 +63,15 @@ def create_app(agents: Sequence[HostedAgent], token: str | None = None) -> FastA
 async def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         kind = "method-not-allowed" if error.status_code == 405 else "not-found"
-        response = _refusal(Problem(kind, f"there is no route {request.method} {shown(request.scope['path'])}"))
+        response = problem_response(Problem(kind, f"there is no route {request.method} {shown(request.scope['path'])}"))
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, Problem):
-        return _refusal(error)
+        return problem_response(error)
     causes = {InputError: "invalid-input", Superseded: "other-writer", ClientDisconnect: "malformed-body"}
-    return _refusal(Problem(next((v for k, v in causes.items() if isinstance(error, k)), "unavailable"), str(error)))
-
-
-def _refusal(problem: Problem) -> Response:
-    response = reply(problem.document(), problem.status, PROBLEM_MEDIA_TYPE)
-    response.headers.update({401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(problem.status, {}))
-    return response
+    return problem_response(
+        Problem(next((v for k, v in causes.items() if isinstance(error, k)), "unavailable"), str(error))
+    )
 
 
 class _AccessCheck:
@@ -85,14 +81,15 @@ class _AccessCheck:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
         if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
-            headers = dict(scope["headers"])
-            scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
-            given = [headers.get(b"x-api-key", b""), bearer if scheme.lower() == b"bearer" else b""]
+            headers = Headers(scope=scope)
+            given = [headers.get("x-api-key", "").encode("latin-1").strip(), bearer_token(headers) or b""]
             if not self._token:
-                if b"origin" in headers and is_from_another_site(Headers(scope=scope)):
-                    answer = _refusal(Problem("forbidden", "a web page may not use a sidecar that has no token"))
-            elif not any(hmac.compare_digest(each.strip(), self._token) for each in given):
-                answer = _refusal(
+                if is_from_another_site(headers):
+                    answer = problem_response(
+                        Problem("forbidden", "a web page may not use a sidecar that has no token")
+                    )
+            elif not any(hmac.compare_digest(each, self._token) for each in given):
+                answer = problem_response(
                     Problem("unauthenticated", "send the sidecar's token as Authorization: Bearer, or as X-API-Key")
                 )
         await answer(scope, receive, send)

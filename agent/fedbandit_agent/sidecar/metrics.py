@@ -8,7 +8,8 @@ from prometheus_client.registry import Collector
 
 from fedbandit_protocol.errors import FedbanditError
 
-from ..site.feed_thread import HostedAgent
+from ..agent import Agent
+from .agents import check_ready
 
 _COUNTERS = {
     "decisions": ("Decisions made", []),
@@ -29,7 +30,7 @@ _GAUGES = {
 
 
 class AgentMetrics(Collector):
-    def __init__(self, agents: Sequence[HostedAgent]) -> None:
+    def __init__(self, agents: Sequence[Agent]) -> None:
         self._agents = agents
 
     def collect(self) -> Iterator[Metric]:
@@ -44,9 +45,9 @@ class AgentMetrics(Collector):
         yield from families.values()
 
 
-def _samples(agent: HostedAgent) -> Iterator[tuple[str, float] | tuple[str, float, str]]:
+def _samples(agent: Agent) -> Iterator[tuple[str, float] | tuple[str, float, str]]:
     try:
-        agent.check_ready()
+        check_ready(agent)
         yield "ready", 1
     except FedbanditError:
         yield "ready", 0

@@ -7,17 +7,18 @@ from fastapi import FastAPI, Request, Response
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem
 from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.web import json_response
 
-from ..events import checked_key
-from .routes import DecisionRequest
-from .serving import AgentsByExperiment, documented_body, read_json, reply
+from ..rewards import checked_key
+from .agents import Agents, DecisionRequest
+from .routes import documented_body, json_body
 
 _CONTEXT = {"type": "object", "properties": {"targetingKey": {"type": "string"}}, "required": ["targetingKey"]}
 _SCHEMA = {"type": "object", "properties": {"context": _CONTEXT}, "required": ["context"]}
 _CODES = {"unknown-experiment": (404, "FLAG_NOT_FOUND"), "unavailable": (503, "GENERAL")}
 
 
-def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
+def add_ofrep(app: FastAPI, agents: Agents) -> None:
     @app.post("/ofrep/v1/evaluate/flags/{experiment}", openapi_extra=documented_body(_SCHEMA))
     async def evaluate(experiment: str, request: Request) -> Response:
         """Decide for `context.targetingKey`. The attributes that the experiment declares are its context, and `arms`
@@ -25,19 +26,19 @@ def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
         `metadata`."""
 
         def failure(status: int, code: str, details: object) -> Response:
-            return reply({"key": experiment, "errorCode": code, "errorDetails": str(details)}, status)
+            return json_response({"key": experiment, "errorCode": code, "errorDetails": str(details)}, status)
 
         try:
-            served, body = agents.find(experiment), await read_json(request)
+            agent, body = agents.find(experiment), await json_body(request)
             context = body.get("context") or {} if isinstance(body, dict) else None
             if not isinstance(context, dict):
                 return failure(400, "PARSE_ERROR", 'the body must be like {"context": {"targetingKey": "user-7"}}')
             if context.get("targetingKey") in (None, ""):
                 return failure(400, "TARGETING_KEY_MISSING", "context.targetingKey says whom the decision is for")
-            site, key = served.agent.site, checked_key(context["targetingKey"], "key")
+            site, key = agent.site, checked_key(context["targetingKey"], "key")
             features = {name: context.pop(name) for name in site.experiment.spec.context if name in context}
             arms = parse(DecisionRequest, {"arms": context.get("arms")}, "context").arms
-            [decision] = await served.decide([(key, arms, features)])
+            [decision] = await agents.decide(agent, [DecisionRequest(key=key, arms=arms, context=features)])
         except Problem as problem:
             return failure(*_CODES.get(problem.kind, (400, "PARSE_ERROR")), problem)
         except InputError as error:
@@ -46,4 +47,4 @@ def add_ofrep(app: FastAPI, agents: AgentsByExperiment) -> None:
             return failure(503, "GENERAL", error)
         metadata = {"decision_id": decision.id, "probability": decision.probability}
         arm = {"value": site.experiment.spec.values.get(decision.arm, decision.arm), "variant": decision.arm}
-        return reply({"key": experiment, **arm, "reason": "SPLIT", "metadata": metadata})
+        return json_response({"key": experiment, **arm, "reason": "SPLIT", "metadata": metadata})

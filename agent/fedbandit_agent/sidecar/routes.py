@@ -2,32 +2,38 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from pydantic import Field
 
-from fedbandit_protocol.errors import InputError
-from fedbandit_protocol.experiment.limits import MAX_ARMS
-from fedbandit_protocol.experiment.parsing import Model, Text, parse
+from fedbandit_protocol.errors import InputError, Problem
+from fedbandit_protocol.experiment.parsing import Model, parse, read_json
+from fedbandit_protocol.web import json_response, read_body
 
-from ..events import MAX_KEY, Key, RewardEvent
-from .serving import AgentsByExperiment, Wish, documented_body, read_json, reply
+from ..agent import Agent
+from ..rewards import Reward, RewardEvent
+from .agents import Agents, DecisionRequest
 
 MAX_ITEMS = 10_000
 """The decisions or rewards in one request."""
 
 
-class DecisionRequest(Model):
-    key: Key | None = Field(None, description="Whom it is for; within its window, a key gets the same decision")
-    arms: Annotated[list[Text], Field(max_length=MAX_ARMS, fail_fast=True)] | None = Field(
-        None, description="The only arms that may be chosen"
-    )
-    context: dict[str, Any] | None = Field(None, description="The visitor's features, as [context] declares them")
-
-
 class DrainRequest(Model):
     wait: float | None = Field(None, ge=0, le=1e9)
+
+
+async def json_body(request: Request) -> Any:
+    """An empty body is `{}`."""
+    body = await read_body(request)
+    if not body and "upgrade" in request.headers and request.headers.get("content-length") != "0":
+        raise Problem("malformed-body", "the body was skipped for the header Upgrade; send the request without that")
+    return read_json(body or b"{}")
+
+
+def documented_body(schema: dict[str, Any]) -> dict[str, Any]:
+    """The OpenAPI entry of a body that its route reads with `json_body`."""
+    return {"requestBody": {"content": {"application/json": {"schema": schema}}}}
 
 
 def _one_or_a_list(model: type[Model]) -> dict[str, Any]:
@@ -42,47 +48,48 @@ def _items(body: Any, what: str) -> list[Any]:
     return items
 
 
-def _wish(item: Any, place: int | None) -> Wish:
-    """Short cut: most items have only a key, and the model would take a quarter of a list's time to find that out
-    (`benchmarks.sidecar`)."""
-    if type(item) is dict and len(item) == 1 and type(key := item.get("key")) is str and 0 < len(key) <= MAX_KEY:
-        return key, None, None
-    asked = parse(DecisionRequest, item, *() if place is None else (place,))
-    return asked.key, asked.arms, asked.context
+def _reward_or_fault(item: object) -> Reward | InputError:
+    try:
+        return parse(RewardEvent, item).as_reward()
+    except InputError as fault:
+        return fault
 
 
-def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
+def _with_warning(agent: Agent, result: dict[str, Any]) -> dict[str, Any]:
+    """A single result, which says so while the agent's syncs are refused."""
+    return result | {"warning": str(agent.syncs.refusal)} if agent.syncs.refusal else result
+
+
+def add_routes(app: FastAPI, agents: Agents) -> None:
     @app.post("/v1/decisions", openapi_extra=_one_or_a_list(DecisionRequest))
     async def decide(request: Request, experiment: str | None = None) -> Response:
         """Choose an arm, or one for each item of a list: `{"id", "arm", "probability"}`. With state, the decisions are
         on disk before the reply. If one item is at fault, none is decided."""
-        served, body = agents.find(experiment), await read_json(request)
+        agent, body = agents.find(experiment), await json_body(request)
         items = _items(body, "decisions")
-        decisions = await served.decide([_wish(item, i if items is body else None) for i, item in enumerate(items)])
-        results = [{"id": each.id, "arm": each.arm, "probability": each.probability} for each in decisions]
-        return reply(results if items is body else results[0] | served.remarks())
+        requests = (
+            [parse(DecisionRequest, item, i) for i, item in enumerate(items)]
+            if items is body
+            else [parse(DecisionRequest, body)]
+        )
+        results = [
+            {"id": d.id, "arm": d.arm, "probability": d.probability} for d in await agents.decide(agent, requests)
+        ]
+        return json_response(results if items is body else _with_warning(agent, results[0]))
 
     @app.post("/v1/rewards", openapi_extra=_one_or_a_list(RewardEvent))
     async def reward(request: Request, experiment: str | None = None) -> Response:
         """Hand in a reward, or a list of them: `{"status"}` for each. With state, they are on disk before the reply."""
-        served, body = agents.find(experiment), await read_json(request)
-        items = _items(body, "rewards")
-        events: list[RewardEvent | None] = []
-        faults: dict[int, str] = {}
-        for i, item in enumerate(items):
-            try:
-                events.append(parse(RewardEvent, item))
-            except InputError as error:
-                events.append(None)
-                faults[i] = str(error)
-        statuses = served.agent.site.take(events, faults=faults)
+        agent, body = agents.find(experiment), await json_body(request)
+        rewards = [_reward_or_fault(item) for item in _items(body, "rewards")]
+        statuses = agent.site.take(rewards)
+        if not isinstance(body, list) and isinstance(statuses[0], InputError):
+            raise statuses[0]
+        await agents.saved(agent)
         results = [
-            {"status": status} | ({"detail": faults[i]} if i in faults else {}) for i, status in enumerate(statuses)
+            {"status": "invalid", "detail": str(s)} if isinstance(s, InputError) else {"status": s} for s in statuses
         ]
-        if items is not body and faults:
-            raise InputError(faults[0])
-        await served.saved()
-        return reply(results if items is body else results[0] | served.remarks())
+        return json_response(results if isinstance(body, list) else _with_warning(agent, results[0]))
 
     @app.post("/v1/drain")
     async def drain(request: Request, experiment: str | None = None) -> Response:
@@ -90,15 +97,15 @@ def add_routes(app: FastAPI, agents: AgentsByExperiment) -> None:
 
         The body may give `wait`: the seconds after which they close early. Without `experiment`, all are drained.
         """
-        seconds = parse(DrainRequest, await read_json(request)).wait
-        chosen = [agents.find(experiment)] if experiment else [s for s in agents.served.values() if s.agent.site.joined]
+        seconds = parse(DrainRequest, await json_body(request)).wait
+        chosen = [agents.find(experiment)] if experiment else [agent for agent in agents if agent.site.joined]
         threads = ThreadPoolExecutor(len(chosen) + 1)  # of its own, or saves would wait for a thread
-        ends = [asyncio.wrap_future(threads.submit(each.agent.live.drain, seconds)) for each in chosen]
+        ends = [asyncio.wrap_future(threads.submit(each.drain_and_count, seconds)) for each in chosen]
         threads.shutdown(wait=False)
         found = await asyncio.gather(*ends)
-        return reply({each.agent.experiment: result for each, result in zip(chosen, found, strict=True)})
+        return json_response({each.experiment: result._asdict() for each, result in zip(chosen, found, strict=True)})
 
     @app.get("/v1/status")
     async def status(experiment: str | None = None) -> Response:
         """The agent's own tally, open decisions, syncs, feeds and any trouble."""
-        return reply(agents.find(experiment).agent.status())
+        return json_response(agents.find(experiment).status())

@@ -1,134 +1,86 @@
-"""A site joins its parts: the experiment as it knows it, its session with the server, and its saver.
+"""The site: the one lock, the clock, and saving.
 
-It owns the lock, which guards the experiment and whatever is saved with it. It never holds the lock while it waits
-for the network or the disk.
+The lock guards the experiment and whatever is saved with it. Nobody holds it while waiting for the network or the disk.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NoReturn
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
-from fedbandit_protocol.context.features import Given
+from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import FedbanditError, InputError
 from fedbandit_protocol.experiment.schedule import next_sync
-from fedbandit_protocol.experiment.sections import SyncSpec
 from fedbandit_protocol.messages.briefing import Briefing
-from fedbandit_protocol.messages.view import View
 
-from ..deciding.ledger import Decision
-from ..deciding.sticky import Visit
-from ..errors import Superseded, Unreachable
-from ..events import RewardEvent, Status
-from ..feeds import Feed
+from ..config.agreement import check_succession
+from ..deciding.decider import Decision
+from ..deciding.sticky import Sticky
+from ..errors import StateError, Superseded
 from ..feeds.positions import FeedPositions
-from ..local_experiment import LocalExperiment, SiteOptions
-from ..running.saver import Contents, Lock, Saver
+from ..learning.outcome import Outcome
+from ..local_experiment import LocalExperiment
+from ..rewards import Reward, Status
 from ..storage.decision_log import DecisionLog, Line
-from ..storage.state import State
 from ..storage.sticky_keys import StickyKeys
 from ..storage.store import Store
-from ..sync.connection import Connection
 from ..sync.session import Session
 from .clock import SiteClock
-from .syncer import check_succession
-
-_TAKEOVER_TRIES = 4
+from .setup import Setup
 
 
-def _quick_lock() -> Lock:
-    """A `threading.Lock` whose two methods are bound once, and not anew by every `with`.
+class Progress(NamedTuple):
+    """Counts that tell whether a site has anything new to save or to report."""
 
-    It is one of the short cuts that `local_experiment` explains, as is reading the clock's parts in place of `now`.
-    """
-    lock = threading.Lock()
-    quick: Lock = type("Lock", (), {"__enter__": lock.__enter__, "__exit__": lock.__exit__})()
-    return quick
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a site is given, as against what it learns."""
-
-    experiment: str
-    name: str
-    link: Connection
-    state: State | None = None
-    options: SiteOptions = field(default_factory=SiteOptions)
-    plain: bool = False
-    """Whether to sync in JSON rather than the compact form."""
-    check: Callable[[Briefing], None] = field(default=lambda briefing: None)
-    """Raises if the site cannot take part in an experiment so described."""
-    decision_log: Path | None = None
-
-    def close(self) -> None:
-        self.link.close()
-        if self.state is not None:
-            self.state.close()
+    decisions: int = -1
+    closed_windows: int = 0
+    rewards: int = 0
+    dropped_records: int = 0
+    syncs: int = 0
 
 
 class Site:
-    """Any thread may decide, reward and save; one at a time may join and sync.
-
-    It calls `sync_is_due` as its decisions reach the schedule's next sync, and after a revision. A window closes only
-    once each of its `feeds` is known to have brought all that was sent within it.
-    """
+    """Any thread may decide, reward and save."""
 
     def __init__(
         self,
         setup: Setup,
-        sync_is_due: Callable[[], object] = lambda: None,
-        feeds: Sequence[Feed] = (),
         clock: SiteClock | None = None,
-        new_lock: Callable[[], Lock] = _quick_lock,
+        new_lock: Callable[[], AbstractContextManager[Any]] = threading.Lock,
     ) -> None:
-        self.setup, self.sync_is_due, self.clock = setup, sync_is_due, clock or SiteClock()
+        self.setup, self.clock, saved = setup, clock or SiteClock(), setup.state.facts if setup.state else {}
         self.log = DecisionLog(setup.decision_log, setup.experiment, setup.name) if setup.decision_log else None
-        self._lock = new_lock()
-        store = None if setup.state is None else Store(setup.state, setup.name)
-        self.saver = Saver(self._contents, store, self.log, self._lock, new_lock())
-        saved = setup.state.facts if setup.state else {}
         self.session = Session(setup.link, setup.experiment, setup.name, setup.plain, saved.get("session", {}))
-        self.feeds = FeedPositions(feeds, saved)
+        self.feeds = FeedPositions(setup.feeds, saved)
+        self._lock, self._save_lock = new_lock(), new_lock()
+        self._store = None if setup.state is None else Store(setup.state, setup.name)
         self._experiment: LocalExperiment | None = None
-        self._keys: StickyKeys | None = None
-        self._next_sync = 0.0
-        self._has_sent = False
-        self._reported_progress: object = None
-        self.superseded: Superseded | None = None
+        self._sticky_keys: StickyKeys | None = None
+        self._next_sync = self._saves_begun = self._saves_done = 0
+        self._saved_progress: Progress | None = None
+        self.sync_is_due = False
+        """The site sets this, and whoever has the sync made clears it."""
+        self.has_sent = False
+        """Whether this run may have sent a report. From then on the server may hold its unreported outcomes."""
         self.unusable: FedbanditError | None = None
         """Once its owner sets this, decisions and rewards raise it."""
-        self.draining = False
-        """Once its owner sets this, it makes no new decision."""
+        self.superseded: Superseded | None = None
+        self.save_error: StateError | None = None
+        """Why the last save failed, if it did."""
         if "clock" in saved:
             self.clock.restore(saved["clock"])
-        if store and store.briefing:
-            store.restore(self._begin(store.briefing))
+        if self._store and self._store.briefing:
+            self._store.restore(self._begin(self._store.briefing))
             setup.link.has_been_trusted = True
-
-    def _begin(self, briefing: Briefing) -> LocalExperiment:
-        setup, spec = self.setup, briefing.spec
-        experiment = LocalExperiment(briefing, setup.name, setup.options, journalled=setup.state is not None)
-        if spec.sticky and setup.options.serves_application:
-            self._keys = StickyKeys(setup.state.path.with_suffix(".keys") if setup.state else None)
-        experiment.ledger.earlier_visits = self._keys
-        experiment.ledger.on_outcome = self._log_outcome if self.log else None
-        if spec.sync.mode == "live":
-            experiment.chooser.on_renewal = self._sync_if_surprised
-        self._experiment = experiment
-        return experiment
-
-    def _sync_if_surprised(self) -> None:
-        if self.experiment.spec.reward.half_life and self.experiment.is_surprised():
-            self.sync_is_due()
 
     def close(self) -> None:
         with self._lock:
-            if self._keys is not None:
-                self._keys.close()
+            if self._sticky_keys is not None:
+                self._sticky_keys.close()
         self.setup.close()
+
+    # The experiment
 
     @property
     def joined(self) -> bool:
@@ -137,8 +89,9 @@ class Site:
 
     @property
     def experiment(self) -> LocalExperiment:
-        """Once joined. To do more than read a single attribute, use `locked`."""
-        assert self._experiment is not None
+        """To do more than read a single attribute of it, use `locked`."""
+        if self._experiment is None:
+            raise FedbanditError("the agent has not joined yet")
         return self._experiment
 
     @contextmanager
@@ -146,235 +99,200 @@ class Site:
         with self._lock:
             yield self.experiment
 
-    # Decisions and rewards
+    def brief(self, briefing: Briefing) -> None:
+        """Take the first briefing, or that of another revision."""
+        with self._lock:
+            if (experiment := self._experiment) is None:
+                self.setup.check(briefing)
+                self._begin(briefing)
+                return
+            check_succession(experiment.briefing, briefing, self.setup.state.path if self.setup.state else None)
+            self.setup.check(briefing)
+            if briefing.spec != experiment.spec:
+                experiment.revise(briefing)
+                self._next_sync = min(self._next_sync, next_sync(briefing.spec.sync, experiment.decider.decided))
+            experiment.briefing = briefing
+
+    def _begin(self, briefing: Briefing) -> LocalExperiment:
+        setup, sticky = self.setup, None
+        setup.options.check(briefing.spec)
+        if briefing.spec.sticky and setup.options.serves_application:
+            path = setup.state.path.with_suffix(".keys") if setup.state else None
+            self._sticky_keys = self._sticky_keys or StickyKeys(path)
+            sticky = Sticky(briefing.id, self._sticky_keys)
+        self._experiment = LocalExperiment(briefing, setup.name, setup.options, sticky, setup.state is not None)
+        return self._experiment
+
+    # Decisions
 
     def decide(
         self, key: str | None, arms: Iterable[str | int] | None, context: Mapping[str, Any] | None = None
     ) -> Decision:
         with self._lock:
-            experiment, now = self._experiment, self.clock.steady() + self.clock.offset
-            if self.unusable or experiment is None:
-                raise self._refusal()
-            among = None if arms is None else experiment.offered(arms)
-            given = experiment.checked_context(context) if context is not None or experiment.for_each_visitor else ()
-            if key is not None and (decision := experiment.repeated(key := experiment.known_as(key), among, now)):
-                return decision
-            if self.draining:
-                raise FedbanditError("the agent is draining, and makes no new decisions")
-            if experiment.for_each_visitor:
-                decision = experiment.decide_for_visitor(key, among, given, now)
-            else:
-                decision = experiment.decide(key, among, now)
-            if self.log is not None:
-                self.log.note(Line(self.clock.wall(), decision, key, self._named(given)))
-            if experiment.decisions[0] >= self._next_sync:
-                self._next_sync = float(next_sync(experiment.spec.sync, experiment.decided))
-                self.sync_is_due()
+            if self.unusable:
+                raise _anew(self.unusable)
+            experiment = self.experiment
+            next_number = experiment.ledger.records.end
+            decision = experiment.decider.decide(key, arms, context, self.clock.now())
+            if experiment.ledger.records.end > next_number:  # It is not a returning key's.
+                self._after_new_decision(experiment, next_number)
             return decision
 
-    def _named(self, context: Given | None) -> dict[str, Any] | None:
-        return self.experiment.ledger.details.features.named(context) if context else None
+    def _after_new_decision(self, experiment: LocalExperiment, number: int) -> None:
+        if self.log is not None:
+            self.log.note(self._log_line(number))
+        if experiment.ledger.is_over_cap:
+            self._learn(experiment.ledger.make_room())
+        if (decided := experiment.decider.decided) >= self._next_sync:
+            self._next_sync, self.sync_is_due = next_sync(experiment.spec.sync, decided), True
+        if experiment.reporter.has_new_surprise():
+            self.sync_is_due = True
 
-    def _log_outcome(self, visit: Visit, key: str | None, context: Given | None, reward: float) -> None:
-        assert self.log
-        decision = Decision(visit.id, self.experiment.spec.arms[visit.arm], visit.probability)
-        self.log.note(Line(self.clock.to_wall(visit.time), decision, key, self._named(context), reward))
-
-    def withdraw(self, decision: Decision) -> None:
-        """For a new decision that its caller will never hear of."""
+    def withdraw(self, decisions: Iterable[Decision], since: int = 0) -> None:
+        """Take back decisions that their caller will never hear of, but for those numbered below `since`."""
         with self.locked() as experiment:
-            experiment.withdraw(decision.id)
-            if self.log is not None:
-                self.log.withdraw(decision.id)
+            for decision in decisions:
+                if (number := experiment.ledger.records.number_of(decision.id)) is not None and number >= since:
+                    experiment.decider.withdraw(number)
+                    if self.log is not None:
+                        self.log.withdraw(decision.id)
 
-    def reward(
-        self,
-        decision_id: str | None,
-        key: str | None,
-        value: float,
-        at: float | None,
-        metric: str | None = None,
-        event: str | None = None,
-    ) -> Status:
-        """`at` is by the wall clock."""
+    # Rewards
+
+    def reward(self, reward: Reward) -> Status:
         with self._lock:
-            if self.unusable or self.superseded or self.saver.error or self._experiment is None:
-                fields: dict[str, Any] = {"value": value, "time": at, "metric": metric, "event": event}
-                self._refuse([RewardEvent.model_construct(id=decision_id, key=key, **fields)])
-            if at is not None:
-                at = self.clock.from_wall(at)
-            now = self.clock.steady() + self.clock.offset
-            return self._experiment.reward(decision_id, key, value, at, now, metric, event)
+            self._refuse_if_unsafe([reward])
+            return self._credit(reward, self.clock.now())
 
-    def take(
-        self,
-        events: Sequence[RewardEvent | None],
-        feed: str | None = None,
-        position: Any = None,
-        faults: dict[int, str] | None = None,
-    ) -> list[Status]:
-        """Several rewards, of which a bad one stops nothing. None stands for one that could not be read.
+    def take(self, rewards: Sequence[Reward | InputError]) -> list[Status | InputError]:
+        """`reward` for several, of which a bad one stops nothing. An error stands for one that could not be read."""
+        with self._lock:
+            self._refuse_if_unsafe(rewards)
+            return [self._credit_or_fault(reward, self.clock.now()) for reward in rewards]
 
-        Those of a feed are in time if their windows were open when that feed was last current. `faults` gets the
-        reasons of those that are invalid, by their places.
-        """
-        with self.locked():
-            if self.unusable or self.superseded or self.saver.error:
-                self._refuse(events if feed is None else ())
-            if feed is None:
-                return self._credit(events, self.clock.now(), faults)
+    def take_from_feed(
+        self, feed: str, rewards: Sequence[Reward | InputError], position: Any
+    ) -> list[Status | InputError]:
+        """`take` for a feed's rewards, which are in time if their windows were open when the feed was last current."""
+        with self._lock:
+            self.check_takes_rewards()
             self.feeds.positions[feed] = position
-            return self._credit(events, self.feeds.heard_until[feed])
+            return [self._credit_or_fault(reward, self.feeds.heard_until[feed]) for reward in rewards]
 
-    def _credit(
-        self, events: Sequence[RewardEvent | None], now: float, faults: dict[int, str] | None = None
-    ) -> list[Status]:
-        statuses: list[Status] = []
-        self.experiment.ledger.counts["invalid"] += sum(event is None for event in events)
-        for e in events:
-            try:
-                at = None if e is None or e.time is None else self.clock.from_wall(e.time)
-                statuses.append(
-                    self.experiment.reward(e.id, e.key, e.value, at, now, e.metric, e.event) if e else "invalid"
-                )
-            except InputError as error:
-                if faults is not None:
-                    faults[len(statuses)] = str(error)
-                statuses.append("invalid")
-        return statuses
+    def _credit(self, reward: Reward, now: float) -> Status:
+        if reward.time is not None:
+            reward = reward._replace(time=self.clock.from_wall(reward.time))
+        status, outcomes = self.experiment.ledger.credit(reward, now)
+        self._learn(outcomes)
+        return status
 
-    def _refuse(self, events: Sequence[RewardEvent | None]) -> NoReturn:
-        """A full disk must not turn successes into defaults, so with a default they still count in memory. Their sender
-        is told that they are not safe, and a retry is a duplicate."""
-        if not self.unusable and self.joined:
-            self._credit(
-                [e for e in events if e and self.experiment.is_safe_to_count(e.metric, e.event)], self.clock.now()
-            )
-        raise self._refusal()
+    def _credit_or_fault(self, reward: Reward | InputError, now: float) -> Status | InputError:
+        if isinstance(reward, InputError):
+            self.experiment.ledger.counts["invalid"] += 1
+            return reward
+        try:
+            return self._credit(reward, now)
+        except InputError as fault:
+            return fault
 
     def check_takes_rewards(self) -> None:
         """Raise if a reward could not be reported or saved."""
-        if self.unusable or self.superseded or self.saver.error:
-            raise self._refusal()
+        if error := self.unusable or self.superseded or self.save_error:
+            raise _anew(error)
 
-    def _refusal(self) -> FedbanditError:
-        error = self.unusable or self.superseded or self.saver.error or FedbanditError("the agent has not joined yet")
-        return type(error)(str(error))
+    def _refuse_if_unsafe(self, rewards: Sequence[Reward | InputError]) -> None:
+        """A full disk must not turn successes into defaults, so those still count in memory. Their sender is told that
+        they are not safe, and its retry is a duplicate."""
+        if (self.superseded or self.save_error) and not self.unusable:
+            for reward in rewards:
+                if isinstance(reward, Reward) and self.experiment.ledger.should_count_unsaved(reward):
+                    self._credit_or_fault(reward, self.clock.now())
+        self.check_takes_rewards()
+
+    # Outcomes
 
     def close_windows(self) -> None:
+        """Close those that have run out, once each feed is known to have brought all that was sent within them."""
         with self.locked() as experiment:
             now = self.clock.now()
-            experiment.ledger.expire(now, self.feeds.all_heard_until(now))
+            self._learn(experiment.ledger.expire(now, self.feeds.all_heard_until(now)))
 
-    # The server
-
-    def brief(self, briefing: Briefing) -> None:
-        """Take the first briefing, or that of another revision."""
-        with self._lock:
-            if self._experiment is None:
-                self.setup.check(briefing)
-                self._begin(briefing)
-                return
-            known = self._experiment.briefing
-            check_succession(known, briefing, self.setup.state.path if self.setup.state else None)
-            self.setup.check(briefing)
-            if briefing.spec != known.spec:
-                self._experiment.revise(briefing)
-                self._next_sync = min(self._next_sync, next_sync(briefing.spec.sync, self._experiment.decided))
-            self._experiment.briefing = briefing
-
-    def _read_briefing(self) -> None:
-        self.session.briefed = False
-        self.brief(self.session.fetch_briefing(self.save))
-        self.session.briefed = True
-
-    def join(self) -> None:
-        """Read the briefing and the stored report. If the report has news, go on from it."""
-        if not self.session.briefed:
-            self._read_briefing()
-        stored = self.session.fetch_stored_report()
-        if stored is not None and len(stored.counts) > len(self.experiment.spec.arms):
-            self._read_briefing()
+    def close_all_windows(self) -> int:
+        """Close them now, and give the number of decisions that were still pending."""
         with self.locked() as experiment:
-            if news := self.session.take_over(stored):
-                experiment.adopt(news)
+            pending = sum(experiment.ledger.pending)
+            self._learn(experiment.ledger.close_early(experiment.ledger.records.end))
+            return pending
 
-    def sync(self) -> None:
-        """Live: report the statistics as they are now, and take the view."""
-        try:
-            for _ in range(_TAKEOVER_TRIES):
-                if not (self.session.ready and self.session.briefed):
-                    self.join()
-                if self.exchange(self.session.known.seq + 1) is not None:
-                    return
-        except Superseded as error:
-            self.superseded = error
-            raise
-        raise Unreachable(f"another process keeps reporting as {self.setup.name!r}")
+    def _learn(self, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            self.experiment.learner.learn(outcome)
+            if self.log is not None and outcome.number is not None and not math.isnan(outcome.reward):
+                self.log.note(self._log_line(outcome.number, float(outcome.reward)))
 
-    def exchange(self, seq: int | None, more_fields: Sequence[str] = ()) -> View | None:
-        """Make the report `seq`, or with None repeat the last one; save it, send it, and take the view if one comes."""
-        with self.locked() as experiment:
-            if seq is not None:
-                experiment.make_report(seq, self.clock.now())
-            report, briefing, progress = experiment.report, experiment.briefing, self._reportable_progress()
-            assert report is not None
-            self.session.known.add(self.session.writer, report.seq)
-            self._has_sent = True
-        self.save()
-        fields = list(dict.fromkeys([*experiment.learner.view_fields, *more_fields]))
-        if (view := self.session.send(report, briefing, fields)) is None:
-            return None
-        with self._lock:
-            experiment.settle()
-        if view.revision != briefing.spec.revision:
-            self._read_briefing()
-            self.sync_is_due()  # so that the server sees it has been followed, and answers for the new settings
-        with self._lock:
-            experiment.receive(view)
-            self._reported_progress = progress
-        return view
-
-    @property
-    def schedule(self) -> SyncSpec:
-        return self.experiment.spec.sync
-
-    @property
-    def has_news(self) -> bool:
-        """Whether anything has happened since the last report that the server has answered."""
-        return self._reportable_progress() != self._reported_progress
-
-    def _reportable_progress(self) -> tuple[int, ...]:
-        """Under privacy, that a reward has come must not show in when a sync is made."""
-        return self._progress()[: 2 if self.joined and self.experiment.spec.privacy else 3]
+    def _log_line(self, number: int, reward: float | None = None) -> Line:
+        spec, records = self.experiment.spec, self.experiment.ledger.records
+        record = records[number]
+        decision = Decision(records.id_of(number), spec.arms[record.arm], record.probability)
+        context = Features.of(spec).named(record.context) if record.context else None
+        return Line(self.clock.to_wall(record.time), decision, record.key, context, reward)
 
     # The disk
 
-    @property
-    def has_unsaved(self) -> bool:
-        return self._progress() != self.saver.progress
-
-    def _progress(self) -> tuple[int, ...]:
+    def progress(self) -> Progress:
         if self._experiment is None:
-            return ()
-        ledger = self._experiment.ledger
-        return self._experiment.decided, ledger.closed, ledger.accepted, ledger.first + self.session.syncs
+            return Progress()
+        decided, ledger = self._experiment.decider.decided, self._experiment.ledger
+        return Progress(decided, ledger.closed, ledger.counts["accepted"], ledger.records.first, self.session.syncs)
 
-    def flush(self, log_too: bool = False) -> None:
-        """`save`, for a caller whose site may have been closed. With `log_too`, the decision log's failure is
-        raised."""
-        if self.unusable:
-            raise self._refusal()
-        self.save()
-        if log_too:
-            self.saver.flush_log()
+    @property
+    def needs_saving(self) -> bool:
+        return self.progress() != self._saved_progress or bool(self.save_error or (self.log and self.log.error))
 
     def save(self) -> None:
-        """Return once all that came before this call is on disk."""
-        self.saver.save()
+        """Return once all that came before this call is on disk. Calls that overlap share one commit.
 
-    def _contents(self) -> Contents:
-        facts: dict[str, Any] = {}
-        if self.setup.state is not None:
-            facts = {"session": self.session.saved(), "clock": self.clock.saved()} | self.feeds.saved()
-        return Contents(self._experiment, self._keys, facts, self._has_sent, self._progress(), self.clock.now())
+        A decision log that cannot be written stops nothing; it keeps its own `error`.
+        """
+        wanted = self._saves_begun + 1
+        with self._save_lock:
+            if self._saves_done < wanted:
+                try:
+                    self._save()
+                except StateError as error:
+                    self.save_error = error
+                    raise
+                self._saves_done, self.save_error = self._saves_begun, None
+
+    def _save(self) -> None:
+        with self._lock:
+            self._saves_begun += 1
+            progress, store, keys = self.progress(), self._store, self._sticky_keys
+            visits, lines = keys and keys.unsaved(), self.log.waiting if self.log else 0
+            snapshot = store and store.snapshot(self._experiment, self._facts(), self.has_sent)
+        if keys and visits:  # first, as the snapshot no longer has them
+            keys.write(visits, expired_before=self.clock.now() - (self.experiment.spec.sticky or 0))
+            with self._lock:
+                keys.written(visits)
+        if store and snapshot:
+            store.write(snapshot)
+        if self.log is not None:
+            self.log.write(lines)
+        self._saved_progress = progress
+
+    def _facts(self) -> dict[str, Any]:
+        return {"session": self.session.saved(), "clock": self.clock.saved()} | self.feeds.saved()
+
+    def flush(self, log_too: bool = False) -> None:
+        """`save`, for a caller whose site may have been closed. With `log_too`, the log's failure is raised too."""
+        if self.unusable:
+            raise _anew(self.unusable)
+        self.save()
+        if log_too and self.log is not None:
+            with self._save_lock:
+                self.log.flush()
+
+
+def _anew(error: FedbanditError) -> FedbanditError:
+    """A copy to raise, as an error that is raised again and again would gather all its tracebacks."""
+    return type(error)(str(error))

@@ -49,7 +49,7 @@ class Rewards(ABC):
     mean_delay: float | None = None
     """The seconds that a reward takes to arrive, on average; None if it counts at once."""
     pulls_many = False
-    """Whether `pull` also takes an array of steps, with the arms of each on a first axis."""
+    """Whether `pull` also takes a range of steps, with the arms of each on a first axis."""
     regret: Array | None = None
     """Each row's so far, where the best arm depends on the visitor and so `means` cannot tell."""
 

@@ -1,14 +1,16 @@
 """Timed fetches for the `http` source."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import httpx
 
 from fedbandit_protocol.errors import InputError
 
-from ..addresses import tls_context
+from ..addresses import proxy_for, tls_context
 from ..errors import Unreachable
 
 MAX_FETCHED = 2**20
@@ -27,21 +29,25 @@ class Fetcher:
     Each has a new connection: a kept one would make the URL that was asked last look faster than the others.
     """
 
-    def __init__(self, timeout: float, headers: dict[str, str], ca: Path | None = None) -> None:
+    def __init__(self, urls: Iterable[str], timeout: float, headers: dict[str, str], ca: Path | None = None) -> None:
         for name, value in headers.items():
             if not (value.isascii() and value.isprintable() and value == value.strip()):
                 raise InputError(f"the header {name} must be printable ASCII, without spaces around it")
         self._timeout = timeout
         self._headers = httpx.Headers({"User-Agent": "fedbandit", "Accept-Encoding": "identity"})
         self._headers.update(headers)
-        direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
-        self._client = httpx.Client(
-            verify=tls_context(ca), timeout=timeout, limits=httpx.Limits(max_keepalive_connections=0), mounts=direct
-        )
+        verify, proxies = tls_context(ca), {url: proxy_for(urlsplit(url), or_all_proxy=True) for url in urls}
+        distinct = {proxy and proxy.url: proxy for proxy in proxies.values()}
+        limits = httpx.Limits(max_keepalive_connections=0)
+        clients = {
+            key: httpx.Client(verify=verify, timeout=timeout, limits=limits, proxy=proxy, trust_env=False)
+            for key, proxy in distinct.items()
+        }
+        self._clients = {url: clients[proxy and proxy.url] for url, proxy in proxies.items()}
 
     def get(self, url: str) -> Fetched:
         """The timeout is for the whole exchange, however slowly the reply drips."""
-        start, body = time.perf_counter(), b""
+        client, start, body = self._clients[url], time.perf_counter(), b""
 
         def seconds_left() -> float:
             if (seconds := start + self._timeout - time.perf_counter()) <= 0:
@@ -53,9 +59,9 @@ class Fetcher:
                 read = info["return_value"].read
                 info["return_value"].read = lambda max_bytes, timeout=None: read(max_bytes, seconds_left())
 
-        self._client.cookies.clear()
+        client.cookies.clear()
         try:
-            with self._client.stream("GET", url, headers=self._headers, extensions={"trace": limit_reads}) as response:
+            with client.stream("GET", url, headers=self._headers, extensions={"trace": limit_reads}) as response:
                 for part in response.iter_raw():
                     body += part[: MAX_FETCHED - len(body)]
             return Fetched(response.status_code, body, self._timeout - seconds_left())
@@ -65,4 +71,5 @@ class Fetcher:
             raise Unreachable(str(error) or type(error).__name__) from None
 
     def close(self) -> None:
-        self._client.close()
+        for client in set(self._clients.values()):
+            client.close()

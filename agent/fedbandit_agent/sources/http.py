@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
@@ -19,9 +19,7 @@ from ..rows import Rows
 from ..secrets import Variable, needed_secret
 from .acting import ActingRewards, ActingSource
 from .base import Outline, Rewards
-
-if TYPE_CHECKING:
-    from .fetcher import Fetcher
+from .fetcher import Fetcher
 
 _HeaderName = Annotated[str, Field(pattern="^[A-Za-z0-9_-]+$")]
 
@@ -54,11 +52,9 @@ class Http(ActingSource):
             self.fetcher().close()
         return Outline(arms=list(self.urls))
 
-    def fetcher(self) -> "Fetcher":
-        from .fetcher import Fetcher  # other agents are spared the 8 MB of httpx
-
+    def fetcher(self) -> Fetcher:
         headers = self.headers | {name: needed_secret(variable) for name, variable in self.headers_env.items()}
-        return Fetcher(self.timeout, headers, self._folder / self.ca if self.ca else None)
+        return Fetcher(self.urls.values(), self.timeout, headers, self._folder / self.ca if self.ca else None)
 
     def open(self, spec: Spec, rows: Rows) -> Rewards:
         wanted = (rows.observes & rows.allowed)[0, 0]

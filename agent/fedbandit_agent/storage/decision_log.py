@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..deciding.ledger import Decision
+from ..deciding.decider import Decision
 from ..errors import StateError
 
 log = logging.getLogger("fedbandit")

@@ -1,44 +1,102 @@
-"""The facts and the journal entries of an earlier format of the state file, in today's."""
+"""The content of a state file of an earlier format, in today's. `State` rewrites the file with it, once."""
 
+import math
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from fedbandit_protocol.statistics.tally import Tally
 
-from .state import packed
+from .arrays import packed, unpacked
+
+Facts = dict[str, Any]
 
 
-def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+def migrated(version: int, facts: Facts, entries: Iterable[list[Any]]) -> tuple[Facts, list[Any] | None]:
+    """The facts, and one journal entry that takes the place of all the old ones."""
+    facts = _facts_of_format_3(_facts_of_format_2(facts) if version == 1 else facts)
+    return facts, _entry_of_format_3(entries, first=facts["ledger"][1]) if "ledger" in facts else None
+
+
+def _facts_of_format_2(old: Facts) -> Facts:
     """Format 1 kept the tally, and as `base` the part of it that was not the site's own unreported news."""
-    facts: dict[str, Any] = {
-        name: old[name] for name in ("agent", "briefing", "report", "ledger", "feeds") if name in old
-    }
+
+    def tally_of(data: bytes) -> Tally:
+        return Tally(*np.frombuffer(data, dtype="<f8").reshape(3, 1, 1, -1))
+
+    facts: Facts = {name: old[name] for name in ("agent", "briefing", "report", "ledger", "feeds") if name in old}
     facts["session"] = {name: old[name] for name in ("offer", "token") if name in old}
     if core := old.get("core"):
-        tally, base = _tally(core["tally"]), _tally(core["base"] or core["tally"])
+        tally, base = tally_of(core["tally"]), tally_of(core["base"] or core["tally"])
         own_news = tally.merged(Tally(-base.counts, base.means, base.variances))
         facts["session"] |= {"known": core["lineage"], "last_sync": core["last_sync"], "traffic": core["traffic"]}
         facts["learner"] = {
-            "statistics": {Tally.name: [*map(packed, tally)]},
-            "own_news": {Tally.name: [*map(packed, own_news)]},
+            "statistics": {"tally": [*map(packed, tally)]},
+            "own_news": {"tally": [*map(packed, own_news)]},
             "decisions": core["decisions"],
             "policy": core["policy"],
         }
     if "view" in old:
-        facts["view"] = [old["view"][0], [*map(packed, _tally(old["view"][1]))], {}]
+        facts["view"] = [old["view"][0], [*map(packed, tally_of(old["view"][1]))], {}]
     return facts
 
 
-def current_entry(entry: list[Any]) -> list[Any]:
-    """Format 1 had seven items, with each decision's arm and that arm's probability but no other."""
+def _facts_of_format_3(facts: Facts) -> Facts:
+    """Format 2 could lack a feed's address, and an MQTT feed's topics: both were then only in the feed's name."""
+    positions = facts.get("feeds", {})
+    facts["feed_addresses"] = {name: name for name in positions} | facts.get("feed_addresses", {})
+    for name, position in positions.items():
+        if name.startswith("mqtt") and isinstance(position, dict) and "marks" in position:
+            position.setdefault("topics", [re.sub(r"^[^/]*//[^/]*/| \([0-9]+\)$", "", name)])
+    if learner := facts.get("learner"):
+        learner["statistics"] = _statistics_of_format_3(learner["statistics"])
+        learner["unreported"] = _statistics_of_format_3(learner.pop("own_news"))
+        learner.setdefault("inherited", None)
+    return facts
+
+
+def _statistics_of_format_3(statistics: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Format 2 kept the scale of `batches` with them, and packed several of `forgetting`'s arrays into one."""
+    if "batches" in statistics:
+        statistics["batches"] = statistics["batches"][:4]
+    if old := statistics.get("forgetting"):
+        per_arm = [packed(row) for each in old[:5] for row in np.moveaxis(unpacked(each), -2, 0)]
+        statistics["forgetting"] = [*per_arm, *old[5:]]
+    if "scatter" in statistics:
+        statistics["neighbour noise"] = statistics.pop("scatter")
+    return statistics
+
+
+def _entry_of_format_3(entries: Iterable[list[Any]], first: int) -> list[Any]:
+    """Format 2 had a list for each field, and NaN for the reward of a withdrawn decision."""
+    tables: dict[bytes | None, int] = {}
+    made: dict[int, list[Any]] = {}
+    rewards, contexts, metrics, events = (dict[int, Any]() for _ in range(4))
+    for entry in entries:
+        start, choices, places, keys, times, rewarded, values, details, _ = _entry_of_format_2(entry)
+        for number, (place, key, time) in enumerate(zip(places, keys, times, strict=True), start):
+            arm, probability, table = choices[place]
+            made[number] = [number, tables.setdefault(table, len(tables)), arm, probability, time, key]
+        rewards |= dict(zip(rewarded, values, strict=True))
+        for known, pairs in zip((contexts, metrics, events), details, strict=True):
+            known.update(pairs)
+    rows = []
+    for number in (number for number in made if number >= first):
+        withdrawn = math.isnan(rewards.get(number) or 0.0)
+        reward = None if withdrawn else rewards.get(number)
+        rows.append(
+            [*made[number], contexts.get(number, ()), reward, metrics.get(number), events.get(number, b""), withdrawn]
+        )
+    return [list(tables), rows]
+
+
+def _entry_of_format_2(entry: list[Any]) -> list[Any]:
+    """An entry of format 1, which a file of format 2 may still hold, has seven items and no other arm's probability."""
     if len(entry) != 7:
         return entry
     start, arms, probabilities, keys, times, rewards, count = entry
     choices = [(arm, probability, None) for arm, probability in zip(arms, probabilities, strict=True)]
     numbers, values = ([pair[i] for pair in rewards] for i in range(2))
     return [start, choices, range(len(choices)), keys, times, numbers, values, [[], [], []], count]
-
-
-def _tally(data: bytes) -> Tally:
-    return Tally(*np.frombuffer(data, dtype="<f8").reshape(3, 1, 1, -1))

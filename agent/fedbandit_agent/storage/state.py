@@ -16,14 +16,11 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
-import numpy as np
-
-from fedbandit_protocol.arrays import Array
 
 from ..errors import StateError
-from .migrations import current_entry, from_format_1
+from .migrations import migrated
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 _APPLICATION = 0x66624167  # "fbAg"
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION};
@@ -75,7 +72,7 @@ class State:
                 if number != (expected or number):
                     raise ValueError("a journal entry is missing")
                 expected = number + 1
-                yield current_entry(_unsealed(value))
+                yield _unsealed(value)
             if expected not in (None, self._entries + 1):
                 raise ValueError("the journal's end is missing")
 
@@ -155,10 +152,11 @@ class State:
         self._names, self._entries = self.facts.pop(_CONTENTS, ([_CONTENTS], 0))
         if set(self._names) != self.facts.keys():
             raise ValueError("a part is missing")
-        if version == 1:
-            self.facts, self._names = from_format_1(self.facts), []
-            db.executescript(f"BEGIN; DELETE FROM facts; PRAGMA user_version = {STATE_FORMAT}")
-            self.commit(self.facts)  # in that same transaction
+        if version < STATE_FORMAT:
+            self.facts, entry = migrated(version, self.facts, self.journal())
+            db.executescript(f"BEGIN; DELETE FROM facts; DELETE FROM journal; PRAGMA user_version = {STATE_FORMAT}")
+            self._names = []
+            self.commit(self.facts, entry, self.facts["ledger"][3] if entry else 0)  # in that same transaction
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -182,12 +180,3 @@ def _unsealed(sealed: bytes) -> Any:
     if zlib.crc32(sealed[:-4]).to_bytes(4) != sealed[-4:]:
         raise ValueError("a checksum does not match")
     return msgpack.unpackb(sealed[:-4])
-
-
-def packed(values: Array) -> list[Any]:
-    return [values.dtype.str, values.shape, values.tobytes()]
-
-
-def unpacked(saved: list[Any]) -> Array:
-    dtype, shape, data = saved
-    return np.frombuffer(data, dtype=dtype).reshape(shape).copy()

@@ -25,8 +25,9 @@ from fedbandit_protocol.statistics.tally import Tally
 from ..deciding.ledger import Inherited
 from ..errors import StateError
 from ..local_experiment import Answer, LocalExperiment
+from .arrays import packed, unpacked
 from .journal import Entry, Journal, summary
-from .state import State, packed, unpacked
+from .state import State
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,13 @@ class Store:
             raise StateError(f"{state.path} is the state of the agent {self._facts['agent']!r}, not of {agent!r}")
         self.briefing = parse_reply(Briefing, self._facts["briefing"]) if "briefing" in self._facts else None
         self._written: dict[str, Any] = {}
-        self.journal = Journal()
+        self._journal = Journal()
 
     def restore(self, experiment: LocalExperiment) -> None:
         """Fill an experiment that has just been made from `briefing`."""
         facts, learner, saved = self._facts, experiment.learner, self._facts["learner"]
-        learner.statistics = _restored(learner.empty_statistics(), saved["statistics"])
-        learner.own_news = learner.own_news and _restored(learner.own_news, saved["own_news"])
+        unreported = learner.unreported and _restored(learner.unreported, saved["unreported"])
+        learner.replace_statistics(_restored(learner.statistics, saved["statistics"]), unreported)
         learner.situation.decisions.fill(saved["decisions"])
         learner.situation.state.update({name: unpacked(values) for name, values in saved["policy"].items()})
         if "report" in facts:
@@ -63,14 +64,14 @@ class Store:
             view, tally, shared = facts["view"]
             shared = {name: STATISTICS[name](*map(unpacked, arrays)) for name, arrays in shared.items()}
             experiment.take_answer(Answer(View.from_document(view), Tally(*map(unpacked, tally)), shared))
-        if "ledger" in facts and not self.journal.restore(experiment.ledger, facts["ledger"], self._state.journal()):
+        if "ledger" in facts and not self._journal.restore(experiment.ledger, facts["ledger"], self._state.journal()):
             raise self._state.damaged("decisions are missing from its journal")
-        ledger, closed = experiment.ledger, experiment.decided - experiment.ledger.open
-        ledger.inherited = Inherited(*saved.get("inherited") or (ledger.closed, ledger.next, closed))
+        ledger, closed = experiment.ledger, experiment.decider.decided - experiment.ledger.open_windows
+        ledger.inherited = Inherited(*saved["inherited"] or (ledger.closed, ledger.records.end, closed))
 
     def snapshot(self, experiment: LocalExperiment | None, own: dict[str, Any], has_sent: bool) -> Snapshot:
         """`own` holds the facts of the site's other parts. Once the site `has_sent` a report, the server may hold its
-        news, so the next run must not add it again."""
+        unreported outcomes, so the next run must not add them again."""
         facts = {"agent": self._agent} | own
         if experiment is None:
             return Snapshot(facts, {}, None, range(0))
@@ -78,15 +79,17 @@ class Store:
         facts["ledger"] = summary(ledger)
         facts["learner"] = {
             "statistics": _saved(learner.statistics),
-            "own_news": {} if has_sent else _saved(learner.own_news or {}),
+            "unreported": {} if has_sent else _saved(learner.unreported or {}),
             "inherited": None if has_sent else ledger.inherited,
-            "decisions": experiment.decided,
+            "decisions": experiment.decider.decided,
             "policy": {name: packed(np.asarray(values)) for name, values in learner.situation.state.items()},
         }
         # A lockstep agent gets its view again by repeating its report.
         answer = experiment.answer if experiment.spec.sync.mode == "live" else None
         messages = {"briefing": experiment.briefing, "report": experiment.report, "view": answer}
-        return Snapshot(facts, messages, self.journal.next_entry(ledger), range(ledger.first, ledger.next))
+        return Snapshot(
+            facts, messages, self._journal.next_entry(ledger), range(ledger.records.first, ledger.records.end)
+        )
 
     def write(self, snapshot: Snapshot) -> None:
         facts = dict(snapshot.facts)
@@ -95,6 +98,7 @@ class Store:
                 facts[name] = _saved_answer(message) if name == "view" else message.document()
         self._state.commit(facts, snapshot.entry, snapshot.kept.stop, snapshot.kept.start)
         self._written = snapshot.messages
+        self._journal.note_saved(snapshot.kept.stop)
 
 
 def _saved(statistics: Statistics) -> dict[str, Any]:
@@ -106,5 +110,5 @@ def _saved_answer(answer: Answer) -> list[Any]:
 
 
 def _restored(empty: Statistics, saved: Mapping[str, Any]) -> Statistics:
-    """A statistic that the state lacks, as one from an earlier release may, begins now."""
+    """A statistic that the state lacks is new, and begins now."""
     return {name: type(each)(*map(unpacked, saved[name])) if name in saved else each for name, each in empty.items()}

@@ -10,10 +10,12 @@ from threading import Event
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+import httpx
+
 from fedbandit_protocol.errors import FedbanditError, Problem, shown
 
 from ..errors import Stopped, Unreachable
-from .connection import Connection, Reply
+from .connection import Connection
 
 log = logging.getLogger("fedbandit")
 _T = TypeVar("_T")
@@ -28,23 +30,24 @@ def route(experiment: str, *parts: str) -> str:
 
 def send(
     link: Connection, method: str, path: str, body: bytes | None, media_type: str = JSON, seconds: float = REPLY_SECONDS
-) -> Reply:
-    """Only the server's own refusal is final. Whatever a proxy answers is an outage like any other."""
+) -> httpx.Response:
+    """The one rule for which refusals are final: only the server's own, below 500 and other than 429. Any other
+    answer, such as a proxy's, is an outage."""
     reply = link.request(method, path, body, media_type, seconds)
-    if reply.status < 300:
+    if reply.status_code < 300:
         return reply
     try:
-        problem = Problem.from_document(json.loads(reply.body), reply.status)
+        problem = Problem.from_document(reply.json(), reply.status_code)
     except ValueError:
         problem = None
     if problem is None:
         raise _not_our_server(link, reply)
-    if reply.status >= 500 or reply.status == 429:
-        raise Unreachable(f"{link.address} answered {reply.status}: {problem}", _seconds_to_wait(reply))
+    if reply.status_code >= 500 or reply.status_code == 429:
+        raise Unreachable(f"{link.address} answered {reply.status_code}: {problem}", _seconds_to_wait(reply))
     raise problem
 
 
-def _seconds_to_wait(reply: Reply) -> float:
+def _seconds_to_wait(reply: httpx.Response) -> float:
     """`Retry-After` gives seconds or a date."""
     text = reply.headers.get("retry-after", "")
     try:
@@ -58,14 +61,14 @@ def call(link: Connection, method: str, path: str, document: object = None, seco
     """A request and its reply in JSON."""
     reply = send(link, method, path, None if document is None else json.dumps(document).encode(), JSON, seconds)
     try:
-        return json.loads(reply.body or b"null")
+        return reply.json() if reply.content else None
     except ValueError:
         raise _not_our_server(link, reply) from None
 
 
-def _not_our_server(link: Connection, reply: Reply) -> Unreachable:
+def _not_our_server(link: Connection, reply: httpx.Response) -> Unreachable:
     elsewhere = f"; it redirects to {shown(reply.headers['location'], 200)}" if "location" in reply.headers else ""
-    message = f"{link.address} answered {reply.status}, but not as a fedbandit server does{elsewhere}"
+    message = f"{link.address} answered {reply.status_code}, but not as a fedbandit server does{elsewhere}"
     return Unreachable(message, _seconds_to_wait(reply))
 
 

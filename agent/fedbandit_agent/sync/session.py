@@ -29,6 +29,31 @@ _MEETING_SECONDS = 40.0
 """Longer than the server holds a reply for an open meeting."""
 _REASONS_TO_JOIN_AGAIN = ("other-writer", "stale-report", "conflicting-report", "other-experiment", "other-spec")
 
+_WRITERS = 16
+
+
+@dataclass
+class KnownReports:
+    """Which of the reports stored under an agent's name its own statistics already hold. It is saved with them."""
+
+    seq: int = -1
+    """Of the last report made. A report is saved before it is sent, so no seq ever stands for two reports."""
+    confirmed: int = -1
+    """The highest seq that the server is known to have stored, and that the statistics hold."""
+    writers: dict[str, int] = field(default_factory=dict)
+    """The latest writers whose reports the statistics hold, each with its last such seq."""
+
+    def holds(self, stored: Report) -> bool:
+        """False means that the report has news, from another process or from after this state was copied."""
+        return stored.seq < self.confirmed or stored.seq <= self.writers.get(stored.writer or "", -1)
+
+    def add(self, writer: str, seq: int) -> None:
+        self.seq = max(self.seq, seq)
+        self.writers.pop(writer, None)
+        self.writers[writer] = seq
+        if len(self.writers) > _WRITERS:
+            del self.writers[next(iter(self.writers))]
+
 
 class Session:
     """`saved` is what an earlier session's `saved` gave, or is empty. With `plain`, it syncs in JSON."""
@@ -164,38 +189,12 @@ class Session:
             if problem.kind != "unknown-base" or base is None:
                 raise
             return self._post(report, seconds)
-        if reply.status == 202:
+        if reply.status_code == 202:
             return None
         try:
             if self._plain:
-                return View.from_document(json.loads(reply.body))
-            return compact.unpack_view(reply.body, report.fields or (), self._held)
+                return View.from_document(reply.json())
+            return compact.unpack_view(reply.content, report.fields or (), self._held)
         except (ValueError, TypeError, LookupError, AttributeError):
             self._held = None
             raise Unreachable(f"{self._link.address} answered a report with something other than a view") from None
-
-
-_WRITERS = 16
-
-
-@dataclass
-class KnownReports:
-    """It is saved with the statistics."""
-
-    seq: int = -1
-    """Of the last report made. A report is saved before it is sent, so no seq ever stands for two reports."""
-    confirmed: int = -1
-    """The highest seq that the server is known to have stored, and that the statistics hold."""
-    writers: dict[str, int] = field(default_factory=dict)
-    """The latest writers whose reports the statistics hold, each with its last such seq."""
-
-    def holds(self, stored: Report) -> bool:
-        """False means that the report has news, from another process or from after this state was copied."""
-        return stored.seq < self.confirmed or stored.seq <= self.writers.get(stored.writer or "", -1)
-
-    def add(self, writer: str, seq: int) -> None:
-        self.seq = max(self.seq, seq)
-        self.writers.pop(writer, None)
-        self.writers[writer] = seq
-        if len(self.writers) > _WRITERS:
-            del self.writers[next(iter(self.writers))]

@@ -46,9 +46,9 @@ class Watcher:
                     wait = max(_SHORTEST_WAIT, int(0.8 * held))  # a proxy may have less patience than that
                 continue
             self.is_working, backoff, pause = True, Backoff(quiet=True), max(0.0, began + 0.2 - time.monotonic())
-            if reply.status == 204:
+            if reply.status_code == 204:
                 wait = min(_LONGEST_WAIT, wait + 2)
-            elif _STATE.fullmatch(state := reply.body.decode("ascii", "replace")) and state != seen:
+            elif _STATE.fullmatch(state := reply.content.decode("ascii", "replace")) and state != seen:
                 seen = state
                 self._on_news()
             else:  # A gateway's page is no news, and must not set off five syncs a second.

@@ -65,7 +65,7 @@ def batches(file: TextIO, header: Header) -> Iterator[Batch]:
         lines = np.arange(first, first + len(rows))
         if lines[-1] != header.line + reader.line_num:
             lines = np.cumsum([first, *map(_line_count, rows[:-1])])
-        # Rows are checked singly only in a batch with an odd one; always doing so adds 40% to `benchmarks.table`'s CPU.
+        # Rows are checked singly only in a batch with an odd one.
         if (
             set(map(len, rows)) != {width}
             or (trailing and any(map(itemgetter(-1), rows)))

@@ -53,7 +53,7 @@ class Numbers:
         cells, lines = batch.columns[column], batch.lines
         text = "".join(set(cells).difference(_AS_TEXT))
         mark = self._mark[0] if "." in text or "," in text else "."
-        # Plain numbers skip `_number`, with which `benchmarks.table` takes over twice the CPU.
+        # Plain numbers skip `_number`, which would double the time of reading a table.
         if _PLAIN[mark].fullmatch(text):
             plain = list(map(_AS_TEXT.get, cells, cells))
             with suppress(ValueError):

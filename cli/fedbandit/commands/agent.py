@@ -12,12 +12,12 @@ from typing import Annotated
 import typer
 
 from fedbandit_agent.config.agreement import check_agreement
-from fedbandit_agent.config.site_file import SiteFile, read_site_file
+from fedbandit_agent.config.site_file import SiteFile, blaming, read_site_file
 from fedbandit_agent.local_experiment import SiteOptions
 from fedbandit_agent.policies import load_policy_class
 from fedbandit_agent.pulling.puller import Puller
 from fedbandit_agent.secrets import secret
-from fedbandit_agent.site.site import Setup
+from fedbandit_agent.site.setup import Setup
 from fedbandit_agent.storage.state import State
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import InputError, shown
@@ -68,7 +68,11 @@ def agent(
         link = Connection(server, token or secret(file.site.token_env), ca)
         kept = None if state is None else State(state, file.site.name)
         own_say = SiteOptions(own, file.site.min_batch, file.site.max_open, listen is not None, file.epsilon)
-        return Setup(file.site.name, name, link, kept, own_say, plain, partial(check_agreement, file))
+        log = file.path.parent / file.site.decision_log if file.site.decision_log and listen is not None else None
+        with blaming(file.path, file.text):
+            for feed in file.feeds:
+                feed.prepare(file.path.parent)
+        return Setup(file.site.name, name, link, kept, own_say, plain, partial(check_agreement, file), log, file.feeds)
 
     if listen is None:
         for file in sites:
@@ -83,7 +87,7 @@ def agent(
         listen_token = secret(_LISTEN_TOKEN)
         with _bound(listen, listen_token is not None, insecure) as listener:
             announce = partial(typer.echo, f"Serving decisions on {address_of(listener)}")
-            serve([(file, setup(file)) for file in sites], listener, listen_token, announce)
+            serve([setup(file) for file in sites], listener, listen_token, announce)
 
 
 def _pull(sites: list[tuple[SiteFile, Setup]], stay: bool) -> None:
@@ -102,7 +106,7 @@ def _pull(sites: list[tuple[SiteFile, Setup]], stay: bool) -> None:
         site, traffic = puller.site, puller.site.session.traffic()
         if site.joined:
             typer.echo(
-                f"{site.setup.experiment}: {site.experiment.decided:,} decisions, {traffic['syncs']:,} syncs, "
+                f"{site.setup.experiment}: {site.experiment.decider.decided:,} decisions, {traffic['syncs']:,} syncs, "
                 f"{traffic['bytes_up']:,} bytes up, {traffic['bytes_down']:,} bytes down"
             )
     while stay and not signals:  # Kubernetes would start it again for ever

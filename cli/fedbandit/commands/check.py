@@ -8,6 +8,7 @@ import typer
 from fedbandit_agent.config.site_file import read_site_file
 from fedbandit_agent.secrets import secret
 from fedbandit_agent.sync.client import route
+from fedbandit_protocol import RELEASE
 from fedbandit_protocol.errors import InputError, Problem
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_HORIZON
 from fedbandit_protocol.experiment.parsing import check_agent_name, parse_reply
@@ -46,7 +47,7 @@ def check(
     assumed = {key: value for key, value in (("agents", agents), ("horizon", horizon)) if value is not None}
     if sites_own and assumed:
         raise InputError("a site's file gets no estimate; give the whole experiment's file, and leave out --name")
-    query = "" if name is None else "?" + urlencode({"agent": check_agent_name(name)})
+    query = "" if name is None else "?" + urlencode({"agent": check_agent_name(name), "release": RELEASE})
 
     def fetch() -> Briefing | None:
         assert server

@@ -74,8 +74,6 @@ def revise(
     spec, paused = revised["spec"], revised["spec"].get("paused", [])
     out = {*spec["retired"], *paused}
     playing = [spec["finished"]] if spec.get("finished") else [arm for arm in spec["arms"] if arm not in out]
-    for warning in revised["warnings"]:
-        typer.echo(f"warning: {warning}", err=True)
     typer.echo(
         f"{name!r} is at revision {spec['revision']}; in play: {listed(playing)}"
         + f"; paused: {listed(paused)}" * bool(paused)

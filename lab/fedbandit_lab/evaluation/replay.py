@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedbandit_agent.deciding.chooser import Chooser
-from fedbandit_agent.learning.decisions.particulars import Particulars
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.reporter import blank_report, disclose, sends_variances
+from fedbandit_agent.learning.outcome import Outcome
+from fedbandit_agent.learning.reporter import Reporter, sends_variances
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.privacy.noise import seeded_noise
 from fedbandit_agent.rows import Rows
@@ -69,33 +69,30 @@ class _Site:
         rows = Rows.of(spec, [0], [position])
         self._learner = Learner(spec, policy, rows, seeded_noise(spec, rows))
         self._chooser, self._pending = Chooser(self._learner), np.zeros(len(spec.arms))
-        self._server, self._position, self._min_batch = server, np.array([position]), min_batch
-        self._sent, self._decisions, self._due = blank_report(self._learner), 0, 0
+        self._server, self._position, self._reporter = server, np.array([position]), Reporter(self._learner, min_batch)
+        self._decisions = self._due = 0
         self._probabilities: Array | None = None
         self._round = 0
 
     def chance_of(self, arm: int, context: Array | None) -> float:
         if self._probabilities is None or context is not None:
-            self._learner.tell_time(self._round)
             if self._decisions == self._due:
                 self._sync()
-            _, distribution = self._chooser.choose(self._decisions + 1, self._pending, context)
+            t = self._decisions + 1
+            _, distribution = self._chooser.choose(range(t, t + 1), self._round, self._pending, context=context)
             self._probabilities = distribution.probabilities
         return float(self._probabilities.item(arm))
 
     def learn(self, arm: int, reward: float, context: Array | None, round: int) -> None:
-        learner, more = self._learner, None if context is None else Particulars(context)
-        learner.situation.decisions += 1
-        learner.learn(arm, reward, round, self._probabilities if learner.needs_probabilities else None, more)
+        self._learner.situation.decisions += 1
+        self._learner.learn(Outcome(arm, reward, round, self._probabilities, context))
         self._probabilities, self._decisions, self._round = None, self._decisions + 1, round
 
     def _sync(self) -> None:
-        learner = self._learner
-        self._sent = disclose(learner, self._sent, self._min_batch)
-        learner.note_report()
-        self._server.store(self._position, self._sent, self._round)
+        learner, sent = self._learner, self._reporter.report(self._round)
+        self._server.store(self._position, sent, self._round)
         view = self._server.view(learner.view_fields).map(lambda values: values[:, None])
-        learner.receive(view, self._sent.tally, self._sent.shared)
+        learner.take_view(view, sent.tally, sent.shared)
         self._due = next_sync(learner.spec.sync, self._due)
 
 

@@ -21,7 +21,7 @@ import numpy as np
 from fedbandit_agent.local_experiment import SiteOptions
 from fedbandit_agent.pulling.player import Pulls
 from fedbandit_agent.pulling.puller import Puller
-from fedbandit_agent.site.site import Setup
+from fedbandit_agent.site.setup import Setup
 from fedbandit_agent.sources import Rewards
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.arrays import NO_ARM, Array
@@ -86,18 +86,24 @@ class _Record:
         self.trace, self._visitors_regret = array("d"), 0.0
         self.t, self._due = 0, time.monotonic()
 
-    def __call__(self, t: int, pulls: Pulls) -> None:
+    def __call__(self, pulls: Pulls) -> None:
+        for t, arm, reward in zip(
+            pulls.rounds, pulls.arms.ravel().tolist(), pulls.rewards.ravel().tolist(), strict=True
+        ):
+            self._note(t, arm, reward)
+
+    def _note(self, t: int, arm: int, reward: float) -> None:
         if t > self._job.rounds[len(self.curve)]:
             self.reach(t)
             _tell(self._out, t)
         while self._changes and t >= self._changes[0]:
             self._regret_before, self._pulls = self._regret(), [0] * len(self._costs)
             self._costs = self._job.costs[self._changes.popleft()]
-        if (arm := pulls[0].item()) != NO_ARM:
+        if arm != NO_ARM:
             self.t = t
             self._pulls[arm] += 1
             if self._job.trace:
-                self.trace.extend((t, self._job.position, arm, pulls[1].item()))
+                self.trace.extend((t, self._job.position, arm, reward))
         if self._job.rewards.regret is not None:
             self._visitors_regret = self._job.rewards.regret.item()
         self._due += self._job.pace
@@ -136,7 +142,7 @@ def _work(job: Job, orders: BinaryIO, out: BinaryIO) -> AgentResult:
         last_round=record.t if last is None else last,
         curve=np.array(record.curve),
         trace=np.array(record.trace).reshape(-1, 4),
-        decisions=site.experiment.decided,
+        decisions=site.experiment.decider.decided,
         observations=site.experiment.learner.tally.counts.sum(),
         syncs=site.session.syncs,
     )

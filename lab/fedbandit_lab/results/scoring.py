@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_agent.pulling.player import Pulls
 from fedbandit_protocol.arrays import NO_ARM, Array, numbers
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.verdict.comparisons import Comparer
@@ -59,10 +60,9 @@ class Score:
             lines["t"], lines["agent"], lines["arm"], lines["reward"] = t, agents, arms[0], rewards[0]
             self._trace.append(lines[arms[0] != NO_ARM])
 
-    def note_stretch(self, rounds: Array, agents: Array, arms: Array, rewards: Array) -> None:
-        """`note` for each of the first axis."""
-        for i, t in enumerate(rounds.tolist() if self._trace is not None else ()):
-            self.note(t, agents, arms[i], rewards[i])
+    def note_pulls(self, agents: Array, pulls: Pulls) -> None:
+        for t, arms, rewards in zip(*pulls, strict=True) if self._trace is not None else ():
+            self.note(t, agents, arms, rewards)
 
     @property
     def trace(self) -> Array | None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedbandit_agent.learning.reporter import blank_report
+from fedbandit_agent.learning.reporter import Reporter, blank_report
 from fedbandit_agent.pulling.player import Player
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.messages.view import View
@@ -20,10 +20,10 @@ _Answer = tuple[int, list[View], ReportArrays, Array | None]
 class Cohort:
     """The agents that have one `gap`. They act in the same rounds and, live, sync in the same rounds."""
 
-    def __init__(self, positions: list[int], player: Player, meters: list[Meter]) -> None:
+    def __init__(self, positions: list[int], player: Player, min_batch: int, meters: list[Meter]) -> None:
         self.gap, self.positions, self.player, self.learner = player.gap, np.array(positions), player, player.learner
-        self.meters = meters
-        """One for each of the first trials."""
+        self.reporter, self.meters = Reporter(player.learner, min_batch), meters
+        """There is a meter for each of the first trials."""
         self._schedule = sync_rounds(player.spec, self.gap, player.spec.horizon or 0)
         self.due = next(self._schedule)
         """The round of the next sync by the schedule."""
@@ -61,7 +61,7 @@ class Cohort:
                 view = View.joined([self._answered[0], view], lambda pair: np.where(rows[..., None], pair[1], pair[0]))  # noqa: B023
             self._answered = view, reports
         if arrived and self._answered:
-            self.learner.receive(self._answered[0], self._answered[1].tally, self._answered[1].shared)
+            self.learner.take_view(self._answered[0], self._answered[1].tally, self._answered[1].shared)
 
     def meter(self, views: list[View], running: Array) -> None:
         if any(meter.needs(self.seq) for meter in self.meters):

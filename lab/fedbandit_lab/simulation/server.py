@@ -15,7 +15,8 @@ from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
-from fedbandit_protocol.verdict.standing import Standing, naming_leader, standing
+from fedbandit_protocol.verdict.review import review
+from fedbandit_protocol.verdict.standing import Standing, naming_leader
 
 
 class SimulatedServer:
@@ -29,6 +30,8 @@ class SimulatedServer:
         self.reports = ReportArrays.empty(spec, permitted.shape[:2])
         """The agents are in the order of their names, as on a real server."""
         self._now, self._leader = 0.0, np.full(len(permitted), NO_ARM)
+        self.playing = np.tile(spec.in_play, (len(permitted), 1))
+        """Each trial's arms that are neither retired nor paused."""
         self._view: View | None = None
         self._sites, self._changes = [names[i] for i in in_name_order], ChangeDetector()
 
@@ -72,10 +75,8 @@ class SimulatedServer:
         return Comparer(self._spec, self.view(), self.reports, self._permitted, self._changes.restarts)
 
     def review(self) -> Standing:
-        """Look at the verdict, and for a change."""
-        found = standing(comparer := self.comparer())
-        self._changes.look(comparer, found, self._sites)
-        if np.any(self._changes.restarts.number != comparer.restarts.number):
-            found = standing(self.comparer())
-        self._leader = found.leader
-        return found
+        found = review(self.comparer(), self._changes, self._sites, self.playing)
+        for paused in found.pauses.values():
+            self.playing = self.playing & ~paused
+        self._leader = found.standing.leader
+        return found.standing

@@ -8,17 +8,16 @@ import numpy as np
 
 from fedbandit_agent.deciding.chooser import Chooser
 from fedbandit_agent.learning.learner import Learner
-from fedbandit_agent.learning.reporter import disclose, sends_variances
+from fedbandit_agent.learning.reporter import sends_variances
 from fedbandit_agent.policies import Policy
 from fedbandit_agent.privacy.noise import seeded_noise
 from fedbandit_agent.pulling.player import Player
 from fedbandit_agent.rows import Rows
 from fedbandit_agent.sources import Source
 from fedbandit_protocol.arrays import Array
-from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.experiment.spec import Spec, without_paused
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.statistics.evidence import Evidence
-from fedbandit_protocol.verdict.guardrails import arms_to_pause
+from fedbandit_protocol.verdict.review import can_act
 
 from ..results.result import FIRST_WINNER, Result
 from ..results.scoring import Score
@@ -58,7 +57,6 @@ class Simulation:
         assert spec.agents and spec.horizon
         self.spec, self.policy, self.delay, self.horizon = spec, policy, delay, spec.horizon
         self.live = spec.sync.mode == "live"
-        self._min_batch = min_batch
         self._heeds_surprises = self.live and bool(spec.reward.half_life) and min_batch == 1 and not spec.context
         shape = len(trials), len(spec.agents), len(spec.arms)
         observed, permitted = np.empty((2, *shape), dtype=bool)
@@ -71,7 +69,9 @@ class Simulation:
             observed[:, positions], permitted[:, positions] = rows.observes, rows.observes & rows.allowed
             meters = [Meter(spec, policy, positions, *pair) for pair in zip(trials, samples, strict=False)]
             learner = Learner(spec, policy, rows, seeded_noise(spec, rows))
-            self.cohorts.append(Cohort(positions, Player(learner, Chooser(learner), rewards, gap, one_pass), meters))
+            self.cohorts.append(
+                Cohort(positions, Player(learner, Chooser(learner), rewards, gap, one_pass), min_batch, meters)
+            )
         self.truth = Truth(spec, [(c.positions.tolist(), c.player.rewards) for c in self.cohorts], observed)
         self.server = SimulatedServer(spec, permitted, sends_variances(spec, policy))
         self.t = self._next_look = 0
@@ -80,7 +80,7 @@ class Simulation:
         self._supply = sum(supply.sum((1, 2)) for supply in supplies) if supplies else None
         # Where rewards run out, agents ask for the counts too, to know when to stop.
         self._fields = tuple(dict.fromkeys([*learner.view_fields, *(["counts"] if supplies else [])]))
-        self._running, self._playing = np.ones(shape[0], dtype=bool), np.tile(spec.in_play, (shape[0], 1))
+        self._running = np.ones(shape[0], dtype=bool)
         self._verdicts: dict[int, dict[str, Any]] = {}
 
     @property
@@ -130,14 +130,13 @@ class Simulation:
         for cohort in self.cohorts:
             if t == 0 and not self.live:
                 for pulls in cohort.player.opening():
-                    score.note(t, cohort.positions, *pulls)
+                    score.note_pulls(cohort.positions, pulls)
             round = -(-max(t, 1) // cohort.gap) * cohort.gap
             if self._heeds_surprises and len(self.cohorts) > 1:  # One cohort's surprise may reach another in any round.
                 last = t
             while round <= last:
-                rounds, arms, rewards = cohort.player.play_stretch(round, last)
-                score.note_stretch(rounds, cohort.positions, arms, rewards)
-                round, cohort.has_news = int(rounds[-1]) + cohort.gap, True
+                score.note_pulls(cohort.positions, pulls := cohort.player.play(round, last))
+                round, cohort.has_news = pulls.rounds[-1] + cohort.gap, True
                 if self._heeds_surprises and cohort.player.renews_at(round):
                     last = min(last, round - 1)
         return last
@@ -150,17 +149,15 @@ class Simulation:
             return False
         changed = [cohort for cohort in due if cohort.has_news or self.spec.sync.extras or self.spec.reward.half_life]
         for cohort in changed:
-            cohort.learner.tell_time(t)
-            cohort.sent = disclose(cohort.learner, cohort.sent, self._min_batch)
-            cohort.learner.note_report()
+            cohort.sent = cohort.reporter.report(t)
         if self.live and t > 0:
             answers = [self._one_by_one(cohort) for cohort in due]
-            self._look_for_winners(t)
-            self._apply_guardrails()
+            self._review(t)
+            self._follow_pauses()
         else:
             for cohort in changed:
                 self.server.store(cohort.positions, cohort.sent, t)
-            self._look_for_winners(t)
+            self._review(t)
             answers = [[self.server.view(self._fields)]] * len(due)
         for cohort, views in zip(due, answers, strict=True):
             cohort.inbox.append((t + self.delay, views, cohort.sent, None))
@@ -175,37 +172,29 @@ class Simulation:
     def _sync_the_surprised(self, t: int, cohorts: list[Cohort]) -> None:
         """An agent looks for a surprise as its probabilities go stale. With `watch`, the whole fleet then syncs."""
         for cohort in (cohort for cohort in cohorts if cohort.player.renews_at(t + 1)):
-            cohort.learner.tell_time(t)
-            cohort.learner.advance()
-            if (surprised := cohort.learner.surprised()).any():
+            cohort.learner.advance(t)
+            if (surprised := cohort.reporter.surprised()).any():
                 self._sync_rows(t, cohort, surprised)
                 for other in self.cohorts if self.spec.sync.watch else ():
                     told = np.repeat(surprised.any(-1, keepdims=True), len(other.positions), axis=-1)
                     self._sync_rows(t, other, told & ~surprised if other is cohort else told)
 
     def _sync_rows(self, t: int, cohort: Cohort, rows: Array) -> None:
-        cohort.learner.tell_time(t)
-        reports = disclose(cohort.learner, None, 1)[rows]
-        cohort.sent = cohort.sent.map(lambda values: values.copy("K"))  # The learner still has the last.
-        cohort.sent[rows] = reports
-        cohort.learner.note_report(rows)
-        self.server.store_rows(cohort.positions, rows, reports, t)
+        cohort.sent = cohort.reporter.report(t, rows)
+        self.server.store_rows(cohort.positions, rows, cohort.sent[rows], t)
         cohort.inbox.append((t + self.delay, [self.server.view(self._fields)], cohort.sent, rows))
         cohort.surprise_syncs += rows.sum(-1)
 
-    def _apply_guardrails(self) -> None:
-        """As a live server pauses an arm. An agent keeps its arms if all of them are paused."""
-        if self.spec.metrics:
-            for stopped in arms_to_pause(self.server.comparer().metrics, self._playing).values():
-                self._playing = self._playing & ~stopped
-            for situation in (cohort.learner.situation for cohort in self.cohorts):
-                left = situation.allowed & self._playing[:, None]
-                np.copyto(situation.allowed, left, where=left.any(-1, keepdims=True))
+    def _follow_pauses(self) -> None:
+        """As agents follow a live server's revision. Their next view has them ask the policy again."""
+        for learner in (cohort.learner for cohort in self.cohorts if self.spec.metrics):
+            playing, allowed = self.server.playing[:, None], learner.situation.allowed
+            allowed[...] = without_paused(allowed, playing)
 
-    def _look_for_winners(self, t: int) -> None:
+    def _review(self, t: int) -> None:
         first = self._first_winners
         waiting = np.isinf(first["decisions"]) & self._running
-        if Evidence.needed(self.spec) or (waiting.any() and t >= self._next_look):
+        if can_act(self.spec) or (waiting.any() and t >= self._next_look):
             self._next_look = min(int(_LOOK_GROWTH * t), self.horizon)
             found = self.server.review()
             if (named := waiting & found.won).any():

@@ -30,7 +30,7 @@ def estimate(spec: Spec, plain: PlainSums, fit: FitSums, weighted: WeightedSums 
     """`weighted` is None under `pooled`."""
     counts = np.maximum(plain.counts, TINY * plain.observers)
     seen, pooled = counts > 0, ratio(plain.rewards, plain.counts)
-    noise = noise_variances(spec, counts, pooled, fit.squares, fit.freedom)
+    noise = noise_variances(spec.reward, spec.in_play, counts, pooled, fit.squares, fit.freedom)
     spreads = _between_sites(spec.in_play, plain.observers, counts, noise, fit, weighted)
     values, effective = (
         (pooled.clip(*spec.reward.bounds) if spec.privacy else pooled, counts)

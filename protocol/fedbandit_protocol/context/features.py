@@ -7,7 +7,6 @@ it is missing; and for each feature with categories, 1 in the column of its cate
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import repeat
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -54,17 +53,12 @@ class Features:
     def checked(self, context: Mapping[str, Any] | None) -> Given:
         """None and NaN are missing values."""
         given: list[str | float | None] = [None] * len(self.names)
-        if type(context) is not dict and context is not None and not isinstance(context, Mapping):
+        if context is not None and not isinstance(context, Mapping):
             raise InputError(f"`context` gives values by their features' names, and is not {shown(context)}")
         for name, value in (context or {}).items():
             if (place := self._places.get(name)) is None:
                 raise InputError(f"context: unknown feature {shown(name)}{suggestion(str(name), self.names)}")
-            if self.categories[place]:
-                given[place] = value[:MAX_NAME] if type(value) is str else _category(name, value)
-            else:
-                given[place] = (
-                    value if type(value) is float and -MAX_VALUE < value < MAX_VALUE else _number(name, value)
-                )
+            given[place] = _category(name, value) if self.categories[place] else _number(name, value)
         return tuple(given)
 
     def named(self, given: Given) -> dict[str, Any]:
@@ -76,14 +70,6 @@ class Features:
             math.nan if value is None else kinds.get(value, len(kinds)) if kinds else value
             for value, kinds in zip(given, self.categories, strict=True)
         ]
-
-    def all_coded(self, contexts: Sequence[Given]) -> Array:
-        """`coded` for each, (contexts, features)."""
-        by_feature = []
-        for values, kinds in zip(zip(*contexts, strict=True), self.categories, strict=True):
-            places: dict[Any, float] = kinds | {None: math.nan}
-            by_feature.append([*map(places.get, values, repeat(len(kinds)))] if kinds else values)
-        return np.array(by_feature, float).T
 
     def as_columns(self, coded: Array, scaling: Scaling | None = None) -> Array:
         """From (..., features) to (..., columns)."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-from pydantic_core import ErrorDetails, from_json
+from pydantic_core import ErrorDetails, from_json, to_json
 
 from ..errors import InputError, Location, Problem, shown, suggestion
 from .limits import MAX_KEYS, MAX_NAME, MAX_VALUE
@@ -86,6 +86,11 @@ def read_json(body: bytes | bytearray) -> Any:
         raise Problem("malformed-body", f"the body is not JSON: {error}") from None
 
 
+def encode(document: object) -> bytes:
+    """JSON, in which a number that is not finite is null."""
+    return to_json(document, inf_nan_mode="null")
+
+
 def parse_json(model: type[M], body: bytes) -> M:
     """A request's body."""
     if body.count(b":") > MAX_KEYS:
@@ -94,7 +99,7 @@ def parse_json(model: type[M], body: bytes) -> M:
 
 
 def parse_reply(model: type[M], data: object) -> M:
-    """A server's reply. Unknown keys are ignored, so that old agents work with new servers."""
+    """A server's reply. Unknown keys are ignored, and it is trusted to be consistent."""
     return _checked(model, lambda: model.model_validate(data, extra="ignore", context=REPLY), ("the server's reply",))
 
 

@@ -1,4 +1,4 @@
-"""The tables within a spec. A key that release 0.1.0 lacks is None when left out, and then is not sent."""
+"""The tables within a spec."""
 
 import math
 from functools import cached_property

@@ -199,12 +199,6 @@ class Spec(Model):
         """A mask of the arms that are neither retired nor paused."""
         return np.frombuffer(self._playing, bool)
 
-    def keys_to_obey(self) -> list[str]:
-        """Those in use that an agent of release 0.1.0 would ignore, and must not."""
-        keys = {key: getattr(self, key) for key in ("context", "privacy", "sticky", "metrics")}
-        keys |= {"half_life": self.reward.half_life, "combine": self.reward.combine == "sum"}
-        return [key for key, value in keys.items() if value]
-
     @property
     def context_columns(self) -> int:
         """Two for a number, one for each category and one for any other, and one for the constant."""
@@ -216,14 +210,15 @@ class Spec(Model):
         return len(self.arms) * (1 + self.context_columns**2 // 32) if self.context else len(self.arms)
 
     def masks(self, agents: Sequence[AgentSpec]) -> tuple[Array, Array]:
-        """The arms that each of the agents observes, and those in play that it is allowed: (agents, arms)."""
+        """The arms that each of the agents observes, and those that it may choose: (agents, arms)."""
         observes, allowed = np.ones((2, len(agents), len(self.arms)), dtype=bool)
         for row, agent in enumerate(agents):
             for mask, arms in ((observes, agent.observes), (allowed, agent.allowed)):
                 if arms is not None:
                     mask[row] = False
                     mask[row, self.known_arms(arms, agent.name)] = True
-        return observes, allowed & self.in_play
+        allowed[:, self.known_arms(self.retired, "retired")] = False
+        return observes, without_paused(allowed, self.in_play)
 
     def known_arms(self, arms: Iterable[str], where: str) -> list[int]:
         """The arms' positions, or an error that names the first unknown one."""
@@ -245,6 +240,12 @@ class Spec(Model):
         """The spec as JSON, which validates back to an equal spec."""
         keys = self.model_dump(exclude={"agents"}, exclude_none=True)
         return keys | ({} if self.agents is None else {"agents": [agent.document() for agent in self.agents]})
+
+
+def without_paused(allowed: Array, playing: Array) -> Array:
+    """Each site's allowed arms that are in play. A site that a pause would leave with none goes on with its own."""
+    left = allowed & playing
+    return np.where(left.any(-1, keepdims=True), left, allowed)
 
 
 def _check_combinations(spec: Spec) -> None:

@@ -55,7 +55,7 @@ class Memories(NamedTuple):
         else:
             level, longest = (total + 1e-6 * lifetime_mean[..., None]) / (rewards + 1e-6), np.s_[..., -1:, :]
             own_means, known = ratio(totals[longest], counts[longest]), (counts[longest] > 0) * spec.in_play
-            noise = noise_variances(spec, counts[longest], own_means, sums.squares, sums.freedom)
+            noise = noise_variances(spec.reward, spec.in_play, counts[longest], own_means, sums.squares, sums.freedom)
             between = ratio(over_arms(known * (own_means - level[longest]) ** 2), over_arms(known * 1.0))
             prior = 1 / (1 / PRIOR_COUNT + np.minimum(ratio(between, noise), 1e4))
             means = (totals + prior * level) / (counts + prior)

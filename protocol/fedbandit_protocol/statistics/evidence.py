@@ -22,7 +22,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import NO_ARM, Array, some, widened
+from ..arrays import NO_ARM, Array, widened
 from ..errors import InputError
 from ..experiment.spec import Spec
 from ..messages.view import LEADING, View
@@ -123,7 +123,7 @@ class Evidence(Statistic):
         left, start = outcomes.with_probabilities(), 0
         while start < len(left):
             part = slice(start, start + _LONGEST_PERIOD)
-            if some(left[part]):
+            if left[part].any():
                 taken = left[part] & (left[part].cumsum(0) <= self._room())
                 self._add_groups(_grouped(outcomes, part, taken), probabilities)
                 left[part] &= ~taken

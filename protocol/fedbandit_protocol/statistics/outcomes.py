@@ -1,6 +1,6 @@
 """Outcomes: closed decisions, which are all that a statistic learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,9 +25,12 @@ class Outcomes:
     known. Decisions share a table for long stretches."""
     tables: Array
     """Which table is each outcome's, (n,). Both are given only to a statistic that `needs_probabilities`."""
+    contexts: Array | None = None
+    """With `[context]`, the visitors' features as `Features.coded` gives them, (n, trials, agents, features)."""
     columns: Array | None = None
-    """With `[context]`, each one's as `Features.as_columns` gives them, (n, trials, agents, columns). A row of NaN
-    stays out of the model."""
+    """The contexts as `Features.as_columns` gives them, (n, trials, agents, columns). NaN stays out of the model."""
+    steps: Array | None = None
+    """With `[privacy]`, each reward as a whole number of steps above `min`."""
     metrics: Array | None = None
     """The values of the metrics in the order of their names, (n, trials, agents, metrics); NaN for none. A metric may
     count before or after its decision's reward, and the reward is then NaN."""
@@ -56,7 +59,17 @@ class Outcomes:
             variances.reshape(blank.shape, order="F"),
         )
 
+    def without(self, places: list[int]) -> "Outcomes":
+        """These outcomes, with those at the places on the first axis made to mean nothing."""
+        if not places:
+            return self
+        rewards, metrics = self.rewards.copy(), None if self.metrics is None else self.metrics.copy()
+        rewards[places] = np.nan
+        if metrics is not None:
+            metrics[places] = np.nan
+        return replace(self, rewards=rewards, metrics=metrics)
+
     def with_probabilities(self) -> Array:
-        """A mask of the outcomes whose probabilities are known. An earlier release's open decisions kept none."""
+        """A mask of the outcomes that have a reward, and whose probabilities are known."""
         known: Array = (self.rewards == self.rewards) & ~np.isnan(self.probabilities[..., 0])[self.tables]
         return known

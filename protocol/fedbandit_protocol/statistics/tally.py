@@ -1,9 +1,7 @@
 """The tally: the count, mean and variance of each arm's rewards. Every report holds it, and views are made of it."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,8 +11,8 @@ from ..privacy import noisy_variances
 from .outcomes import Outcomes
 from .statistic import Statistic
 
-_MANY = 200
-"""Of a single row's outcomes. More are quicker to sum up as arrays and merge than to add one by one."""
+_MANY = 32
+"""More outcomes than this of a single row are summed up and merged, as a stretch's are, and not added one by one."""
 
 
 @dataclass(frozen=True)
@@ -34,23 +32,16 @@ class Tally(Statistic):
 
     def add(self, outcomes: Outcomes) -> None:
         """Welford's update: n' = n + 1, x' = x + (r - x)/n', v' = v + ((r - x)(r - x') - v)/n'."""
-        one_row = outcomes.arms.size == len(outcomes.arms)
-        if len(outcomes.arms) > _MANY if one_row else outcomes.is_a_stretch:  # thompson is then up to twice as fast
-            for own, new in zip(self, self.merged(Tally(*outcomes.by_arm)), strict=True):
-                own[...] = new
+        counts, means, variances = map(flat, self)
+        if outcomes.is_a_stretch or (len(outcomes.arms) > _MANY and outcomes.arms[0].size == 1):
+            self.counts[...], self.means[...], self.variances[...] = self.merged(Tally(*outcomes.by_arm))
             return
-        counts, means, variances = self._numbers if one_row else [flat(values) for values in self]
-        for cells, rewards in _by_arm(outcomes) if one_row else _by_step(outcomes, self.counts):
-            count, mean, variance = counts[cells], means[cells], variances[cells]
-            for reward in rewards:
-                count, step = count + 1.0, reward - mean
-                mean = mean + step / count
-                variance = variance + (step * (reward - mean) - variance) / count
-            counts[cells], means[cells], variances[cells] = count, mean, variance
-
-    @property
-    def _numbers(self) -> tuple[Any, Any, Any]:
-        return self.counts.ravel().data, self.means.ravel().data, self.variances.ravel().data
+        for all_cells, all_rewards in zip(cells_of(self.counts, outcomes.arms), outcomes.rewards, strict=True):
+            seen = ~np.isnan(all_rewards)
+            cells, rewards = all_cells[seen], all_rewards[seen]
+            count, step = counts[cells] + 1.0, rewards - means[cells]
+            counts[cells], means[cells] = count, means[cells] + step / count
+            variances[cells] += (step * (rewards - means[cells]) - variances[cells]) / count
 
     def merged(self, other: "Tally") -> "Tally":
         """With f = n'/(n + n') and d = x' - x, the mean is x + f·d and the variance (1 - f)(v + f·d²) + f·v'."""
@@ -83,20 +74,3 @@ class Tally(Statistic):
         else:
             expected = reward.scale**2 * (1 - 1 / np.maximum(counts, 1.0))
         return cls(counts, means, np.where(np.isnan(variances), expected, variances) * seen)
-
-
-def _by_step(outcomes: Outcomes, counts: Array) -> Iterator[tuple[Any, list[Any]]]:
-    """One outcome of each row at a time: their places in the flat arrays, and their rewards."""
-    for arms, rewards in zip(outcomes.arms, outcomes.rewards, strict=True):
-        cells, step = cells_of(counts, arms).ravel("F"), rewards.ravel("F")
-        yield (cells, [step]) if (seen := step == step).all() else (cells[seen], [step[seen]])
-
-
-def _by_arm(outcomes: Outcomes) -> Iterator[tuple[Any, list[Any]]]:
-    """A single row's arms, each with its rewards as plain numbers. Arrays of one would double the time of a decision
-    and its reward (benchmarks.peers)."""
-    found = defaultdict(list)
-    for arm, reward in zip(outcomes.arms.ravel().tolist(), outcomes.rewards.ravel().tolist(), strict=True):
-        if reward == reward:
-            found[arm].append(reward)
-    return iter(found.items())

@@ -1,12 +1,56 @@
-"""The commands that follow the verdict's advice, quoted for a POSIX shell."""
+"""What the verdict advises: whether it is safe to stop, and the commands to follow its advice with."""
 
 import shlex
+from typing import Any, Literal, NamedTuple
 
 from ..experiment.spec import Spec
+from .comparisons import Comparer
+
+Outcome = Literal["changed", "winner", "tie", "running"]
+
+
+class Stopping(NamedTuple):
+    tone: Literal["good", "open", "warn", "bad", "plain"]
+    text: str
+
+
+SAFE_TO_STOP = Stopping("good", "Safe to stop")
+
+
+def stopping(
+    comparer: Comparer, outcome: Outcome, leader: str | None, context: dict[str, Any] | None, warned: bool, absent: int
+) -> Stopping:
+    """The first reason not to stop, if there is one. `context` is from `context_figures`."""
+    spec, ended = comparer.spec, _has_ended(comparer)
+    past_a_limit = leader is not None and any(f.breached[spec.arm_index[leader]] for f in comparer.metrics.values())
+    # To stop on one arm would give up what choosing by context earns.
+    others_lead = context is not None and any(each["best"] not in (None, leader) for each in context["categories"])
+    reasons = [
+        (spec.finished is not None, Stopping("plain", "No longer exploring")),
+        (not comparer.view.agents, Stopping("plain", "Waiting for agents")),
+        (spec.in_play.sum() == 1, Stopping("plain", "Nothing to compare")),
+        (spec.objective == "personal", Stopping("open", "No one winner")),
+        (outcome == "changed", Stopping("warn", "The earlier winner no longer holds")),
+        (past_a_limit, Stopping("bad", "Past a guardrail")),
+        (others_lead, Stopping("open", "Other arms lead for some visitors")),
+        (outcome == "running" and ended, Stopping("warn", "Ended with no winner")),
+        (outcome == "running", Stopping("open", "Too early to stop")),
+        (warned, Stopping("warn", "Read the warning first")),
+        (ended, Stopping("good", f"Ended with a {outcome}")),
+        (absent > 0, Stopping("warn", "Check the absentees first")),
+    ]
+    return next((reason for holds, reason in reasons if holds), SAFE_TO_STOP)
+
+
+def _has_ended(comparer: Comparer) -> bool:
+    """Whether the listed agents have made all their decisions up to the horizon."""
+    spec, removed = comparer.spec, set(comparer.spec.removed)
+    planned = sum((spec.horizon or 0) // agent.gap for agent in spec.agents or [] if agent.name not in removed)
+    return bool(0 < planned <= comparer.reports.decisions.sum())
 
 
 class Advice:
-    """It notes each command that it words. Only a live experiment can be revised."""
+    """It words commands for a POSIX shell, and notes each one. Only a live experiment can be revised."""
 
     def __init__(self, spec: Spec) -> None:
         self._name, self.live = spec.name, spec.sync.mode == "live"

@@ -10,6 +10,7 @@ from ..experiment.spec import Spec
 from ..reports.report_arrays import ReportArrays
 from ..statistics.intervals import LEAST_REWARDS, boundary, rate_bounds
 from ..statistics.metrics import Metrics, resumptions
+from ..statistics.noise import noise_variances
 
 _RISK = 0.05
 """The chance that any guardrail which holds is ever tripped."""
@@ -58,19 +59,8 @@ def _figures(metric: MetricSpec, counts: Array, means: Array, squares: Array, ri
     known = np.where(counts > 0, means, np.nan)
     if metric.kind == "binary":
         return MetricFigures(metric, counts, known, *rate_bounds(counts, known, risk))
-    # An arm's own variance alone would take a run of like values for certain.
-    noise = np.maximum(ratio(squares, counts - 1), ratio(over_arms(squares), over_arms(counts)))
-    size = np.where((counts >= LEAST_REWARDS) & (noise > 0), counts, np.nan)
+    noise = noise_variances(metric, counts > 0, counts, means, squares, np.maximum(counts - 1, 0.0))
+    size = np.where((counts >= LEAST_REWARDS) & (over_arms(squares) > 0), counts, np.nan)
     radii = boundary(size, _RHO, risk) * np.sqrt(noise / size)
     low, high = (np.clip(known + side * radii, *metric.bounds) for side in (-1, 1))
     return MetricFigures(metric, counts, known, low, high)
-
-
-def arms_to_pause(figures: dict[str, MetricFigures], playing: Array) -> dict[str, Array]:
-    """By metric, a mask of the arms in play that are past its limit. The one with the best figure stays."""
-    found = {}
-    for name, each in figures.items():
-        scores = np.where(playing & (each.counts > 0), each.means * each.metric.sign, -np.inf)
-        found[name] = playing & each.breached & (scores < scores.max(-1, keepdims=True))
-        playing = playing & ~found[name]
-    return found

@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ..arrays import NO_ARM, Array, numbers
 from ..context.figures import context_figures
-from .advice import Advice
+from .advice import SAFE_TO_STOP, Advice, Outcome, stopping
 from .comparisons import Comparer, Difference
 from .standing import Standing, best_among, well_known
 from .warnings import warnings_of
 from .wording import Wording
-
-Outcome = Literal["changed", "winner", "tie", "running"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +34,8 @@ class Verdict:
     message: str
     """The verdict in plain words."""
     warnings: list[str]
+    stopping: dict[str, str]
+    """Whether it is safe to stop: the fields of `Stopping`."""
     commands: list[str]
     """Those in the message and the warnings."""
     metrics: dict[str, dict[str, Any]] | None
@@ -45,8 +45,11 @@ class Verdict:
         return {name: getattr(self, name) for name in self.__match_args__}
 
 
-def judge(comparer: Comparer, found: Standing, sites: Sequence[str], first_decision_at: float | None = None) -> Verdict:
-    """`sites` names the reports' rows. `first_decision_at` is a time by which the first decision had been made."""
+def judge(
+    comparer: Comparer, found: Standing, sites: Sequence[str], absent: int = 0, first_decision_at: float | None = None
+) -> Verdict:
+    """`sites` names the reports' rows, and `absent` counts the agents that are overdue. `first_decision_at` is a time
+    by which the first decision had been made."""
     spec = comparer.spec
     leader = None if found.leader == NO_ARM else spec.arms[found.leader]
     if spec.control is not None:
@@ -56,8 +59,12 @@ def judge(comparer: Comparer, found: Standing, sites: Sequence[str], first_decis
     gain, changed = comparer.gain(), comparer.restarts.overturned != NO_ARM
     site_leaders = _site_leaders(comparer, sites) if spec.objective == "personal" else None
     advice, visitors = Advice(spec), context_figures(spec, comparer.view, comparer.eligible)
+    outcome: Outcome = "winner" if found.won else "tie" if found.tied else "changed" if changed else "running"
+    warnings = list(warnings_of(comparer, found, sites, warnings_advice := Advice(spec)))
+    stop = stopping(comparer, outcome, leader, visitors, bool(warnings), absent)
+    message = Wording(comparer, found, sites, advice).message(site_leaders, first_decision_at, stop == SAFE_TO_STOP)
     return Verdict(
-        outcome="winner" if found.won else "tie" if found.tied else "changed" if changed else "running",
+        outcome=outcome,
         leader=leader,
         winner=leader if found.won else None,
         comparisons=comparisons,
@@ -65,9 +72,10 @@ def judge(comparer: Comparer, found: Standing, sites: Sequence[str], first_decis
         changes=int(comparer.restarts.number),
         site_leaders=site_leaders,
         intervals=[list(pair) for pair in zip(*map(numbers, comparer.intervals), strict=True)],
-        message=Wording(comparer, found, sites, advice).message(site_leaders, first_decision_at),
-        warnings=list(warnings_of(comparer, found, sites, advice)),
-        commands=advice.commands,
+        message=message,
+        warnings=warnings,
+        stopping=stop._asdict(),
+        commands=list(dict.fromkeys([*advice.commands, *warnings_advice.commands])),
         metrics={name: figures.document(spec) for name, figures in comparer.metrics.items()} or None,
         context=visitors,
     )

@@ -22,7 +22,7 @@ _ALL_ONES = 5
 def warnings_of(comparer: Comparer, standing: Standing, sites: Sequence[str], advice: Advice) -> Iterator[str]:
     leader = int(standing.leader)
     if standing.won:
-        yield from _overtaken_lately(comparer, leader)
+        yield from _recently_overtaken(comparer, leader)
     yield from _guardrails(comparer, advice)
     if comparer.view["counts"].any():
         yield from _only_successes(comparer)
@@ -33,7 +33,7 @@ def warnings_of(comparer: Comparer, standing: Standing, sites: Sequence[str], ad
         yield from _missing_evidence(comparer, sites)
 
 
-def _overtaken_lately(comparer: Comparer, winner: int) -> Iterator[str]:
+def _recently_overtaken(comparer: Comparer, winner: int) -> Iterator[str]:
     """Traffic follows a change long before the evidence is sure of it."""
     if (recent := recent_estimates(comparer.spec, comparer.view)) is None:
         return
@@ -137,17 +137,14 @@ def _missing_evidence(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]
         elif any(each.rewards.any() for each in comparer.reports.statistics.values() if isinstance(each, Evidence)):
             why = "No site has all the arms, so they cannot be compared within the same decisions."
         else:
-            why = "No report carries evidence against that; agents of release 0.2.0 or later send it."
+            why = "No report carries evidence against that, as a plain tally has none."
         yield (
             "This verdict compares lifetime means, so it assumes constant means: a trend, an outage or a change in the "
             f"mix of visitors can make it name a false winner. {why}"
         )
         return
     if (silent := (rewards > 0) & ~comparer.judging[:, 0]).any():
-        yield (
-            f"{some_sites(sites, silent, ('sends', 'send'))} no evidence, and the verdict leaves such rewards out. "
-            "Agents of release 0.2.0 or later send it."
-        )
+        yield (f"{some_sites(sites, silent, ('sends', 'send'))} no evidence, and the verdict leaves such rewards out.")
     rewards = rewards * comparer.judging[:, 0]
     covered = np.minimum(comparer.evidence.rewards[:, 0], rewards).sum()
     if covered < rewards.sum() and not comparer.restarts.number:

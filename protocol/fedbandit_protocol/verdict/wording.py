@@ -38,7 +38,7 @@ class Wording:
         self._spec, self._view, self._first = comparer.spec, comparer.view, int(standing.leader)
         self._live, self._revise = advice.live, advice.revise
 
-    def message(self, site_leaders: dict[str, str] | None, first_decision_at: float | None) -> str:
+    def message(self, site_leaders: dict[str, str] | None, first_decision_at: float | None, safe_to_stop: bool) -> str:
         spec, standing = self._spec, self._standing
         ending = "" if spec.finished is None else f"The experiment is finished, and serves {spec.finished!r}. "
         if self._first == NO_ARM:
@@ -60,7 +60,7 @@ class Wording:
             return ending + (
                 f"{leader!r} ties with {marked(spec.arms, standing.close)}: no arm beats it by min_effect "
                 f"({spec.verdict_rules.min_effect:g}), and these lie within that of it."
-                + " It is safe to stop, and to serve any of them." * (spec.finished is None)
+                + " It is safe to stop, and to serve any of them." * safe_to_stop
                 + self._how_to_finish()
             )
         if (overturned := int(self._comparer.restarts.overturned)) != NO_ARM:

@@ -31,8 +31,7 @@ class Grouper:
         return self._add(job)
 
     def shortly(self, job: Job) -> asyncio.Future[Any]:
-        """For a report that would have to wait for its meeting anyway. Without the delay, a lockstep sync takes about
-        30% more of the server's CPU, in the setting of `benchmarks.lockstep`."""
+        """For a report that would have to wait for its meeting anyway, and so may as well share a commit."""
         if not self._pending:
             self._timer = asyncio.get_running_loop().call_later(_MEETING_DELAY, self._flush)
         return self._add(job)

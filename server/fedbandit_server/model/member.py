@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import msgpack
 from pydantic_core import from_json, to_json
 
-from fedbandit_protocol import FIRST_RELEASE
 from fedbandit_protocol.messages.report import Report
 
 STORED = (
@@ -69,7 +68,7 @@ class Member:
     def note(self, report: Report) -> None:
         """Copy the parts of the stored report that are often asked for."""
         self.seq, self.writer, self.decisions = report.seq, report.writer, report.decided
-        self.release = report.release or (report.writer and FIRST_RELEASE)
+        self.release = report.release
         self.revision = int(report.tag.partition(".")[0]) if report.tag else None
 
     def pack(self, arrays: bytes) -> bytes:

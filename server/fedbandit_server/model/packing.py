@@ -1,7 +1,7 @@
 """A report as the bytes of its row in the table, which is how replicas read each other's.
 
-From its JSON, every replica would spend a sixth of a sync's CPU on each sync that another has served
-(`benchmarks.fleet`). The JSON stays the truth: bytes of another `layout` are never read.
+Every replica would otherwise parse the JSON of each sync that another has served. The JSON stays the truth: bytes of
+another `layout` are never read.
 """
 
 import zlib

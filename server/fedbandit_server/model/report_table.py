@@ -19,6 +19,7 @@ from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.review import can_act, review
 from fedbandit_protocol.verdict.standing import Standing, naming_leader, standing
 
 from .member import Member
@@ -153,16 +154,20 @@ class ReportTable:
     def changes(self, changes: ChangeDetector) -> None:
         self._changes, self._judged = changes, None
 
-    def look_for_a_change(self) -> None:
-        if Evidence.needed(self._spec):
-            comparer = self.comparer()
-            self.changes_unsaved |= self._changes.look(comparer, self.standing(), self.compared_names())
-            if self._changes.restarts != comparer.restarts:
-                self._judged, self._leader_lifetime = None, Timer()
+    def review(self) -> dict[str, Array]:
+        """Look for an overturned winner. It gives, by metric, a mask of the arms to pause."""
+        if not can_act(self._spec):
+            return {}
+        comparer = self.comparer()
+        found = review(comparer, self._changes, self.compared_names(), self._spec.in_play)
+        self._judged, self.changes_unsaved = (comparer, found.standing), self.changes_unsaved or found.noted
+        if self._changes.restarts != comparer.restarts:
+            self._judged, self._leader_lifetime = None, Timer()
+        return found.pauses
 
     def meeting_view(self) -> View:
         """The exact view, which also names the leader if agents need that."""
-        self.look_for_a_change()
+        self.review()
         view = self.exact_view()
         return naming_leader(view, self.standing().leader) if Evidence.view_fields(self._spec) else view
 

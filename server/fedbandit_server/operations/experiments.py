@@ -7,14 +7,12 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from fedbandit_protocol import FIRST_RELEASE
-from fedbandit_protocol.errors import InputError, Problem, listed
+from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.experiment import revisions
-from fedbandit_protocol.experiment.parsing import natural_key
+from fedbandit_protocol.experiment.parsing import encode, natural_key
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..model.experiment import ExperimentState
-from ..model.replies import encode
 from ..storage import schema, store
 from . import folding
 from .transaction import Transaction
@@ -45,10 +43,9 @@ def revise(transaction: Transaction, change: revisions.Change, notes: dict[str, 
     leaving, returning = folding.to_fold_and_unfold(transaction, change)
     spec = revisions.revise(experiment.spec, change, len(leaving) + len(returning))
     if spec is experiment.spec:
-        return experiment.identity() | {"warnings": []}
+        return experiment.identity()
     readmitted = len(experiment.removed.difference(spec.removed)) + len(returning)
     experiment.check_room(experiment.reports.size + readmitted - len(leaving), len(spec.arms))
-    warnings = _older_agents(transaction, spec, change)
     if leaving or returning:
         folding.fold(transaction, leaving, returning)
     store.save(transaction.connection, experiment)
@@ -57,25 +54,7 @@ def revise(transaction: Transaction, change: revisions.Change, notes: dict[str, 
     store.announce_revision(transaction.connection, experiment, spec.revision)
     transaction.open(experiment)
     logger.info("the experiment %r is at revision %d", spec.name, spec.revision)
-    return transaction.experiment.identity() | {"warnings": warnings}
-
-
-def _older_agents(transaction: Transaction, spec: Spec, change: revisions.Change) -> list[str]:
-    """Refuse a revision that running agents of the first release could not obey; warn of one that may trouble them."""
-    experiment = transaction.experiment
-    since, gone = transaction.now - experiment.silence_allowed, set(spec.removed)
-    members = experiment.members.values()
-    older = [m.name for m in members if m.release == FIRST_RELEASE and m.last_heard >= since and m.name not in gone]
-    if older and (keys := sorted(set(spec.keys_to_obey()) - set(experiment.spec.keys_to_obey()))):
-        raise InputError(
-            f"`{keys[0]}` would shut out the agents {listed(older)}, of release {FIRST_RELEASE}; upgrade them first"
-        )
-    if older and change.settings:
-        return [
-            f"the agents {listed(older)} are of release {FIRST_RELEASE}: one whose own file states "
-            f"{listed(list(change.settings))} stops syncing until that file has the new value"
-        ]
-    return []
+    return transaction.experiment.identity()
 
 
 def list_revisions(transaction: Transaction) -> dict[str, Any]:

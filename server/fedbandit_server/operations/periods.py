@@ -54,8 +54,5 @@ def _stretches(points: list[Point]) -> Iterator[tuple[Point, Point]]:
 
 
 def _counts_and_sums(point: Point, arms: int) -> tuple[Array, Array]:
-    """Release 0.1.0 kept no means, so the estimates stand in for them."""
-    counts, means = (
-        np.array(row, dtype=float) for row in (point["counts"], point.get("means", point.get("estimates")))
-    )
+    counts, means = (np.array(point[name], dtype=float) for name in ("counts", "means"))
     return widened(counts, arms), widened(counts * np.nan_to_num(means), arms)

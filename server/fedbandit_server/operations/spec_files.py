@@ -1,6 +1,5 @@
 """The job for a file that the server is started with: create its experiment, or follow what has been edited in it."""
 
-import logging
 from typing import Any
 
 from fedbandit_protocol.errors import InputError, Problem
@@ -11,7 +10,6 @@ from fedbandit_protocol.experiment.spec import Spec
 from . import experiments
 from .transaction import Transaction
 
-logger = logging.getLogger(__name__)
 _SECTIONS = ("policy", "verdict", "sync", "reward", "values")
 _OPERATORS = ("retired", "paused", "removed", "finished", "revision", "earlier", "folded", "resumed")
 
@@ -30,8 +28,7 @@ def apply(transaction: Transaction, spec: Spec) -> list[str]:
     if all(change.get("file") != digest for change in made):
         try:
             change = _change(transaction.experiment.spec, spec, by_operator)
-            for warning in experiments.revise(transaction, change, {"file": digest})["warnings"]:
-                logger.warning("%s", warning)
+            experiments.revise(transaction, change, {"file": digest})
         except (InputError, Problem) as refusal:
             return [str(refusal)]
     return _not_in_force(transaction.experiment.spec, spec)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fedbandit_protocol import FIRST_RELEASE, RELEASE
+from fedbandit_protocol import RELEASE
 from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.experiment.spec import Spec
@@ -24,6 +24,7 @@ from ..model.shares import recent_shares
 from ..model.timers import Timer
 from ..storage import history
 from . import periods, upkeep
+from .syncing import check_release
 from .transaction import Transaction
 
 MAX_ARMS_IN_METRICS = 20
@@ -35,18 +36,14 @@ _kept_verdicts: WeakKeyDictionary[ExperimentState, tuple[Timer, int, dict[str, A
 
 
 def briefing(transaction: Transaction, agent: str | None, release: str | None = RELEASE) -> dict[str, Any]:
-    """An agent that states no release is of the first."""
+    """The id and the spec; or with an agent and its release, that agent's briefing."""
     experiment = transaction.experiment
     if agent is None:
         return experiment.identity()
     transaction.member(agent)
     experiment.check_agent(agent)
-    spec = experiment.spec
-    if release in (None, FIRST_RELEASE):
-        if keys := spec.keys_to_obey():
-            raise Problem("agent-too-old", f"this experiment has `{keys[0]}`; upgrade the agent to {RELEASE} or later")
-        spec = spec.model_copy(update={"retired": spec.retired + spec.paused})
-    return briefing_document(experiment.id, spec, agent, next(reversed(experiment.tags)))
+    check_release(release)
+    return briefing_document(experiment.id, experiment.spec, agent, next(reversed(experiment.tags)))
 
 
 def stored_report(transaction: Transaction, agent: str) -> dict[str, Any]:
@@ -163,7 +160,10 @@ def _verdict(transaction: Transaction) -> Verdict:
     if experiment.reports.decisions() and not comparer.view["counts"].any():
         points = history.points(transaction.connection, experiment, transaction.now)
         first_decision_at = next((point["time"] for point in points if point["decisions"]), None)
-    return judge(comparer, experiment.reports.standing(), experiment.reports.compared_names(), first_decision_at)
+    absent = len(_absent(experiment, _members(experiment), transaction.now))
+    return judge(
+        comparer, experiment.reports.standing(), experiment.reports.compared_names(), absent, first_decision_at
+    )
 
 
 def _members(experiment: ExperimentState) -> list[Member]:

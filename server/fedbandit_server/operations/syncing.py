@@ -1,12 +1,13 @@
 """The sync: the rules by which a report is taken or refused, and its answer."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
+from fedbandit_protocol import RELEASE
 from fedbandit_protocol.errors import Problem
-from fedbandit_protocol.experiment.parsing import parse_json
+from fedbandit_protocol.experiment.parsing import encode, natural_key, parse_json
 from fedbandit_protocol.messages.compact import CompactReport, unpack_report
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
@@ -14,7 +15,6 @@ from fedbandit_protocol.reports.validation import check_report
 
 from ..model.experiment import ExperimentState
 from ..model.member import Member
-from ..model.replies import Reply, encode
 from .transaction import Deferred, Transaction
 
 _NAMED = 20
@@ -28,10 +28,13 @@ class RateLimit(NamedTuple):
     burst: int
 
 
-class RateLimited(Problem):
-    def __init__(self, seconds: float) -> None:
-        self.retry_after = math.ceil(seconds)
-        super().__init__("rate-limited", f"this agent syncs too often; try again in {self.retry_after} s")
+class Reply(NamedTuple):
+    """The answer to a sync."""
+
+    status: int
+    body: bytes
+    counted: int = 0
+    """The bytes on the wire that were committed for it in advance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +59,6 @@ class ViewRequest(NamedTuple):
     held: int | None
 
     def answer(self, experiment: ExperimentState, view: View) -> Reply:
-        if not all(name in view.fields for name in self.fields):  # 0.1.0 stored some meetings with fewer fields
-            view = replace(view, fields={**experiment.reports.exact_view().fields, **view.fields})
         if self.compact:
             return Reply(200, experiment.view_packer.pack(view, self.fields, self.held))
         return Reply(200, encode(view.document([name for name in FIELDS if name in self.fields])))
@@ -96,6 +97,8 @@ def sync(
     if limit and not experiment.meetings:
         _check_rate(stored, limit, transaction.now)
     report = part if isinstance(sent, Report) or sent.arms is None else sent.whole(stored.stored())
+    if report.release is not None or isinstance(sent, CompactReport):  # A plain report need not state one.
+        check_release(report.release)
     report = check_report(report, experiment.spec, experiment.sizes)
     _check_order(stored, report)
 
@@ -124,6 +127,17 @@ def sync(
     return Deferred(finish)
 
 
+def check_release(release: str | None) -> None:
+    """Refuse an agent that states no release, or an earlier one. It takes the refusal for an outage, and so goes on
+    deciding. With `Retry-After` it would not log the reason."""
+    if release is None or natural_key(release) < natural_key(RELEASE):
+        raise Problem(
+            "agent-too-old",
+            f"upgrade this agent to fedbandit {RELEASE}, the server's release; it will then report all that is in its "
+            f"state. A client of your own states release={RELEASE}",
+        )
+
+
 def still_waiting(experiment: ExperimentState) -> Reply:
     """The answer that tells an agent to ask again."""
     awaited = experiment.meetings.awaited() if experiment.meetings else ()
@@ -150,5 +164,6 @@ def _check_rate(member: Member, limit: RateLimit, now: float) -> None:
     burst_refilled_at = min(max(member.burst_refilled_at, now), now + limit.burst / limit.per_second)
     if (early := burst_refilled_at - now - (limit.burst - 1) / limit.per_second) > 1e-4:
         member.burst_refilled_at = burst_refilled_at
-        raise RateLimited(early)
+        seconds = math.ceil(early)
+        raise Problem("rate-limited", f"this agent syncs too often; try again in {seconds} s", retry_after=seconds)
     member.burst_refilled_at = burst_refilled_at + 1 / limit.per_second

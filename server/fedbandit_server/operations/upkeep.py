@@ -3,9 +3,9 @@
 One replica at a time does it, under the experiment's lock. One that finds the lock taken leaves it for later.
 """
 
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.revisions import Change
-from fedbandit_protocol.verdict.guardrails import arms_to_pause
 
 from ..storage import history, store
 from . import experiments
@@ -41,22 +41,18 @@ def review(transaction: Transaction) -> None:
     experiment = transaction.experiment
     experiment.put_off_review(transaction.now)
     if not experiment.meetings:
-        experiment.reports.look_for_a_change()
+        pauses = experiment.reports.review()
         if experiment.reports.is_large:
             leader = int(experiment.reports.standing().leader)
             store.announce_review(transaction.connection, experiment, transaction.now, leader)
-        _pause_past_guardrails(transaction)
+        _pause(transaction, pauses)
 
 
-def _pause_past_guardrails(transaction: Transaction) -> None:
-    """The arm that a finished experiment serves is the operator's choice, and stays."""
-    spec = transaction.experiment.spec
-    if not spec.metrics:
-        return
-    figures, reasons = transaction.experiment.reports.comparer().metrics, {}
-    for name, marked in arms_to_pause(figures, spec.in_play).items():
-        metric, counts, means, low, high = figures[name]
-        for i in (i for i in marked.nonzero()[0].tolist() if spec.arms[i] != spec.finished):
+def _pause(transaction: Transaction, pauses: dict[str, Array]) -> None:
+    spec, reasons = transaction.experiment.spec, {}
+    for name, marked in pauses.items():
+        metric, counts, means, low, high = transaction.experiment.reports.comparer().metrics[name]
+        for i in marked.nonzero()[0].tolist():
             reasons[spec.arms[i]] = (
                 f"{spec.arms[i]!r} is past the guardrail {name!r}: its mean is {means[i]:.3g} ({low[i]:.3g} to "
                 f"{high[i]:.3g}) over {counts[i]:,.0f} values, and the limit is {metric.limit:g}"

@@ -10,10 +10,10 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from fedbandit_protocol.arrays import numbers
+from fedbandit_protocol.experiment.parsing import encode
 from fedbandit_protocol.forgetting.memories import recent_estimates
 
 from ..model.experiment import ExperimentState
-from ..model.replies import encode
 from ..model.shares import recent_shares
 from .schema import history
 

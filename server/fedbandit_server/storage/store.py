@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
-from fedbandit_protocol.experiment.parsing import parse_reply
+from fedbandit_protocol.experiment.parsing import encode, parse_reply
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.verdict.changes import ChangeDetector
@@ -15,13 +15,12 @@ from fedbandit_protocol.verdict.changes import ChangeDetector
 from ..model.experiment import ExperimentState, Revisions
 from ..model.member import Member
 from ..model.packing import Packing
-from ..model.replies import encode
 from ..model.timers import Timer
 from . import agent_rows
 from .database import insert_new, upsert
 from .schema import changes, experiments, meetings, probes, revisions, revocations, specs
 
-# Built anew for each sync, these would add about a fifth to the server's CPU in `benchmarks.lockstep`.
+# The statements that every sync needs are built once.
 _READ = select(experiments).where(experiments.c.name == bindparam("name"))
 _LOCK = _READ.with_for_update(key_share=True)
 _TRY_LOCK = _READ.with_for_update(key_share=True, skip_locked=True)

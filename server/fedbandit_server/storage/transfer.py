@@ -1,6 +1,6 @@
 """Moving experiments whole between databases, as JSON Lines.
 
-    {"format": "fedbandit-export", "version": 2}
+    {"format": "fedbandit-export", "version": 3}
     {"kind": "token", ...}                              tokens for all experiments
     {"kind": "experiment", "id": ..., "spec": ...}      then its revisions, agents, history and so on
     {"kind": "end", "records": 12}                      so that a file that was cut short is refused
@@ -18,19 +18,19 @@ from sqlalchemy import Connection, Engine, LargeBinary, Table, select
 from sqlalchemy.exc import IntegrityError
 
 from fedbandit_protocol.errors import FedbanditError, InputError, shown, suggestion
-from fedbandit_protocol.experiment.parsing import AgentName, Model, parse
+from fedbandit_protocol.experiment.parsing import AgentName, Model, encode, parse
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Count, Report, Seq, Tag
 from fedbandit_protocol.reports.validation import check_report
 
 from ..model.member import STRANGERS
-from ..model.replies import encode
 from . import schema, store
 from .database import insert_new, snapshot
+from .old_documents import current_point, current_view
 
 FORMAT = "fedbandit-export"
-VERSION = 2
-"""Version 1 lacks the records and keys that release 0.2.0 added."""
+VERSION = 3
+"""Version 1 lacks the optional records and keys. Versions 1 and 2 may hold what `old_documents` mends."""
 _BATCH_BYTES = 2**20
 
 _Row = list[float | None]
@@ -92,10 +92,11 @@ class _Point(_Traffic):
     decisions: float
     agents: Count
     estimates: _Row
-    counts: _Row
+    counts: list[Count]
     means: _Row | None = None
     shares: _Row | None = None
     recent: _Row | None = None
+    removed: int | None = None
 
 
 class _History(Model):
@@ -215,7 +216,7 @@ class _Reader:
     def _begin(self, header: object) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise InputError("this is not a file that `fedbandit export` wrote")
-        if header.get("version") not in (1, VERSION):
+        if header.get("version") not in range(1, VERSION + 1):
             raise InputError(
                 f"version {shown(header.get('version'))} needs a newer fedbandit; this one reads {VERSION}"
             )
@@ -233,6 +234,12 @@ class _Reader:
 
     def _add_part(self, table: Table, model: type[Model], record: dict[str, Any], size: int) -> None:
         part = parse(model, record)
+        if isinstance(part, _History):
+            record["point"] = current_point(record["point"])
+        if isinstance(part, _Meeting):
+            if not isinstance(part.view.get("counts"), list):
+                raise InputError("a meeting's view has no `counts`")
+            record["view"] = current_view(record["view"])
         row = {name: _column(table, name, value) for name, value in record.items()} | {"experiment": self._key}
         if self._spec is None:
             if not (isinstance(part, _Token) and part.role == "read"):

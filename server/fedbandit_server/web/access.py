@@ -7,7 +7,7 @@ from collections import Counter
 from starlette.datastructures import Headers
 
 from fedbandit_protocol.errors import Problem
-from fedbandit_protocol.web import is_from_another_site
+from fedbandit_protocol.web import bearer_token, is_from_another_site
 
 from ..jobs.worker import Worker
 from ..operations import tokens
@@ -62,11 +62,10 @@ class Authenticator:
             if is_from_another_site(headers):
                 raise Problem("forbidden", "another site's pages may not use this server")
             return ADMIN
-        scheme, _, token = headers.get("authorization", "").encode("latin-1").partition(b" ")
-        if scheme.lower() != b"bearer":
+        if (token := bearer_token(headers)) is None:
             how = "sent as `Authorization: Bearer TOKEN`; a command takes it from --token or FEDBANDIT_TOKEN"
             raise Problem("unauthenticated", f"this server needs a token, {how}")
-        digest = tokens.digest_of(token.strip())
+        digest = tokens.digest_of(token)
         if hmac.compare_digest(digest, self._admin):
             return ADMIN
         if (grant := self._grants.get(digest)) is None:

@@ -1,6 +1,6 @@
 """The routes under /v1, and their schema.
 
-A body is read by `_read_body` and not as a FastAPI parameter, which would be read before the token is checked, and only
+A body is read by `read_body` and not as a FastAPI parameter, which would be read before the token is checked, and only
 if its Content-Type says JSON, which that of `curl -d` does not.
 """
 
@@ -16,7 +16,7 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem, shown
-from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_BODY_BYTES, MAX_SPEC_BYTES
+from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_SPEC_BYTES
 from fedbandit_protocol.experiment.parsing import parse, parse_json, read_json, whole_number_as_text
 from fedbandit_protocol.experiment.revisions import Change
 from fedbandit_protocol.experiment.spec import Spec
@@ -24,8 +24,8 @@ from fedbandit_protocol.experiment.times import point_in_time
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.compact import MEDIA_TYPE
 from fedbandit_protocol.messages.report import Report
+from fedbandit_protocol.web import json_response, read_body
 
-from ..model.replies import encode
 from ..operations import experiments, status, syncing, tables, tokens
 from ..operations.tokens import Grant, TokenRequest
 from ..operations.transaction import NO_EXPERIMENT, Job
@@ -48,23 +48,6 @@ def _body(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def _read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
-    body = bytearray()
-    if int(request.headers.get("content-length", 0)) <= limit:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                break
-        else:
-            return bytes(body).removeprefix(b"\xef\xbb\xbf")
-    raise Problem("body-too-large", f"this route takes at most {limit // 2**20} MiB")
-
-
-def _json(document: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """Returned as a dict, a document would be validated anew, with its spec, and have defaults filled in."""
-    return Response(encode(document), status, headers, "application/json")
-
-
 @router.post(
     _ONE + "/agents/{agent:path}/sync",
     dependencies=[AGENT],
@@ -75,7 +58,7 @@ def _json(document: object, status: int = 200, headers: dict[str, str] | None = 
 async def sync(request: Request, backend: BackendDep, name: str, agent: str) -> Response:
     """Report in, view out. With `Content-Type: application/msgpack`, both take their compact forms."""
     compact = request.headers.get("content-type", "").lower().startswith(MEDIA_TYPE)
-    body, settings = await _read_body(request), backend.settings
+    body, settings = await read_body(request), backend.settings
     limit = syncing.RateLimit(settings.sync_rate, settings.sync_burst) if settings.sync_rate else None
     meter = request.scope["state"].get("meter")
     received = meter.up if meter else 0
@@ -94,7 +77,7 @@ async def sync(request: Request, backend: BackendDep, name: str, agent: str) -> 
 def sync_short_cut(app: ASGIApp) -> ASGIApp:
     """A middleware that calls `sync` itself, past FastAPI's router and dependencies.
 
-    Through them, a live sync takes about twice the server's CPU (`benchmarks.server_sync`).
+    Those would double the server's CPU for a live sync.
     """
     [route] = [route for route in router.routes if getattr(route, "endpoint", None) is sync]
 
@@ -116,14 +99,14 @@ def sync_short_cut(app: ASGIApp) -> ASGIApp:
 @router.get(_ONE + "/agents/{agent:path}", dependencies=[AGENT_OR_READER], response_model=Report)
 async def get_report(backend: BackendDep, name: str, agent: str) -> Response:
     """An agent's stored report."""
-    return _json(await backend.worker.submit(Job(name, partial(status.stored_report, agent=agent), [agent])))
+    return json_response(await backend.worker.submit(Job(name, partial(status.stored_report, agent=agent), [agent])))
 
 
 @router.get(_ONE + "/spec", dependencies=[AGENT_OR_READER], response_model=Briefing)
 async def get_spec(backend: BackendDep, name: str, agent: str | None = None, release: str | None = None) -> Response:
     """The experiment's id and spec; or with `agent` and its `release`, that agent's briefing."""
     job = Job(name, partial(status.briefing, agent=agent, release=release), [agent] if agent else [])
-    return _json(await backend.worker.submit(job))
+    return json_response(await backend.worker.submit(job))
 
 
 @router.get(_ONE + "/watch", response_class=PlainTextResponse, responses={204: {}})
@@ -145,7 +128,7 @@ async def watch(
 @router.get("/v1/experiments", response_model=doc.Summaries)
 async def list_experiments(backend: BackendDep, grant: Annotated[Grant, ANY_READER]) -> Response:
     """A summary of each experiment that the token opens."""
-    return _json({"experiments": await backend.summaries(grant.experiment)})
+    return json_response({"experiments": await backend.summaries(grant.experiment)})
 
 
 @router.put(
@@ -157,9 +140,9 @@ async def list_experiments(backend: BackendDep, grant: Annotated[Grant, ANY_READ
 )
 async def create_experiment(request: Request, backend: BackendDep, name: str) -> Response:
     """Create an experiment from its file's keys. The same again is fine. `name` may be left out."""
-    spec = await asyncio.to_thread(_parse_spec, await _read_body(request, MAX_SPEC_BYTES), name)
+    spec = await asyncio.to_thread(_parse_spec, await read_body(request, MAX_SPEC_BYTES), name)
     created, identity = await backend.worker.call(name, experiments.create, spec)
-    return _json(identity, 201 if created else 200)
+    return json_response(identity, 201 if created else 200)
 
 
 def _parse_spec(body: bytes, name: str) -> Spec:
@@ -184,7 +167,7 @@ async def get_experiment(
 ) -> Response:
     """The spec, the view, the verdict, the traffic, at most `agents` of the agents, and a period's figures."""
     await backend.traffic.save(name)
-    return _json(
+    return json_response(
         await backend.worker.call(name, lambda t: status.status(t, agents, *_period(t.now, since, until), find))
     )
 
@@ -204,19 +187,19 @@ async def delete_experiment(backend: BackendDep, name: str) -> None:
     backend.authenticator.forget()
 
 
-@router.post(_ONE + "/revisions", dependencies=[ADMIN], response_model=doc.Revised, openapi_extra=_body(Change))
+@router.post(_ONE + "/revisions", dependencies=[ADMIN], response_model=doc.Identity, openapi_extra=_body(Change))
 async def revise_experiment(request: Request, backend: BackendDep, name: str) -> Response:
     """Add, pause or retire arms; admit, remove or fold agents; change settings; finish on an arm, or reopen."""
-    change = await asyncio.to_thread(parse_json, Change, await _read_body(request, MAX_SPEC_BYTES))
+    change = await asyncio.to_thread(parse_json, Change, await read_body(request, MAX_SPEC_BYTES))
     revised = await backend.worker.call(name, experiments.revise, change)
     await backend.watchers.look()
-    return _json(revised)
+    return json_response(revised)
 
 
 @router.get(_ONE + "/revisions", dependencies=[READER], response_model=doc.Revisions)
 async def list_revisions(backend: BackendDep, name: str) -> Response:
     """Each revision, with the change that made it."""
-    return _json(await backend.worker.call(name, experiments.list_revisions))
+    return json_response(await backend.worker.call(name, experiments.list_revisions))
 
 
 @router.get(_ONE + "/history", dependencies=[READER], response_model=doc.History)
@@ -230,7 +213,7 @@ async def get_history(
 ) -> Response:
     """Decisions, estimates, counts and traffic over time, for the best `arms` arms."""
     await backend.traffic.save(name)
-    return _json(
+    return json_response(
         await backend.worker.call(name, lambda t: tables.get_history(t, arms, *_period(t.now, since, until), arm))
     )
 
@@ -249,37 +232,37 @@ async def get_sites(
 ) -> Response:
     """Each agent's own means and counts."""
     job = tables.sites_by_preference if preferences else tables.sites
-    return _json(await backend.worker.call(name, job, agents, offset, arms, arm_offset))
+    return json_response(await backend.worker.call(name, job, agents, offset, arms, arm_offset))
 
 
 @router.post(_ONE + "/tokens", response_model=doc.NewToken, openapi_extra=_body(TokenRequest))
 async def create_token(request: Request, backend: BackendDep, grant: Annotated[Grant, ENROLLER], name: str) -> Response:
     """A token for one agent, for enrolling agents, or for reading this experiment. It is shown only this once."""
-    wanted, enrolling = parse_json(TokenRequest, await _read_body(request)), grant.role == "enrol"
+    wanted, enrolling = parse_json(TokenRequest, await read_body(request)), grant.role == "enrol"
     if enrolling:
         if wanted.agent is None:
             raise Problem("forbidden", "an enrolment token fetches only agents' tokens")
         backend.traffic.count(request, name, wanted.agent)
-    return _json(await backend.worker.call(name, tokens.issue, wanted, enrolling), headers=_NO_STORE)
+    return json_response(await backend.worker.call(name, tokens.issue, wanted, enrolling), headers=_NO_STORE)
 
 
 @router.get(_ONE + "/tokens", dependencies=[ADMIN], response_model=doc.Tokens)
 async def list_tokens(backend: BackendDep, name: str) -> Response:
     """The tokens of one experiment, without their secrets."""
-    return _json(await backend.worker.call(name, tokens.list_tokens))
+    return json_response(await backend.worker.call(name, tokens.list_tokens))
 
 
 @router.post("/v1/tokens", dependencies=[ADMIN], response_model=doc.NewToken, openapi_extra=_body(TokenRequest))
 async def create_server_token(request: Request, backend: BackendDep) -> Response:
     """A token for reading all experiments and the metrics. It is shown only this once."""
-    wanted = parse_json(TokenRequest, await _read_body(request))
-    return _json(await backend.worker.call(NO_EXPERIMENT, tokens.issue, wanted), headers=_NO_STORE)
+    wanted = parse_json(TokenRequest, await read_body(request))
+    return json_response(await backend.worker.call(NO_EXPERIMENT, tokens.issue, wanted), headers=_NO_STORE)
 
 
 @router.get("/v1/tokens", dependencies=[ADMIN], response_model=doc.Tokens)
 async def list_all_tokens(backend: BackendDep) -> Response:
     """All tokens, without their secrets."""
-    return _json(await backend.worker.call(NO_EXPERIMENT, tokens.list_tokens))
+    return json_response(await backend.worker.call(NO_EXPERIMENT, tokens.list_tokens))
 
 
 @router.delete("/v1/tokens/{id}", dependencies=[ADMIN], status_code=204, response_class=Response)
@@ -297,4 +280,4 @@ async def get_schema(request: Request) -> Response:
     for model in (Change, TokenRequest, doc.ProblemDocument):  # FastAPI finds only those that some route answers with.
         shapes[model.__name__] = model.model_json_schema()
     shapes["Spec"]["required"] = [key for key in shapes["Spec"]["required"] if key != "name"]  # The URL gives it.
-    return _json(schema)
+    return json_response(schema)

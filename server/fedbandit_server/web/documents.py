@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, create_model
 from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS
-from fedbandit_protocol.verdict.judge import Outcome
+from fedbandit_protocol.verdict.advice import Outcome
 
 Row = list[float | None]
 
@@ -47,10 +47,6 @@ class StillWaiting(Model):
 class Identity(Model):
     id: str
     spec: Spec
-
-
-class Revised(Identity):
-    warnings: list[str]
 
 
 class AgentTraffic(Model):
@@ -165,7 +161,15 @@ class Context(Model):
     gain: ContextGain | None
 
 
+class Stopping(Model):
+    """Whether it is safe to stop, in a few words."""
+
+    tone: Literal["good", "open", "warn", "bad", "plain"]
+    text: str
+
+
 class Status(_Overview):
+    stopping: Stopping
     metrics: dict[str, Metric] | None
     context: Context | None
     commands: list[str] = Field(description="Those in the message and the warnings, quoted for a shell")
@@ -221,8 +225,8 @@ class Point(AgentTraffic):
     agents: int
     estimates: Row
     counts: Row
-    means: Row | None = Field(None, description="Of all rewards so far")
-    shares: Row | None = None
+    means: Row = Field(description="Of all rewards so far")
+    shares: Row
     recent: Row | None = Field(None, description="The recent estimates, if the experiment forgets")
 
 

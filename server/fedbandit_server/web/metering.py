@@ -1,28 +1,21 @@
 """Counting the bytes that cross each agent's socket.
 
 An ASGI app cannot do that alone: it never sees the framing of a chunked body, the spacing of headers, or the lines that
-uvicorn adds to a reply. So `MeteredConnection` stands between the socket and uvicorn, as an asyncio protocol.
+uvicorn adds to a reply. So `MeteredConnection` stands between the socket and uvicorn.
 """
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import httptools
 from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from fedbandit_protocol.errors import Problem
-from fedbandit_protocol.web import without_upgrade
+from fedbandit_protocol.web import HttpConnection
 
 from ..jobs.worker import Worker
 from ..operations.transaction import Job, Transaction
-
-MAX_HEAD_BYTES = 64 * 2**10
-"""A request's line and headers. uvicorn sets no limit on them."""
-_HEAD_TOO_LARGE = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\r\nThe request's headers are too large."
 
 
 class UnsavedTraffic:
@@ -87,7 +80,7 @@ def metered(app: ASGIApp) -> ASGIApp:
 class _Meter:
     """A transport that counts the bytes since its connection's last request ended.
 
-    uvicorn writes a reply's head and body apart. Here they leave together, which saves a packet (`benchmarks.link`).
+    uvicorn writes a reply's head and body apart. Here they leave together, which saves a packet.
     """
 
     def __init__(self, transport: asyncio.Transport) -> None:
@@ -114,41 +107,14 @@ class _Meter:
         return getattr(self._transport, name)
 
 
-class MeteredConnection(asyncio.Protocol):
-    """Passes a connection on to uvicorn, with a meter and a limit on headers. Under TLS it sees the plain text."""
-
-    def __init__(self, app_state: dict[str, Any], **arguments: Any) -> None:
-        self._state = dict(app_state)  # uvicorn copies it into the scope of each request on this connection.
-        self._http = AutoHTTPProtocol(**arguments | {"app_state": self._state})
-        self._parser = httptools.HttpRequestParser(self)  # It only tells where a head begins and ends.
-        self._head_bytes: int | None = 0
+class MeteredConnection(HttpConnection):
+    """Each request on it finds the connection's meter in its state. Under TLS the meter sees the plain text."""
 
     def connection_made(self, transport: Any) -> None:
-        self._meter = self._state["meter"] = _Meter(transport)
-        self._http.connection_made(self._meter)  # type: ignore[arg-type]
+        self._meter = _Meter(transport)
+        self.app_state = self.app_state | {"meter": self._meter}
+        super().connection_made(self._meter)  # type: ignore[arg-type]
 
     def data_received(self, data: bytes) -> None:
-        self._meter.up += len(data := without_upgrade(data))
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-        with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):  # uvicorn answers these.
-            self._parser.feed_data(data)
-        self._http.data_received(data)
-        if (self._head_bytes or 0) > MAX_HEAD_BYTES and not self._meter.is_closing():
-            self._meter.write(_HEAD_TOO_LARGE)
-            self._meter.close()
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self._http.connection_lost(error)
-
-    def pause_writing(self) -> None:
-        self._http.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._http.resume_writing()
+        self._meter.up += len(data)
+        super().data_received(data)

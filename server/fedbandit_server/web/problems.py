@@ -10,9 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
 from fedbandit_protocol.errors import PROBLEM_MEDIA_TYPE, FedbanditError, Problem, shown
-
-from ..model.replies import encode
-from ..operations.syncing import RateLimited
+from fedbandit_protocol.web import problem_response
 
 _CONTENT = {PROBLEM_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}
 RESPONSES: dict[int | str, Any] = {status: {"description": "A refusal", "content": _CONTENT} for status in ("4XX", 503)}
@@ -26,13 +24,9 @@ def add_handlers(app: FastAPI, routes: Sequence[Any]) -> None:
 
 
 async def refuse(request: Request, error: Exception) -> Response:
-    problem, headers = _as_problem(error), None
+    problem = _as_problem(error)
     request.app.state.backend.refusals[problem.kind] += 1
-    if problem.status == 401:
-        headers = {"www-authenticate": "Bearer"}
-    elif problem.status in (429, 503):
-        headers = {"retry-after": str(problem.retry_after if isinstance(problem, RateLimited) else 1)}
-    return Response(encode(problem.document()), problem.status, headers, PROBLEM_MEDIA_TYPE)
+    return problem_response(problem)
 
 
 def _as_problem(error: Exception) -> Problem:

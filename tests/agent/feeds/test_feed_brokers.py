@@ -14,6 +14,8 @@ from tests.support.inboxes import Recorder, make_feed, rewards
 from tests.support.needs import program
 from tests.support.servers import eventually, free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def inbox(tmp_path):

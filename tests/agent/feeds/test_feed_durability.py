@@ -12,6 +12,8 @@ from tests.support.brokers import CARRIERS
 from tests.support.commands import Sidecar, write_file
 from tests.support.servers import ServerProcess, eventually
 
+pytestmark = pytest.mark.slow
+
 WAVES, DECISIONS = 4, 150
 
 

@@ -10,6 +10,8 @@ from tests.support.brokers import CARRIERS
 from tests.support.inboxes import Recorder, rewards
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=FEEDS)
 def carrier(request, tmp_path):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from fedbandit_agent.deciding.chooser import Chooser
 from fedbandit_agent.learning.learner import Learner
+from fedbandit_agent.learning.outcome import Outcome
 from fedbandit_agent.policies import BUILT_IN, SIMULATOR_ONLY, make_policy, policy_names
 from fedbandit_agent.rows import Rows
 from fedbandit_lab.baselines import BASELINES
@@ -39,7 +40,7 @@ def learner_of(plan, trials=(0,), positions=None):
 def weights_of(learner, t, pending=(0, 0, 0, 0), allowed=None):
     if allowed is not None:
         learner.situation.allowed = allowed
-    return Chooser(learner).choose(t, pending)[1].weights
+    return Chooser(learner).choose(range(t, t + 1), 0.0, pending)[1].weights
 
 
 def test_the_suite_covers_every_name():
@@ -110,7 +111,7 @@ def test_gaps_observes_and_allowed_bind(policy, mode):
 
 @networked
 def test_fresh_arms_are_equally_likely(policy):
-    arms = Chooser(learner_of(plan_for(policy), range(1000))).choose(1, [0] * 4)[0]
+    arms = Chooser(learner_of(plan_for(policy), range(1000))).choose(range(1, 2), 0.0, [0] * 4)[0]
     assert np.bincount(arms.ravel()) == pytest.approx([750] * 4, abs=100)  # four standard deviations
 
 
@@ -125,10 +126,11 @@ def test_it_reads_without_changing_and_keeps_rows_apart(policy):
     np.testing.assert_equal([[*tally] for tally in before], [[*many.tally], [*many.situation.sent]])
 
     one, view = learner_of(plan, [4], [0]), many.situation.view
-    one.statistics, one.situation.decisions = {"tally": before[0][4:5].map(np.copy)}, many.situation.decisions[4:5]
+    one.replace_statistics({"tally": before[0][4:5].map(np.copy)}, None)
+    one.situation.decisions = many.situation.decisions[4:5]
     one.situation.state = {name: values[4:5] for name, values in many.situation.state.items()}
     fields, extras = ({name: a[4, 0] for name, a in arrays.items()} for arrays in (view.fields, view.extras))
-    one.receive(type(view)(view.agents, fields, extras), before[1][4:5])
+    one.take_view(type(view)(view.agents, fields, extras), before[1][4:5])
     assert (weights_of(one, 65)[0] == weights[4]).all()
 
 
@@ -142,7 +144,7 @@ def test_it_reads_without_changing_and_keeps_rows_apart(policy):
 def test_any_history_gives_a_chance_to_allowed_arms_only(policy, pulls, allowed, pending):
     learner = learner_of(plan_for(policy), positions=[0])
     for arm, reward in pulls:
-        learner.learn(arm, reward, 0, None)
+        learner.learn(Outcome(arm, reward, 0))
     weights = weights_of(learner, len(pulls) + sum(pending) + 1, pending, np.array([[allowed]]))[0, 0]
     assert np.isfinite(weights).all() and (weights >= 0).all() and weights.sum() > 0
     assert not weights[~np.array(allowed)].any()

@@ -21,6 +21,8 @@ from tests.support.thompson_cases import (
 )
 from tests.support.thompson_yardsticks import each_alone
 
+pytestmark = pytest.mark.slow
+
 modes = pytest.mark.parametrize("mode", ["lockstep", "live"])
 
 

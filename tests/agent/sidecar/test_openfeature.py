@@ -13,6 +13,8 @@ from tests.support.commands import Sidecar, write_file
 from tests.support.needs import node_packages, program
 from tests.support.servers import ServerProcess, eventually
 
+pytestmark = pytest.mark.slow
+
 KEY = {"X-API-Key": "listen"}
 FLAGS = {"string": "on", "boolean": True, "integer": 25}
 """Each flag is named after its type. This is what its arm `on` serves."""

@@ -13,6 +13,8 @@ from fedbandit import Agent
 from tests.support.commands import Sidecar, fedbandit, write_file
 from tests.support.servers import ServerProcess, eventually
 
+pytestmark = pytest.mark.slow
+
 ARMS = ["a", "b", "c"]
 
 

@@ -26,7 +26,7 @@ def saved(folder):
 
 
 def content(site):
-    return site.counts, site.sums, site.experiment.decided, [site.decide(f"user-{i}") for i in range(200)]
+    return site.counts, site.sums, site.experiment.decider.decided, [site.decide(f"user-{i}") for i in range(200)]
 
 
 def reopened(folder):
@@ -62,7 +62,7 @@ def test_any_damage_is_either_harmless_or_named(tmp_path):
         ("DELETE FROM journal WHERE id = 1", "decisions are missing"),
         ("DELETE FROM journal WHERE id = 5", "entry is missing"),
         ("DELETE FROM journal WHERE id = 10", "end is missing"),
-        ("PRAGMA user_version = 3", "newer fedbandit"),
+        ("PRAGMA user_version = 99", "newer fedbandit"),
     ],
 )
 def test_a_missing_row_or_a_newer_format_is_refused(change, words, tmp_path):

@@ -9,9 +9,10 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 import trustme
 
-from fedbandit_agent.addresses import server_url
+from fedbandit_agent.addresses import proxy_for, server_url
 from fedbandit_agent.errors import Unreachable
-from fedbandit_agent.sync.connection import Connection, Reply
+from fedbandit_agent.sources.fetcher import Fetcher
+from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import FedbanditError, InputError
 from tests.support.needs import program
 
@@ -95,9 +96,9 @@ def proxy_is(monkeypatch):
 def test_every_framing_gives_the_same_reply_and_is_counted(reply, step):
     heard = []
     with scripted(answering(reply, heard=heard, step=step)) as port, local(port, token="t") as link:
-        assert link.request("POST", "/x", b"abc", "a/b", 10) == Reply(200, b"hi")
-    head = f"POST /x HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nContent-Type: a/b\r\nContent-Length: 3\r\n"
-    assert heard == [head.encode() + b"Authorization: Bearer t\r\n\r\nabc"]
+        assert link.request("POST", "/x", b"abc", "a/b", 10).content == b"hi"
+    head = f"POST /x HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nContent-Type: a/b\r\n"
+    assert heard == [head.encode() + b"Authorization: Bearer t\r\nContent-Length: 3\r\n\r\nabc"]
     assert (link.bytes_up, link.bytes_down) == (len(heard[0]), len(reply))
 
 
@@ -114,7 +115,7 @@ def test_half_a_reply_is_no_reply_and_the_next_request_starts_afresh(reply, word
     with scripted(answering(reply), answering(OK)) as port, local(port) as link:
         with pytest.raises(Unreachable, match=words):
             get(link)
-        assert get(link).body == b"hi"
+        assert get(link).content == b"hi"
 
 
 def test_a_late_reply_is_not_taken_for_the_next_one():
@@ -128,7 +129,7 @@ def test_a_late_reply_is_not_taken_for_the_next_one():
         with pytest.raises(Unreachable, match="timed out"):
             get(link, 0.05)
         gave_up.set()
-        assert get(link).body == b"hi"
+        assert get(link).content == b"hi"
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -163,13 +164,19 @@ def test_a_connection_is_kept_until_the_server_closes_it(scheme, tls):
         scripted(first, wrap(answering(OK))) as port,
         closing(Connection(f"{scheme}://127.0.0.1:{port}", ca=ca)) as link,
     ):
-        assert [get(link).body, get(link).body, hung_up.wait(10), get(link).body] == [b"hi", b"hi", True, b"hi"]
+        assert [get(link).content, get(link).content, hung_up.wait(10), get(link).content] == [
+            b"hi",
+            b"hi",
+            True,
+            b"hi",
+        ]
 
 
 def test_a_refusal_is_read_though_the_server_would_not_take_the_whole_body():
     refusal = b"HTTP/1.1 413 Too Large\r\nretry-after: 7\r\nContent-Length: 0\r\n\r\n"
     with scripted(answering(refusal)) as port, local(port) as link:
-        assert link.request("PUT", "/x", bytes(30_000_000), "a/b", 10) == Reply(413, b"", {"retry-after": "7"})
+        reply = link.request("PUT", "/x", bytes(30_000_000), "a/b", 10)
+    assert (reply.status_code, reply.headers["retry-after"]) == (413, "7")
 
 
 def test_an_unknown_authority_is_an_error_and_not_an_outage(tls):
@@ -210,14 +217,14 @@ def test_an_authority_from_openssl_req_is_trusted_though_python_is_strict(tmp_pa
     own.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
     monkeypatch.setattr(ssl, "create_default_context", strict)
     with scripted(script) as port, closing(Connection(f"https://127.0.0.1:{port}", ca=tmp_path / "ca.pem")) as link:
-        assert get(link).body == b"hi"
+        assert get(link).content == b"hi"
 
 
 def test_a_redirect_to_another_address_is_not_followed():
     with socket.create_server(("127.0.0.1", 0)) as other:
         moved = f"HTTP/1.1 308 Moved\r\nLocation: http://127.0.0.1:{other.getsockname()[1]}/x\r\nContent-Length: 0"
         with scripted(answering(f"{moved}\r\n\r\n".encode())) as port, local(port, token="secret") as link:
-            assert get(link, 2).status == 308
+            assert get(link, 2).status_code == 308
 
 
 def test_plain_http_goes_through_a_proxy_with_its_login(proxy_is):
@@ -225,7 +232,7 @@ def test_plain_http_goes_through_a_proxy_with_its_login(proxy_is):
     with scripted(answering(OK, heard=heard)) as port:
         proxy_is("http", f"a:b%40c@127.0.0.1:{port}")
         with closing(Connection("http://bandits.invalid/under/")) as link:
-            assert get(link).body == b"hi"
+            assert get(link).content == b"hi"
     lines = [
         "GET http://bandits.invalid/under/x HTTP/1.1",
         "Host: bandits.invalid",
@@ -244,11 +251,34 @@ def test_https_is_tunnelled_so_that_proxy_and_server_see_only_their_own_login(pr
     with scripted(tunnel) as port:
         proxy_is("https", f"http://a:b@127.0.0.1:{port}")
         with closing(Connection("https://bandits.invalid", "secret", ca)) as link:
-            assert get(link).body == b"hi"
+            assert get(link).content == b"hi"
     assert (
         heard[0].startswith(b"CONNECT bandits.invalid:443 ") and b"Basic YTpi" in heard[0] and b"secret" not in heard[0]
     )
     assert heard[1] == b"GET /x HTTP/1.1\r\nHost: bandits.invalid\r\nAuthorization: Bearer secret\r\n\r\n"
+
+
+@pytest.mark.parametrize("no_proxy", ["fd00::/8", "10.0.0.0/8, fd00::/8,.svc", "[fd00::1]:8000,fd00::/129"])
+def test_an_ipv6_network_in_no_proxy_stops_neither_a_sync_nor_a_probe(no_proxy, monkeypatch):
+    monkeypatch.setenv("no_proxy", no_proxy)
+    heard = []
+    with scripted(*[answering(OK, heard=heard)] * 3) as port:
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{port}")
+        with local(port) as link:
+            assert get(link).content == b"hi"
+        urls = [f"http://127.0.0.1:{port}/direct", "http://mirror.invalid/proxied"]
+        with closing(Fetcher(urls, 10, {})) as fetcher:
+            assert [fetcher.get(url).body for url in urls] == [b"hi", b"hi"]
+    assert [request.split()[1].decode() for request in heard] == ["/x", "/direct", urls[1]]
+    assert proxy_for(server_url("http://[fd00::1]:8000")) is None and proxy_for(server_url("http://[fe00::1]:8000"))
+
+
+def test_a_redirect_at_the_same_address_keeps_the_body_and_the_token_and_no_cookie_returns():
+    moved, heard = b"HTTP/1.1 307 Moved\r\nLocation: /y\r\nContent-Length: 0\r\n\r\n", []
+    cookie = OK.replace(b"\r\n\r\n", b"\r\nSet-Cookie: a=b\r\n\r\n")
+    with scripted(answering(moved, cookie, OK, heard=heard)) as port, local(port, token="t") as link:
+        assert [link.request("POST", "/x", b"abc", "a/b", 10).content for _ in range(2)] == [b"hi", b"hi"]
+    assert heard == [heard[0], heard[0].replace(b"/x", b"/y"), heard[0]] and b"Bearer t" in heard[0]
 
 
 def test_a_proxy_of_another_kind_is_refused_only_where_it_would_be_used(proxy_is):

@@ -10,6 +10,8 @@ from tests.support.needs import shared_data
 from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
 
+pytestmark = pytest.mark.slow
+
 MODEL = {
     "arms": 10,
     "agents": 3,

@@ -11,6 +11,8 @@ from fedbandit_lab.simulation.simulator import Simulation
 from tests.support.commands import fedbandit, read_trace, write_file
 from tests.support.papers import judge
 
+pytestmark = pytest.mark.slow
+
 ARMS = ["a", "b", "c", "d", "e"]
 SITES_DIFFER = {
     "agents": [{"name": "x"}, {"name": "y", "allowed": ARMS[:4]}, {"name": "z", "gap": 15}],

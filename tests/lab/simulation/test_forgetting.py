@@ -8,6 +8,8 @@ from fedbandit_lab.simulation.trials import simulate
 from tests.support.changing_worlds import changing
 from tests.support.sites import OfflineSite
 
+pytestmark = pytest.mark.slow
+
 OUTAGE = {0: np.array([0.95, 0.85, 0.8]), 1000: np.array([0.6, 0.85, 0.8]), 2000: np.array([0.95, 0.85, 0.8])}
 SMALL = {"agents": 4, "horizon": 3000}
 

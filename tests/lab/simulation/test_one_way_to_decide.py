@@ -4,19 +4,16 @@ import heapq
 import math
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from fedbandit import Agent
-from fedbandit_agent.deciding.chooser import Chooser
 from fedbandit_agent.randomness import Stream
 from fedbandit_agent.rows import Rows
 from fedbandit_agent.site import site
 from fedbandit_agent.site.clock import SiteClock
-from fedbandit_lab.simulation import simulator
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.schedule import next_sync
@@ -71,11 +68,12 @@ def test_agents_and_the_simulator_choose_alike(policy, case, shared_server, new_
     *keys, min_batch = CASES[case]
     plan = replace(late_plan(policy, *keys, name=new_name(), agents=2, horizon=600), min_batch=min_batch)
     created = shared_server.http.put(f"/v1/experiments/{plan.spec.name}", json=plan.spec.document()).json()
-    monkeypatch.setattr(simulator, "Chooser", partial(Chooser, salt=created["id"]))
+    rows_of = Rows.of
+    monkeypatch.setattr(Rows, "of", lambda *arguments: replace(rows_of(*arguments), salt=created["id"]))
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(site, "SiteClock", lambda: SiteClock(lambda: clock.now))
     # The background thread would close windows at whatever moment of the test's clock it happened to wake.
-    monkeypatch.setattr("fedbandit_agent.running.live_agent._UPKEEP_SECONDS", 3600)
+    monkeypatch.setattr("fedbandit_agent.site.upkeep.UPKEEP_SECONDS", 3600)
 
     arms, outcomes = play_for_real(plan, shared_server.url, clock)
     simulated = simulate(plan, range(3), trace=True)

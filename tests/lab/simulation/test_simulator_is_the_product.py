@@ -12,6 +12,8 @@ from fedbandit_lab.simulation.trials import Plan, simulate
 from tests.support.commands import fedbandit, read_result, write_file
 from tests.support.plans import BINARY, OWN_POLICY, REAL, UNEVEN, keys_of
 
+pytestmark = pytest.mark.slow
+
 CHANGE = {"changes": [{"round": 300, "means": [0.9, 0.1, 0.5, 0.1]}]}
 SETTINGS = {
     "auto": {"horizon": 600, "reward": {"half_life": "auto"}, "source": REAL["source"] | CHANGE},

@@ -13,6 +13,8 @@ from fedbandit_protocol.errors import FedbanditError
 from tests.support.commands import fedbandit, write_file
 from tests.support.plans import OWN_POLICY, UNEVEN, assert_same, plan_of
 
+pytestmark = pytest.mark.slow
+
 
 def in_batches_of(size, plan, monkeypatch):
     monkeypatch.setattr(trials, "_BATCH_CELLS", size * plan.cells)

@@ -10,6 +10,8 @@ from tests.support.needs import shared_data
 from tests.support.privacy_cases import private
 from tests.support.visitors import devices, forest
 
+pytestmark = pytest.mark.slow
+
 
 def test_context_earns_what_no_single_arm_can():
     keys = {"rates": (0.3, 0.3, 0.25), "effect": 0.1, "agents": 4, "horizon": 1000}

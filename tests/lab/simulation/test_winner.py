@@ -10,6 +10,8 @@ from tests.support import verdict_cases as cases
 from tests.support.needs import shared_data
 from tests.support.thompson_cases import bernoulli, one_pass_of_clicks, plan_of
 
+pytestmark = pytest.mark.slow
+
 TIES = cases.moving_ties(1500) | cases.uneven_ties(1500)
 GAPS = cases.clear_gaps(horizon=16_000)
 STEADY = cases.steady_gaps(1000)

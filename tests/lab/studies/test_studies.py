@@ -17,6 +17,8 @@ from fedbandit_protocol.errors import InputError
 from tests.support.commands import fedbandit
 from tests.support.needs import shared_data
 
+pytestmark = pytest.mark.slow
+
 RATES = [i / 40 for i in range(30)]
 
 

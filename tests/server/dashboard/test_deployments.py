@@ -18,6 +18,8 @@ from tests.support.servers import ServerProcess, eventually
 from tests.support.services import bearer, report
 from tests.support.staging import Experiment, number, staged_server
 
+pytestmark = pytest.mark.slow
+
 ADMIN = "the-admins-token"
 
 

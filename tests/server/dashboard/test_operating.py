@@ -10,6 +10,8 @@ from tests.support.servers import eventually
 from tests.support.services import report
 from tests.support.staging import Experiment, staged_server
 
+pytestmark = pytest.mark.slow
+
 API = "**/v1/**"
 
 

@@ -13,6 +13,8 @@ from tests.support.commands import command
 from tests.support.servers import eventually
 from tests.support.staging import ROUNDING, Experiment, number, play
 
+pytestmark = pytest.mark.slow
+
 BINARY = {"kind": "binary"}
 
 

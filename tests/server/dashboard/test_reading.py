@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 from tests.support.servers import eventually
 from tests.support.staging import ROUNDING, Experiment, number
 
+pytestmark = pytest.mark.slow
+
 BINARY, LATENCY = {"kind": "binary"}, {"goal": "min"}
 PHONE = {"width": 360, "height": 740}
 MARKUP = "<img src=x onerror=alert(1)>"

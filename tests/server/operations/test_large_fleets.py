@@ -24,7 +24,7 @@ def db(postgres):
 def sync(replica, agents, seq, best=0, **more):
     """The agents' reports, in one group as the server runs them. Each has `seq` rewards of every arm."""
     means = np.where(np.arange(ARMS) == best, 0.9, 0.1).tolist()
-    sent = Report(**report(seq, [seq] * ARMS, means, fields=["counts", "leading"], writer="w", release="0.2.0", **more))
+    sent = Report(**report(seq, [seq] * ARMS, means, fields=["counts", "leading"], writer="w", release="0.3.0", **more))
     replies = replica.run([Job("e", lambda t, a=str(a): syncing.sync(t, a, sent), [str(a)]) for a in agents])
     return json.loads(replies[-1].body)
 

@@ -102,3 +102,17 @@ def test_the_commands_move_an_experiment_through_a_file_or_a_pipe(source, tmp_pa
     assert (out.read_bytes(), out.stat().st_mode & 0o777) == (b"".join(source.lines), 0o600)
     assert fedbandit("import", "-", env={"FEDBANDIT_DB": new}, input=out.read_text()).stdout == "Imported 'e'.\n"
     assert json.loads(out.read_text().partition("\n")[0]) == {"format": "fedbandit-export", "version": 2}
+
+
+def test_a_history_in_which_an_agent_was_removed_moves_too(db, replica, clock):
+    with open_database("sqlite://") as old, open_database(db) as new:
+        source = Replica(old, clock)
+        source.create()
+        source.sync("x", report(0))
+        source.revise(remove_agents=["x"])
+        clock.now += 100
+        source.sync("y", report(0))
+        lines = list(transfer.export(old))
+        assert any(b'"history"' in line and b'"removed"' in line for line in lines)
+        transfer.restore(new, lines)
+        assert list(transfer.export(new)) == lines

@@ -285,3 +285,18 @@ def test_a_path_prefix_works_whether_or_not_the_proxy_strips_it():
         assert refusal(http.get("/bandits" + E, headers=bearer("wrong"))) == "unauthenticated"
         assert http.get("/bandits").text == http.get("/bandits/").text == http.get("/").text
         assert http.get("/bandits/openapi.json").json()["servers"] == [{"url": "/bandits"}]
+
+
+@pytest.mark.parametrize("release", ["0.2.0", "0.2.11"])
+def test_an_earlier_release_gets_one_answer_and_a_plain_report_needs_none(http, release):
+    path, sent = "/v1/experiments/e", {"seq": 1, "counts": [1, 1], "means": [0, 1], "writer": "w"}
+    replies = [
+        http.get(f"{path}/spec", params={"agent": "x"}),
+        http.get(f"{path}/spec", params={"agent": "x", "release": release}),
+        http.post(f"{path}/agents/x/sync", json=sent | {"release": release}),
+    ]
+    assert [(reply.status_code, reply.json()) for reply in replies] == [(503, replies[0].json())] * 3
+    assert replies[0].json()["type"].endswith("agent-too-old") and "retry-after" not in replies[0].headers
+    assert http.get(path).json()["view"]["agents"] == 0
+    for later in ({}, {"seq": 2, "release": "0.10.0"}):
+        assert http.post(f"{path}/agents/x/sync", json=sent | later).json()["counts"] == [1, 1]

@@ -12,6 +12,8 @@ from schemathesis.specs.openapi.checks import (
 
 from tests.support.services import report, serving
 
+pytestmark = pytest.mark.slow
+
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 EXAMPLES = 15
 

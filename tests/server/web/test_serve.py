@@ -18,6 +18,8 @@ from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
 from tests.support.services import bearer, refusal, report, serving
 
+pytestmark = pytest.mark.slow
+
 E = "/v1/experiments/e"
 SYNC = E + "/agents/x/sync"
 

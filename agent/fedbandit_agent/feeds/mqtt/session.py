@@ -61,9 +61,7 @@ class Session:
         position: Any = intake.inbox.position()
         self._marks: list[int] = list(position["marks"]) if position else []
         self._had_session = position is not None
-        # Release 0.1.0 named the topic only in the feed's address.
-        first = re.sub(r"^[^/]*//[^/]*/| \([0-9]+\)$", "", intake.inbox.first_address)
-        self._topics: list[str] = list(dict.fromkeys([topic, *(position.get("topics", [first]) if position else ())]))
+        self._topics: list[str] = list(dict.fromkeys([topic, *(position["topics"] if position else ())]))
         self._arrived: list[MQTTMessage] = []
         self._refusal: str | None = None
         self._settled_at = self._since = time.monotonic()

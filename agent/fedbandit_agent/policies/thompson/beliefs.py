@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, every, over_arms, ratio, some
+from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.noise import noise_variances
 
-from ..base import Situation
+from ...situation import Situation
 
 _TINY = 1e-30
 _MOST_BINARY_NOISE = np.array(0.25)
@@ -72,14 +72,14 @@ def has_known_noise(spec: Spec) -> bool:
 
 def _needs_noise(s: Situation) -> bool:
     """Where it is known, the estimate matters only beside the sites' spread."""
-    return not has_known_noise(s.spec) or s.spec.objective == "personal" or not every(s.tally.counts)
+    return not has_known_noise(s.spec) or s.spec.objective == "personal" or not s.tally.counts.all()
 
 
 def _noise(s: Situation, everyone: Array) -> Array:
     """σ² as the view has it, giving way to the agent's own estimate as its unreported rewards outgrow the view."""
     own, viewed = s.tally, s.view["counts"]
     freedom = np.maximum(own.counts - 1, 0.0)
-    local = noise_variances(s.spec, own.counts, own.means, own.counts * own.variances, freedom)
+    local = noise_variances(s.spec.reward, s.spec.in_play, own.counts, own.means, own.counts * own.variances, freedom)
     shared = s.view["noise"] ** 2
     shared = np.where(viewed > 0, shared, (shared * s.spec.in_play).max(-1, keepdims=True))
     total = over_arms(everyone)
@@ -102,12 +102,12 @@ def _over_sites(
     alone = _alone(s, share) * tried
     # The view holds this site's old mean, or a stand-in for it.
     news = own.means - sent.means
-    means = shared + weight * (news if every(sent.counts) else np.where(sent.counts > 0, news, local - shared))
+    means = shared + weight * (news if sent.counts.all() else np.where(sent.counts > 0, news, local - shared))
     means = np.where(s.view["counts"] > 0, means, local)
-    if some(alone):
+    if alone.any():
         means, share = means + alone * (local - means), share + alone * (1 - share)
     counts = np.minimum(np.maximum(own.counts, 1.0) / share, everyone)
-    if not every(tried):  # The more sites differ, the less the others' rewards say about an arm that is untried here.
+    if not tried.all():  # The more sites differ, the less the others' rewards say about an arm that is untried here.
         counts = np.where(tried, counts, counts / (1 + 2 * s.view["spreads"] ** 2 / noise))
     return means, np.where(s.observes, counts, everyone)
 

@@ -6,15 +6,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, every, over_arms, ratio
+from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.context.regression import Regression
 from fedbandit_protocol.experiment.policies import ThompsonSettings
 from fedbandit_protocol.experiment.spec import Spec
 
-from ...context.rule import RegressionRule
-from ..base import Policy, Situation, VisitorRule, context_sums, first_of
+from ...context.rule import RegressionRule, context_sums
+from ...situation import Situation
+from ..base import Policy, VisitorRule, first_of
 from .beliefs import Beliefs, beliefs, has_known_noise, recent_beliefs
-from .probabilities import chances, with_floor
+from .probabilities import chances
 
 _WIDTH = 0.85
 """Deviations are this much of their statistical size. At 1, a best arm that starts badly is lost less often, and the
@@ -39,8 +40,8 @@ class Thompson(ThompsonSettings, Policy):
 
     An arm that no site has tried gets a fair share, 1/K, and one that only others have tried a little, if it is worth a
     try. Each weight is then divided by 1 + load/(rewards + 1), where the load is half the arm's pending pulls plus a
-    sixteenth of those it is about to get, so that no arm is chosen far ahead of its evidence. Last, `floor` is set
-    aside for every allowed arm, and the rest shared by weight.
+    sixteenth of those it is about to get, so that no arm is chosen far ahead of its evidence. Last, the chooser
+    sets `floor` aside for every allowed arm, and shares the rest by weight.
 
     With `half_life` the means and counts are those of a memory, and with `[context]` those of a regression. `prior`
     adds to any of them, and to nothing that is reported.
@@ -57,21 +58,24 @@ class Thompson(ThompsonSettings, Policy):
         life = self.stale_at(s.spec, s.t) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
         weights = self._chances(s, centres, errors, s.allowed & belief.known)
-        if not every(s.tally.counts):
+        if not s.tally.counts.all():
             sweep = np.minimum(_SWEEP, _SWEPT * arms / life) * _worth_a_try(s, centres, errors, belief.known)
             untried = local * np.where(belief.known, sweep, 1.0) / arms
             weights = weights * np.maximum(1 - over_arms(untried), 0.0) + untried
             weights = np.where(over_arms(weights) > 0, weights, first_of(local, s.allowed) / arms)
 
-        weights = weights / (1 + (s.pending / 2 + weights * (life / 16)) / (belief.depth + 1))
-        return with_floor(weights / over_arms(weights), s.allowed, self.floor)
+        damped: Array = weights / (1 + (s.pending / 2 + weights * (life / 16)) / (belief.depth + 1))
+        return damped
+
+    def least_probability(self) -> float:
+        return self.floor
 
     def for_visitors(self, s: Situation) -> VisitorRule:
         sums = context_sums(s)
         model = Regression.fit(s.spec, sums, self.prior_of_arms(s.spec) if self.prior else None)
         model = replace(model, weights=model.weights * s.spec.reward.sign)
         damping = 1 / (1 + s.pending / 2 / (np.abs(sums[..., 0]) + 1))
-        return RegressionRule(model, _CONTEXT_WIDTH * max(self.scale, 1e-9), damping, self.floor)
+        return RegressionRule(model, _CONTEXT_WIDTH * max(self.scale, 1e-9), damping)
 
     def _prior_left(self, s: Situation, belief: Beliefs) -> tuple[Array, Array]:
         """A memory has as much of the prior left as it has of all rewards."""
@@ -83,7 +87,7 @@ class Thompson(ThompsonSettings, Policy):
 
     def _chances(self, s: Situation, centres: Array, errors: Array, among: Array) -> Array:
         deviations = (_WIDTH if s.memories is None else _RECENT_WIDTH) * max(self.scale, 1e-9) * errors
-        if not every(s.observes):
+        if not s.observes.all():
             # An arm that the agent does not observe teaches it nothing, and so counts at a cautious, near fixed value.
             centres = np.where(s.observes, centres, centres - deviations / 2)
             deviations = np.where(s.observes, deviations, deviations / 8)

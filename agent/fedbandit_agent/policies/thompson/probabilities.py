@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, every, over_arms
+from fedbandit_protocol.arrays import Array
 
 _STEPS = np.arange(24)[:, None, None] / 23
 _BELOW, _ABOVE = 3.502, 4.5
@@ -36,20 +36,10 @@ def chances(centres: Array, deviations: Array, among: Array) -> Array:
     return found.reshape(among.T.shape).T
 
 
-def with_floor(probabilities: Array, allowed: Array, floor: float) -> Array:
-    """The floor is set aside for every allowed arm, and the rest shared as before."""
-    if not floor:
-        return probabilities
-    arms = over_arms(allowed * 1.0)
-    each = np.minimum(floor, 1 / arms)
-    floored: Array = (each + np.maximum(1 - each * arms, 0.0) * probabilities) * allowed
-    return floored
-
-
 def _block(centres: Array, deviations: Array, among: Array) -> Array:
     """With F an arm's distribution function and H the product of them all, the largest falls into a cell of the grid
     with chance ΔH, which the arms share in proportion to Δ ln F. The arrays are (arms, rows)."""
-    left_out = None if every(among) else ~among & among.any(0)
+    left_out = None if among.all() else ~among & among.any(0)
 
     def marked(values: Array, otherwise: float) -> Array:
         return values if left_out is None else np.where(left_out, otherwise, values)

@@ -44,5 +44,5 @@ def outcomes(lines: Iterable[str], wanted: Iterable[str]) -> Iterator[Record]:
             context = record.get("context")
             yield line, record | {"context": missing | (context if isinstance(context, dict) else {})}
     if not found:
-        why = "it is of format 1, from release 0.1.0, which logged only the decisions"
+        why = "it is of format 1, which has only the decisions"
         raise InputError(f"this decision log holds no rewards: {why if newest == 1 else 'no decision has closed yet'}")

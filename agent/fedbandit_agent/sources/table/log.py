@@ -115,8 +115,7 @@ class _Reader:
             place = wanted.index(columns.time)
             self._times = Times(place, time_format, table.numbers(wanted, {place: "time"}))
         self._sites, self._arms = Names("site", MAX_AGENTS, check_agent_name), Names("arm", MAX_ARMS, check_name)
-        # Arrays of the standard library grow in place, where NumPy's pieces would need joining into a second copy:
-        # over a fifth more memory in `benchmarks.table`, at four million rows.
+        # Arrays of the standard library grow in place, where NumPy's pieces would need joining into a second copy.
         self._pairs, self._lines, self._own = array("i"), array("I"), bytearray()
         self._values = {what: array("d") for what in self._places}
         self._skipped = self._first_skipped = self._first_not_hits = self._total = 0

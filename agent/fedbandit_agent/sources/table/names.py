@@ -24,7 +24,7 @@ def reads_as_a_total(name: str) -> bool:
 class Names(dict[tuple[str, ...], int]):
     """Numbers the sites, or the arms, by their cells as they come.
 
-    It is a dict so that cells seen before cost one look-up; without that, `benchmarks.table` takes twice the CPU.
+    It is a dict so that cells seen before cost one look-up.
     """
 
     def __init__(self, what: str, limit: int, check: Callable[[str], str]) -> None:

@@ -20,8 +20,7 @@ export function allocation(points, interval) {
   });
 }
 
-/** Release 0.1.0 recorded no shares, so those of all rewards until then stand in. */
-const sharesAt = ({ shares, counts, rewards }) => (rewards ? (shares ?? counts.map((count) => count / rewards)) : []);
+const sharesAt = ({ shares, rewards }) => (rewards ? shares : []);
 
 /** Each {from, to}: a time in which syncs brought no decision for an interval or more, or in which nobody synced. */
 function pausesIn(points, interval) {

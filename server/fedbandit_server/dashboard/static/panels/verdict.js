@@ -3,7 +3,6 @@
 import { command, copyable, withCommands } from "../common/commands.js";
 import { badge, fill, find, h } from "../common/dom.js";
 import { counted, listed, whole } from "../common/format.js";
-import { progress } from "./totals.js";
 
 /** The arm to name, and what it is. */
 export function headline({ finished, outcome, winner, leader }) {
@@ -17,12 +16,12 @@ export function headline({ finished, outcome, winner, leader }) {
 const isAlone = (spec) => spec.arms.length - new Set([...spec.retired, ...(spec.paused ?? [])]).size === 1;
 
 export function showVerdict(status) {
-  const [tone, advice] = adviceOn(status);
+  const { tone, text } = status.stopping;
   const waiting = ["No agent has reported. Start each one with its site's file:", copyable(startCommand(status))];
   find("#verdict").className = `card verdict ${tone}`;
   fill(
     find("#verdict"),
-    h("header", { "aria-live": "polite" }, h("h2", {}, title(status)), badge(tone, advice)),
+    h("header", { "aria-live": "polite" }, h("h2", {}, title(status)), badge(tone, text)),
     h("div", { class: "message" }, status.view.agents ? withCommands(status.message, status.commands) : waiting),
   );
   fill(find("#notices"), notices(status));
@@ -37,21 +36,6 @@ function title(status) {
   if (isAlone(spec)) return [name, " is the only arm in play"];
   if (spec.objective === "personal") return "Each site has its own best arm";
   return [name, { winner: " wins", tie: " ties" }[state] ?? " leads"];
-}
-
-function adviceOn(status) {
-  if (status.spec.finished) return ["plain", "No longer exploring"];
-  if (!status.view.agents) return ["plain", "Waiting for agents"];
-  if (isAlone(status.spec)) return ["plain", "Nothing to compare"];
-  if (status.spec.objective === "personal") return ["open", "No one winner"];
-  if (status.outcome === "changed") return ["warn", "The earlier winner no longer holds"];
-  if (Object.values(status.metrics ?? {}).some(({ breached }) => breached.includes(status.leader))) return ["bad", "Past a guardrail"];
-  // To stop on one arm would give up what choosing by context earns.
-  if (status.context?.categories.some(({ best }) => best !== null && best !== status.leader)) return ["open", "Other arms lead for some visitors"];
-  if (status.outcome === "running") return progress(status) === 1 ? ["warn", "Ended with no winner"] : ["open", "Too early to stop"];
-  if (status.warnings.length) return ["warn", "Read the warning first"];
-  if (progress(status) === 1) return ["good", `Ended with a ${status.outcome}`];
-  return status.absent_count ? ["warn", "Check the absentees first"] : ["good", "Safe to stop"];
 }
 
 function startCommand({ spec, agents }) {

@@ -1,0 +1,106 @@
+"""The decider: which arms are on offer to an application's request, and what a key that returns is told."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedbandit_protocol.context.features import Features, Given
+from fedbandit_protocol.errors import FedbanditError, InputError
+from fedbandit_protocol.experiment.parsing import whole_number_as_text
+
+from ..learning.learner import Learner
+from ..learning.outcome import NO_CHANCES
+from .chooser import Chooser, Offer
+from .ledger import Ledger
+from .records import Record
+from .sticky import Sticky, Visit, uniform_of
+
+
+@dataclass(slots=True)
+class Decision:
+    id: str
+    arm: str
+    probability: float
+    """The chance that this arm had of being chosen."""
+
+
+class Decider:
+    """It decides for a real site, whose learner has a single row."""
+
+    def __init__(self, learner: Learner, chooser: Chooser, ledger: Ledger, sticky: Sticky | None) -> None:
+        self._learner, self._chooser, self._ledger, self._sticky = learner, chooser, ledger, sticky
+        self.draining = False
+        """Once this is set, only a returning key gets a decision."""
+        self.revise()
+
+    def revise(self) -> None:
+        """Follow the learner to a new revision."""
+        self._spec, self._features = self._learner.spec, Features.of(self._learner.spec)
+        self._allowed = frozenset(np.flatnonzero(self._learner.rows.allowed).tolist())
+
+    @property
+    def decided(self) -> int:
+        """The agent's decisions so far, in all its runs."""
+        return int(self._learner.situation.decisions.item())
+
+    def decide(
+        self, key: str | None, arms: Iterable[str | int] | None, context: Mapping[str, Any] | None, now: float
+    ) -> Decision:
+        """A returning key's earlier decision, if that arm may still be served; and otherwise a new decision."""
+        offer = None if arms is None else self._offer(arms)
+        given = self._checked(context) if context is not None or self._spec.context else ()
+        if key is not None and self._sticky:
+            key = self._sticky.hashed(key)
+        visits = [] if key is None else self._visits(key, now)
+        for visit in visits:
+            if self._may_serve(visit.arm, offer):
+                return Decision(visit.id, self._spec.arms[visit.arm], visit.probability)
+        record = self._choose(key, offer, given, now)
+        if visits and self._sticky:  # A key whose arm has been overridden is no fair sample of the other arms.
+            record.probabilities = NO_CHANCES
+        return Decision(self._ledger.open(record), self._spec.arms[record.arm], record.probability)
+
+    def withdraw(self, number: int) -> None:
+        """Take back a new decision that its caller will never hear of."""
+        if self._ledger.withdraw(number):
+            self._learner.situation.decisions[0, 0] -= 1
+
+    def _offer(self, arms: Iterable[str | int]) -> frozenset[int]:
+        if isinstance(arms, str):
+            raise InputError("`arms` is a list of names, not one name")
+        return self._allowed.intersection(self._spec.known_arms((str(whole_number_as_text(a)) for a in arms), "arms"))
+
+    def _checked(self, context: Mapping[str, Any] | None) -> Given:
+        if context and not self._spec.context:
+            raise InputError(f"the experiment {self._spec.name!r} declares no [context]")
+        return self._features.checked(context)
+
+    def _visits(self, key: str, now: float) -> list[Visit]:
+        """The key's decisions that still hold. A sticky key's come oldest first, and any other's latest first."""
+        ledger, window = self._ledger, self._spec.reward.window
+        if self._sticky is None:
+            visits = [ledger.visit(number) for number in ledger.records.of_key(key) if number >= ledger.closed]
+            return [visit for visit in visits if now < visit.time + window]
+        visits = [*self._sticky.earlier_visits.of(key), *map(ledger.visit, ledger.records.of_key(key))]
+        return sorted(visit for visit in visits if visit.time > now - max(self._spec.sticky or 0, window))
+
+    def _may_serve(self, arm: int, offer: Offer) -> bool:
+        offered = self._allowed if offer is None else offer
+        finished_on = self._spec.arm_index.get(self._spec.finished or "")
+        return arm == finished_on if finished_on in offered else arm in offered
+
+    def _choose(self, key: str | None, offer: Offer, given: Given, now: float) -> Record:
+        if self.draining:
+            raise FedbanditError("the agent is draining, and makes no new decisions")
+        if not (self._allowed if offer is None else offer):
+            among = "" if offer is None else " among those given"
+            raise InputError(f"no arm{among} is both in play and allowed for the agent {self._learner.rows.names[0]!r}")
+        t = self.decided + 1
+        context = np.array(self._features.coded(given), ndmin=3) if given else None
+        uniforms = np.full((1, 1, 1), uniform_of(key)) if key is not None and self._sticky else None
+        arms, distribution = self._chooser.choose(range(t, t + 1), now, self._ledger.pending, offer, context, uniforms)
+        self._learner.situation.decisions[0, 0] = t
+        arm, probabilities = arms.item(), distribution.packed if self._learner.needs_probabilities else None
+        return Record(arm, distribution.probabilities.item(arm), probabilities, now, key, given)

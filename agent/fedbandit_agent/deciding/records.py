@@ -1,0 +1,104 @@
+"""The decisions that a ledger keeps, found by number, by id or by key."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fedbandit_protocol.context.features import Given
+
+_TAG_DIGITS = 8
+
+
+@dataclass(slots=True)
+class Record:
+    """One decision, with all that has been handed in for it."""
+
+    arm: int
+    probability: float
+    probabilities: bytes | None
+    """Every arm's, `packed`, if a statistic needs them."""
+    time: float
+    key: str | None = None
+    context: Given = ()
+    reward: float | None = None
+    """With `combine = "sum"`, the total so far."""
+    metrics: dict[str, float] | None = None
+    events: bytes = b""
+    """The digests of the events that it has had, one after the other."""
+    withdrawn: bool = False
+    """Whether it is as if it had not been made, since nobody was told of it."""
+
+
+class Records:
+    """Decisions are numbered in order, and those from `first` up to `end` are kept.
+
+    A decision's id is a prefix and its number. Half of the prefix is the `tag` of these records, and half marks this
+    run of the agent, as a crash may leave numbers to be used again.
+    """
+
+    def __init__(self, first: int = 0, tag: str | None = None, earlier_runs: dict[str, range] | None = None) -> None:
+        self.first = self.end = first
+        self.tag = tag or secrets.token_hex(_TAG_DIGITS // 2)
+        self._prefix = f"{self.tag}{secrets.token_hex(_TAG_DIGITS // 2)}-"
+        self._earlier_runs = earlier_runs or {}
+        self._run_start = max((numbers.stop for numbers in self._earlier_runs.values()), default=first)
+        self._records: list[Record] = []
+        self._latest_of_key: dict[str, int] = {}
+        self._previous_of_key: dict[int, int] = {}
+        """For a decision whose key has had an earlier one, that one's number."""
+
+    def __getitem__(self, number: int) -> Record:
+        return self._records[number - self.first]
+
+    def between(self, start: int, stop: int) -> list[Record]:
+        return self._records[start - self.first : stop - self.first]
+
+    def append(self, record: Record) -> int:
+        """Keep the record, and give its number."""
+        number, self.end = self.end, self.end + 1
+        self._records.append(record)
+        if record.key is not None:
+            if record.key in self._latest_of_key:
+                self._previous_of_key[number] = self._latest_of_key[record.key]
+            self._latest_of_key[record.key] = number
+        return number
+
+    def drop_before(self, stop: int) -> None:
+        for number, record in enumerate(self.between(self.first, stop), self.first):
+            if record.key is not None:
+                self._previous_of_key.pop(number, None)
+                if self._latest_of_key[record.key] == number:
+                    del self._latest_of_key[record.key]
+        del self._records[: stop - self.first]
+        self.first = stop
+
+    def of_key(self, key: str) -> Iterator[int]:
+        """The numbers of the key's decisions, latest first, but for withdrawn ones."""
+        number = self._latest_of_key.get(key, -1)
+        while number >= self.first:
+            if not self[number].withdrawn:
+                yield number
+            number = self._previous_of_key.get(number, -1)
+
+    # Ids
+
+    def runs(self) -> dict[str, range]:
+        """By their prefixes, the numbers of the runs that made the kept decisions."""
+        runs = self._earlier_runs | {self._prefix: range(self._run_start, self.end)}
+        return {prefix: numbers for prefix, numbers in runs.items() if numbers.stop > self.first}
+
+    def id_of(self, number: int) -> str:
+        if number >= self._run_start:
+            return f"{self._prefix}{number}"
+        return next(f"{prefix}{number}" for prefix, numbers in self._earlier_runs.items() if number in numbers)
+
+    def number_of(self, decision_id: str) -> int | None:
+        """The number of a decision that is kept or has been dropped; None for an id that was never given out here."""
+        run, _, digits = decision_id.partition("-")
+        if not (digits.isdecimal() and len(digits) < 20):
+            return None
+        number, prefix = int(digits), run + "-"
+        if prefix == self._prefix:
+            return number if self._run_start <= number < self.end else None
+        was_dropped = number < self.first and run[:_TAG_DIGITS] == self.tag
+        return number if was_dropped or number in self._earlier_runs.get(prefix, ()) else None

@@ -1,1 +1,0 @@
-"""What a site keeps of a decision, beside the ledger's own columns."""

@@ -1,1 +1,0 @@
-"""What joins learning, storage and sync into a running agent."""

@@ -1,0 +1,71 @@
+import pytest
+
+from fedbandit_lab.simulation.trials import simulate
+from fedbandit_server.operations import experiments
+from tests.support.plans import plan_of
+from tests.support.reports import ReportingSite
+from tests.support.visitors import trips
+
+ERRORS = {"errors": {"kind": "binary", "goal": "min", "limit": 0.05}}
+
+
+def serve(server, site, errors, decisions=1000):
+    """The arm a earns the most."""
+
+    def rewards(arm, visitor):
+        server.clock.now += 0.01
+        return {None: site.random.normal(arm == "a", 0.3), "errors": site.random.random() < errors[arm]}
+
+    return {each.arm for each in site.serve([None] * decisions, rewards)[-100:]}
+
+
+def test_a_breach_pauses_the_arm_with_its_reason_and_resuming_starts_anew(server):
+    server.create(arms=["a", "b", "c"], metrics=ERRORS, policy={"floor": 0.2})
+    site, errors = ReportingSite(server, "x"), {"a": 0.4, "b": 0.01, "c": 0.01}
+    assert serve(server, site, errors) == {"b", "c"}
+    status, change = server.status(), server.call("e", experiments.list_revisions)["revisions"][-1]["change"]
+    assert change["pause_arms"] == ["a"] and "past the guardrail 'errors'" in change["reason"]
+    assert status["metrics"]["errors"]["breached"] == ["a"] and status["leader"] != "a"
+    assert "fedbandit revise e --resume-arm a" in status["commands"]
+    low, high = status["metrics"]["errors"]["intervals"][0]
+    assert 0.05 < low < 0.4 < high
+
+    server.revise(resume_arms=["a"])
+    assert server.status()["metrics"]["errors"]["counts"][0] == 0
+    assert "a" in serve(server, site, errors | {"a": 0.0})
+    assert (server.status()["metrics"]["errors"]["means"][0], server.status()["winner"]) == (0, "a")
+
+
+def test_the_arm_with_the_best_figure_is_never_paused_and_cannot_win(server):
+    server.create(metrics=ERRORS, policy={"floor": 0.3})
+    assert serve(server, ReportingSite(server, "x"), {"a": 0.3, "b": 0.9}) == {"a"}
+    status = server.status()
+    assert status["spec"]["paused"] == ["b"] and status["winner"] is None
+    assert any("unable to win: 'a'" in warning for warning in status["warnings"])
+
+
+def test_a_metric_with_no_limit_is_only_watched(server):
+    server.create(metrics={"errors": {"kind": "binary", "goal": "min"}}, policy={"floor": 0.3})
+    serve(server, ReportingSite(server, "x"), {"a": 0.9, "b": 0.0})
+    assert (server.status()["winner"], server.status()["spec"]["revision"]) == ("a", 1)
+    assert server.status()["metrics"]["errors"]["means"] == pytest.approx([0.9, 0], abs=0.05)
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("binary", 0.05), ("binary", 0.001), ("real", 0.0)])
+def test_a_guardrail_that_just_holds_is_seldom_tripped_and_one_that_does_not_always(kind, limit):
+    assert trips(kind, limit, limit, trials=400, values=10**7).mean() <= 0.05
+    assert trips(kind, limit, limit * 1.1 or 0.01, trials=20, values=10**7).all()
+
+
+def test_a_site_whose_only_arm_is_paused_serves_on_as_it_does_in_the_simulator(server):
+    agents = ["x", {"name": "y", "allowed": ["a"]}]
+    server.create(agents=agents, metrics=ERRORS, policy={"floor": 0.2})
+    x, y, errors = ReportingSite(server, "x"), ReportingSite(server, "y"), {"a": 0.4, "b": 0.01}
+    assert serve(server, x, errors) == {"b"} and server.status()["spec"]["paused"] == ["a"]
+    assert serve(server, y, errors) == {"a"}
+
+    source = {"kind": "gaussian", "means": [1.0, 0.0], "metrics": {"errors": [0.4, 0.01]}}
+    keys = {"arms": ["a", "b"], "agents": agents, "metrics": ERRORS, "sync": {"mode": "live"}, "source": source}
+    trace = simulate(plan_of({"name": "thompson", "floor": 0.2}, horizon=1000, **keys), range(1), trace=True).trace
+    late = trace[trace["t"] > 900]
+    assert [set(late["arm"][late["agent"] == agent]) for agent in (0, 1)] == [{1}, {0}]
