@@ -69,11 +69,11 @@ class _Group:
         """Play on. Gives each agent's new report, and the one before it."""
         before = [*map(Report.model_validate_json, self._last)] or [None] * len(self.names)
         if view is not None:
-            self.learner.take_view(view, (self.sent or Reporter(self.learner).report(0.0)).tally)
+            self.learner.take_view(view, (self.sent or Reporter(self.learner).next_arrays(0.0)).tally)
         self._seq += 1
         while self._round < self._seq * _DECISIONS:
             self._round = self._player.play(self._round + 1, self._seq * _DECISIONS).rounds[-1]
-        self.sent = Reporter(self.learner).report(0.0)
+        self.sent = Reporter(self.learner).next_arrays(0.0)
         rows = (self.sent[0, row] for row in range(len(self.names)))
         reports = [row.to_report(self._seq, False).model_copy(update=self._envelope) for row in rows]
         self._last = [report.model_dump_json() for report in reports]

@@ -18,7 +18,7 @@ from fedbandit_protocol.messages.view import FIELDS
 from tests.support.needs import ROOT, program
 from tests.support.servers import free_port
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def read(page):

@@ -197,8 +197,9 @@ class Agent:
         experiment = self.site.experiment
         experiment.decider.draining, reward = True, experiment.spec.reward
         until = time.monotonic() + (reward.window + reward.grace + LAST_SYNC_SECONDS if timeout is None else timeout)
-        while experiment.ledger.awaits_more and time.monotonic() < until and not self._stop.wait(_DRAIN_POLL_SECONDS):
-            pass
+        while experiment.ledger.awaits_more and time.monotonic() < until:
+            if self._stop.wait(_DRAIN_POLL_SECONDS):  # The windows stay open, for a later run to go on with.
+                raise FedbanditError("the agent was closed while it drained")
         self.site.check_takes_rewards()
         closed_early = self.site.close_all_windows()
         self.site.flush()

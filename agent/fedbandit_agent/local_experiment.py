@@ -1,4 +1,4 @@
-"""An experiment as one real site has it: the five parts that a decision passes through, and the last messages."""
+"""One real site's experiment: its decider, chooser, ledger, learner and reporter, and the last messages."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -87,7 +87,7 @@ class LocalExperiment:
     # A sync
 
     def make_report(self, seq: int, now: float) -> None:
-        report = self.reporter.report(now).to_report(seq, sends_variances(self.spec, self.learner.policy))
+        report = self.reporter.next_arrays(now).to_report(seq, sends_variances(self.spec, self.learner.policy))
         open_windows = self.ledger.open_windows if self._reports_open_windows else None
         surprised = True if self.spec.sync.watch and self.reporter.last_had_surprise else None
         self.report = report.model_copy(update={"open": open_windows, "surprised": surprised})

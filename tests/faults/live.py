@@ -113,7 +113,7 @@ class LiveFleet(Fleet):
             if position < len(topic):
                 messages = [message for message in topic[position:] if message]
                 try:
-                    statuses = site.take_from_feed(name, [event for event, _, _ in messages], len(topic))
+                    statuses = site.reward_from_feed(name, [event for event, _, _ in messages], len(topic))
                 except StateError:
                     continue
                 for (_, reward, made), status in zip(messages, statuses, strict=True):

@@ -17,7 +17,7 @@ import pytest
 
 from fedbandit import Agent, FedbanditError
 from tests.support.brokers import TOPIC, KafkaCluster, Mosquitto
-from tests.support.commands import Sidecar, fedbandit, write_file
+from tests.support.commands import Sidecar, command, fedbandit, write_file
 from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
 
@@ -104,6 +104,19 @@ def test_an_agent_in_process_drains_by_waiting_for_its_windows(shared_server, ne
     with Agent(shared_server.url, name := new_experiment(reward=clicks(0.5)), "x") as agent:
         agent.reward(agent.decide().id, 1), agent.decide()
         assert agent.drain() and on_server(shared_server, name) == (2, 1) and agent.status()["closed"]["early"] == 0
+
+
+def test_a_sidecar_that_is_stopped_while_it_drains_keeps_its_windows_open(shared_server, new_experiment, tmp_path):
+    (tmp_path / "rewards.jsonl").touch()
+    feeds = [{"kind": "jsonl", "path": "rewards.jsonl"}]
+    with sidecar_of(tmp_path, shared_server, new_experiment(reward=clicks(600)), feeds=feeds) as sidecar:
+        made = decide_for(sidecar, range(10))
+        with subprocess.Popen(command("drain", sidecar.url), stderr=subprocess.DEVNULL) as drain:
+            eventually(lambda: sidecar.http.post("/v1/decisions").status_code == 503)
+            assert sidecar.stop() == 0 and drain.wait() != 0
+        sidecar.start()
+        sidecar.post("/v1/rewards", [{"id": each["id"], "value": 1} for each in made])
+        assert sidecar.status()["rewards"]["accepted"] == 10
 
 
 def test_decisions_that_a_full_disk_refuses_never_happened(shared_server, new_experiment, tmp_path):

@@ -22,7 +22,7 @@ class ReportingSite:
         return parse_reply(Briefing, self._replica.call("e", status.briefing, self._name))
 
     def decide(self, arms=None, context=None):
-        return self.experiment.decider.decide(None, arms, context, self._replica.clock())
+        return self.experiment.decider.decide(None, arms, context, self._replica.clock())[0]
 
     def reward(self, decision, value, metric=None):
         reward = Reward(decision.id, None, float(value), metric=metric)

@@ -38,10 +38,11 @@ class Chooser:
         self._visitor_rule: VisitorRule | None = None
         """With `[context]`, this is kept in place of distributions."""
         self._row_stale_at, self._row_stale_at_outcomes = np.zeros((2, *rows.shape[:2]))
-        self.stale_at = self._stale_at_learned = 0
-        """No row is stale before this time, and before `Learner.learned` has reached that count."""
-        self._stale_at_second = -np.inf
-        self._learner_version = -1
+        """Each row is stale from this t, or once its tally holds this many outcomes."""
+        self.first_stale_at = self._first_stale_at_learned = 0
+        """The earliest of those over the rows, as a t and as a value of `Learner.learned`."""
+        self._all_stale_at_second, self._learner_version = -np.inf, -1
+        """All rows are stale from this second, or once `Learner.version` is another."""
 
     def choose(
         self,
@@ -58,36 +59,41 @@ class Chooser:
         An offer must hold an allowed arm. `uniforms` take the place of the seeded random numbers.
         """
         t, learner = times[0], self._learner
-        all_stale = learner.version != self._learner_version or now >= self._stale_at_second
-        if all_stale or t >= self.stale_at or learner.learned >= self._stale_at_learned:
+        all_stale = learner.version != self._learner_version or now >= self._all_stale_at_second
+        if all_stale or t >= self.first_stale_at or learner.learned >= self._first_stale_at_learned:
             self._renew(t, now, pending, all_stale)
         distribution = self._distributions.get(offer) or self._new_distribution(t, pending, offer, context)
-        if times[-1] >= self.stale_at:
-            times = range(t, max(self.stale_at, t + 1), times.step)
+        if times[-1] >= self.first_stale_at:
+            times = range(t, max(self.first_stale_at, t + 1), times.step)
         return distribution.draw(self._random.at(times) if uniforms is None else uniforms), distribution
 
     def mark_stale(self, rows: Array) -> None:
         """For a mask of rows whose allowed arms have been changed in place."""
-        self._row_stale_at[rows] = self.stale_at = 0
+        self._row_stale_at[rows] = self.first_stale_at = 0
 
     def _renew(self, t: int, now: float, pending: Pending, all_stale: bool) -> None:
         """Drop the probabilities of the stale rows, and note how long their next ones will last."""
         learner = self._learner
         learner.advance(now)
         if all_stale:
-            self._stale_at_second = now + (learner.spec.reward.half_life_seconds or np.inf) / _RENEWALS_IN_HALF_LIFE
+            self._all_stale_at_second = now + (learner.spec.reward.half_life_seconds or np.inf) / _RENEWALS_IN_HALF_LIFE
         kept, until = self._distributions.get(None), learner.policy.stale_at(learner.spec, t)
         self._distributions, self._visitor_rule, self._learner_version = {}, None, learner.version
         if until <= t + 1:  # as for the papers' policies, which are asked at every decision
-            self._row_stale_at[...] = self.stale_at = until
+            self._row_stale_at[...] = self.first_stale_at = until
             return
-        outcomes = learner.tally.counts.sum(-1)
-        stale = all_stale | (t >= self._row_stale_at) | (outcomes >= self._row_stale_at_outcomes)
-        self._row_stale_at[stale], self._row_stale_at_outcomes[stale] = until, outcomes[stale] + (until - t)
-        self.stale_at = int(self._row_stale_at.min())
-        self._stale_at_learned = learner.learned + int((self._row_stale_at_outcomes - outcomes).min())
+        stale = self._renew_rows(t, until, all_stale)
         if kept is not None and not stale.all():  # in a simulation, where rewards reach the rows at different times
             self._distributions[None] = self._with_new_rows(kept, stale, learner.situation_at(t, pending))
+
+    def _renew_rows(self, t: int, until: int, all_stale: bool) -> Array:
+        """Give the stale rows a life up to `until`, and return the mask of them."""
+        outcomes = self._learner.tally.counts.sum(-1)
+        stale: Array = all_stale | (t >= self._row_stale_at) | (outcomes >= self._row_stale_at_outcomes)
+        self._row_stale_at[stale], self._row_stale_at_outcomes[stale] = until, outcomes[stale] + (until - t)
+        self.first_stale_at = int(self._row_stale_at.min())
+        self._first_stale_at_learned = self._learner.learned + int((self._row_stale_at_outcomes - outcomes).min())
+        return stale
 
     def _with_new_rows(self, kept: Distribution, stale: Array, situation: Situation) -> Distribution:
         if not stale.any():

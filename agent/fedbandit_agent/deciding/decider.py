@@ -47,8 +47,9 @@ class Decider:
 
     def decide(
         self, key: str | None, arms: Iterable[str | int] | None, context: Mapping[str, Any] | None, now: float
-    ) -> Decision:
-        """A returning key's earlier decision, if that arm may still be served; and otherwise a new decision."""
+    ) -> tuple[Decision, int | None]:
+        """A returning key's earlier decision, if that arm may still be served, and None. Otherwise a new decision, and
+        its number in the ledger."""
         offer = None if arms is None else self._offer(arms)
         given = self._checked(context) if context is not None or self._spec.context else ()
         if key is not None and self._sticky:
@@ -56,16 +57,17 @@ class Decider:
         visits = [] if key is None else self._visits(key, now)
         for visit in visits:
             if self._may_serve(visit.arm, offer):
-                return Decision(visit.id, self._spec.arms[visit.arm], visit.probability)
+                return Decision(visit.id, self._spec.arms[visit.arm], visit.probability), None
         record = self._choose(key, offer, given, now)
         if visits and self._sticky:  # A key whose arm has been overridden is no fair sample of the other arms.
             record.probabilities = NO_CHANCES
-        return Decision(self._ledger.open(record), self._spec.arms[record.arm], record.probability)
+        number = self._ledger.open(record)
+        return Decision(self._ledger.records.id_of(number), self._spec.arms[record.arm], record.probability), number
 
     def withdraw(self, number: int) -> None:
         """Take back a new decision that its caller will never hear of."""
         if self._ledger.withdraw(number):
-            self._learner.situation.decisions[0, 0] -= 1
+            self._learner.count_decisions(-1)
 
     def _offer(self, arms: Iterable[str | int]) -> frozenset[int]:
         if isinstance(arms, str):
@@ -81,7 +83,7 @@ class Decider:
         """The key's decisions that still hold. A sticky key's come oldest first, and any other's latest first."""
         ledger, window = self._ledger, self._spec.reward.window
         if self._sticky is None:
-            visits = [ledger.visit(number) for number in ledger.records.of_key(key) if number >= ledger.closed]
+            visits = [ledger.visit(number) for number in ledger.records.of_key(key) if number >= ledger.first_open]
             return [visit for visit in visits if now < visit.time + window]
         visits = [*self._sticky.earlier_visits.of(key), *map(ledger.visit, ledger.records.of_key(key))]
         return sorted(visit for visit in visits if visit.time > now - max(self._spec.sticky or 0, window))
@@ -101,6 +103,6 @@ class Decider:
         context = np.array(self._features.coded(given), ndmin=3) if given else None
         uniforms = np.full((1, 1, 1), uniform_of(key)) if key is not None and self._sticky else None
         arms, distribution = self._chooser.choose(range(t, t + 1), now, self._ledger.pending, offer, context, uniforms)
-        self._learner.situation.decisions[0, 0] = t
+        self._learner.count_decisions(1)
         arm, probabilities = arms.item(), distribution.packed if self._learner.needs_probabilities else None
         return Record(arm, distribution.probabilities.item(arm), probabilities, now, key, given)

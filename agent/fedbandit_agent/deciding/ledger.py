@@ -46,7 +46,7 @@ class Ledger:
     ) -> None:
         self._max_open, self._sticky = max_open, sticky
         self.records = Records()
-        self.closed = 0
+        self.first_open = 0
         """The number of the first decision whose window is open."""
         self.inherited: Inherited | None = Inherited(0, 0, 0)
         self.changed: set[int] | None = set() if journalled else None
@@ -64,15 +64,15 @@ class Ledger:
         self._metrics_count_at_close = any(metric.default is not None for metric in spec.metrics.values())
         self._count_open_decisions()
 
-    def restore(self, records: Records, closed: int) -> None:
-        self.records, self.closed = records, closed
+    def restore(self, records: Records, first_open: int) -> None:
+        self.records, self.first_open = records, first_open
         self._count_open_decisions()
 
     def _count_open_decisions(self) -> None:
         self.pending = [0] * len(self._observes)
         """For each arm, the decisions whose reward may yet enter the tally."""
         self.open_windows = 0
-        for record in self.records.between(self.closed, self.records.end):
+        for record in self.records.between(self.first_open, self.records.end):
             self.pending[record.arm] += self._is_pending(record)
             self.open_windows += not record.withdrawn
 
@@ -84,7 +84,7 @@ class Ledger:
     @property
     def rewards_waiting(self) -> int:
         """How many have been accepted, and count only when their windows close."""
-        records = self.records.between(self.closed, self.records.end)
+        records = self.records.between(self.first_open, self.records.end)
         return sum(record.reward is not None and self._is_pending(record) for record in records)
 
     @property
@@ -98,15 +98,15 @@ class Ledger:
 
     # Decisions
 
-    def open(self, record: Record) -> str:
-        """Keep a decision that has just been made, and give its id."""
-        self.pending[record.arm] += self._observes[record.arm]
+    def open(self, record: Record) -> int:
+        """Keep a decision that has just been made, and give its number."""
+        self.pending[record.arm] += self._is_pending(record)
         self.open_windows += 1
-        return self.records.id_of(self.records.append(record))
+        return self.records.append(record)
 
     def withdraw(self, number: int) -> bool:
         """Make it as if the decision had not been made. False if it has closed, or has a reward."""
-        if number < self.closed or (record := self.records[number]).reward is not None or record.withdrawn:
+        if number < self.first_open or (record := self.records[number]).reward is not None or record.withdrawn:
             return False
         self.pending[record.arm] -= self._is_pending(record)
         self.open_windows -= 1
@@ -167,8 +167,9 @@ class Ledger:
             if made <= time:
                 return number if later is None else later
             later = number if made < time + CLOCKS_DIFFER else None
-        was_dropped = later is None and self._sticky and self._sticky.earlier_visits.of(key)
-        return self.records.first - 1 if was_dropped else later
+        if later is None and self._sticky and self._sticky.earlier_visits.of(key):
+            return self.records.first - 1  # Its decision has been dropped, as has any below `first`, and so is expired.
+        return later
 
     def _status(self, number: int | None, reward: Reward, now: float) -> Status:
         if number is None:
@@ -182,15 +183,16 @@ class Ledger:
             return "duplicate"
         if not self._observes[record.arm]:
             return "ignored"
-        came_late = number < self.closed or now > record.time + self._window_and_grace
+        came_late = number < self.first_open or now > record.time + self._window_and_grace
         happened_late = reward.time is not None and reward.time > record.time + self._window
         return "expired" if came_late or happened_late else "accepted"
 
     def _is_a_repeat(self, record: Record, reward: Reward) -> bool:
         """An event that comes by its key is a repeat if any of that key's decisions has had it."""
         if reward.event is not None:
-            by_key = reward.id is None and reward.key
-            records = [self.records[number] for number in self.records.of_key(by_key)] if by_key else [record]
+            records = [record]
+            if reward.id is None and reward.key:
+                records = [self.records[number] for number in self.records.of_key(reward.key)]
             if any(_event_digest(reward) in each.events for each in records):
                 return True
         if reward.metric is not None:
@@ -230,25 +232,27 @@ class Ledger:
         """Close the windows that had run out when every feed was last known to be current, and drop the decisions
         that closed a window before that."""
         records = self.records
-        if self.closed < records.end and records[self.closed].time > now + CLOCKS_DIFFER:  # a wrong clock made it
+        if (
+            self.first_open < records.end and records[self.first_open].time > now + CLOCKS_DIFFER
+        ):  # a wrong clock made it
             for record in records.between(records.first, records.end):
                 record.time = min(record.time, now)
         ran_out = heard_until - self._window_and_grace
-        self._drop_before(self._first_made_after(ran_out - self._window, records.first, self.closed))
-        return self._close_before(self._first_made_after(ran_out, self.closed, records.end))
+        self._drop_before(self._first_made_after(ran_out - self._window, records.first, self.first_open))
+        return self._close_before(self._first_made_after(ran_out, self.first_open, records.end))
 
     @property
     def is_over_cap(self) -> bool:
-        return self.records.end - self.closed > self._max_open
+        return self.records.end - self.first_open > self._max_open
 
     def make_room(self) -> list[Outcome]:
         """Close the oldest 64th of `max_open` decisions early. A quarter of `max_open` closed ones stay."""
         stop = self.records.end - 1 - self._max_open + max(1, self._max_open // 64)
-        self._drop_before(min(self.closed, stop - self._max_open // 4))
+        self._drop_before(min(self.first_open, stop - self._max_open // 4))
         return self.close_early(stop)
 
     def close_early(self, stop: int) -> list[Outcome]:
-        records = self.records.between(self.closed, stop)
+        records = self.records.between(self.first_open, stop)
         self.counts["early"] += sum(record.reward is None and not record.withdrawn for record in records)
         return self._close_before(stop)
 
@@ -256,13 +260,13 @@ class Ledger:
         return next((number for number in range(start, stop) if self.records[number].time >= time), stop)
 
     def _close_before(self, stop: int) -> list[Outcome]:
-        outcomes = self._outcomes_at_close(self.closed, stop)
-        for record in self.records.between(self.closed, stop):
+        outcomes = self._outcomes_at_close(self.first_open, stop)
+        for record in self.records.between(self.first_open, stop):
             self.open_windows -= not record.withdrawn
             if self._is_pending(record):
                 self.pending[record.arm] -= 1
                 self.counts["silent"] += record.reward is None
-        self.closed = stop
+        self.first_open = stop
         return outcomes
 
     def _outcomes_at_close(self, start: int, stop: int) -> list[Outcome]:
@@ -296,9 +300,10 @@ class Ledger:
                 self.inherited = self.inherited._replace(start=self.inherited.stop)
         if stop <= self.records.first:
             return
-        for number in range(self.records.first, stop) if self._sticky else ():
-            if self._sticky and (record := self.records[number]).key is not None and not record.withdrawn:
-                self._sticky.earlier_visits.add(record.key, self.visit(number))
+        if self._sticky:
+            for number in range(self.records.first, stop):
+                if (record := self.records[number]).key is not None and not record.withdrawn:
+                    self._sticky.earlier_visits.add(record.key, self.visit(number))
         self.records.drop_before(stop)
 
     # Taking over from another process
@@ -314,8 +319,8 @@ class Ledger:
         start, stop, closed_before = self.inherited
         made = (number for number in range(start, stop) if not self.records[number].withdrawn)
         first_own = next(islice(made, max(0, closed_there - closed_before), None), stop)
-        outcomes = self._outcomes_at_close(first_own, min(stop, self.closed)) if first_own < self.closed else []
-        self.closed = max(self.closed, first_own)
+        outcomes = self._outcomes_at_close(first_own, min(stop, self.first_open)) if first_own < self.first_open else []
+        self.first_open = max(self.first_open, first_own)
         self.inherited = Inherited(first_own, stop, max(closed_there, closed_before))
         self._count_open_decisions()
         return outcomes

@@ -32,7 +32,10 @@ _MOST_QUEUED, _MOST_QUEUED_CELLS = 4096, 2**22
 
 
 class Learner:
-    """NumPy adds a thousand outcomes for the price of a few, so they queue up until the statistics are next read."""
+    """It adds outcomes to the statistics, and shows a policy those and the last view as a `Situation`.
+
+    NumPy adds a thousand outcomes for the price of a few, so they queue up until `advance`, or any other reading.
+    """
 
     def __init__(self, spec: Spec, policy: Policy, rows: Rows, simulated_noise: Noise | None = None) -> None:
         self._simulated_noise = simulated_noise
@@ -72,7 +75,10 @@ class Learner:
     def empty_statistics(self) -> Statistics:
         return {name: kind.start(self.spec, self.rows.shape[:2], self.rows.order) for name, kind in self._kinds.items()}
 
-    # Outcomes
+    # Decisions and outcomes
+
+    def count_decisions(self, more: int | Array) -> None:
+        self.situation.decisions += more
 
     def learn(self, outcome: Outcome) -> None:
         self._queue.append(outcome)
@@ -141,8 +147,9 @@ class Learner:
         self.replace_statistics(joined, self._unreported)
 
     def advance(self, now: float) -> None:
-        """Let the site's statistics act on the latest outcomes, before the policy is asked or a report is made."""
-        step = Step(self.situation, self.statistics, self._unreported or {}, now, self._simulated_noise)
+        """Add the queued outcomes and let the site's statistics act on them, before a policy's call or a report."""
+        self._empty_queue()
+        step = Step(self.situation, self._statistics, self._unreported or {}, now, self._simulated_noise)
         for statistic in self._site_statistics:
             statistic.advance(step)
         self.steps += 1

@@ -19,7 +19,7 @@ NO_CHANCES = bytes(_PACKED.itemsize)
 
 @dataclass(slots=True)
 class Outcome:
-    """A closed decision. A `Player` closes one of every row at once, and gives arrays over the rows for the numbers."""
+    """A decision whose reward or metrics count now. A `Player` gives one for all rows at once, in arrays."""
 
     arm: int | Array
     reward: float | Array

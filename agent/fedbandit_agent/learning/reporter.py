@@ -1,4 +1,4 @@
-"""The reporter: all that leaves a site. Agents and the simulator make every report here, under the same rules."""
+"""The reporter: which statistics leave a site. Agents and the simulator make every report's arrays here."""
 
 from dataclasses import replace
 from typing import cast
@@ -26,12 +26,12 @@ class Reporter:
     def __init__(self, learner: Learner, min_batch: int = 1) -> None:
         self._learner, self._min_batch = learner, min_batch
         self.last: ReportArrays | None = None
-        """Each row's last report."""
+        """The arrays of each row's last report."""
         self.last_had_surprise = False
         self._looked_at_step = -1
 
-    def report(self, now: float, rows: Array | None = None) -> ReportArrays:
-        """Each row's next report. With a mask of `rows`, the others keep their last one."""
+    def next_arrays(self, now: float, rows: Array | None = None) -> ReportArrays:
+        """The arrays of each row's next report. With a mask of `rows`, the others keep their last one."""
         learner = self._learner
         learner.advance(now)
         statistics = _sendable(learner)
@@ -90,7 +90,7 @@ class Reporter:
 
 def blank_report(learner: Learner) -> ReportArrays:
     """What the learner's rows would report had they seen nothing."""
-    return Reporter(Learner(learner.spec, learner.policy, learner.rows)).report(0.0)
+    return Reporter(Learner(learner.spec, learner.policy, learner.rows)).next_arrays(0.0)
 
 
 def sends_variances(spec: Spec, policy: Policy) -> bool:

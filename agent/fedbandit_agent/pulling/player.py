@@ -61,7 +61,7 @@ class Player:
         self._plays_stretches = rewards.pulls_many and not varies_by_round
 
     def renews_at(self, round: int) -> bool:
-        return round // self._rounds_in_a_time >= self._chooser.stale_at
+        return round // self._rounds_in_a_time >= self._chooser.first_stale_at
 
     def opening(self) -> Iterator[Pulls]:
         """Round 0 of lockstep: if the policy has an opening, each agent pulls each arm that it can see, in order."""
@@ -127,7 +127,7 @@ class Player:
         else:
             rewards = self.rewards.pull(np.maximum(arms[0], 0), times[0], None if taken is None else taken[0])[None]
         np.add.at(flat(self.pulls), cells[:, active].ravel(), 1.0)
-        self.learner.situation.decisions += len(arms) * active
+        self.learner.count_decisions(len(arms) * active)
         seen = active & flat(self.learner.situation.observes)[cells]
         return Pulls(rounds[: len(arms)], arms, np.where(seen, rewards, np.nan))
 

@@ -12,6 +12,7 @@ from fedbandit_protocol.experiment.parsing import Model, Text
 
 from ..agent import Agent
 from ..deciding.decider import Decision
+from ..errors import StateError
 from ..rewards import Key
 
 
@@ -80,5 +81,5 @@ def check_ready(agent: Agent) -> None:
         why = agent.syncs.error or "the server has not answered yet"
         raise FedbanditError(f"{agent.experiment!r} has not been joined: {why}")
     agent.site.check_takes_rewards()
-    if agent.syncs.refusal:
+    if agent.syncs.refusal and not isinstance(agent.syncs.refusal, StateError):  # The disk has been judged above.
         raise FedbanditError(str(agent.syncs.refusal))

@@ -82,7 +82,7 @@ def add_routes(app: FastAPI, agents: Agents) -> None:
         """Hand in a reward, or a list of them: `{"status"}` for each. With state, they are on disk before the reply."""
         agent, body = agents.find(experiment), await json_body(request)
         rewards = [_reward_or_fault(item) for item in _items(body, "rewards")]
-        statuses = agent.site.take(rewards)
+        statuses = agent.site.reward_many(rewards)
         if not isinstance(body, list) and isinstance(statuses[0], InputError):
             raise statuses[0]
         await agents.saved(agent)
@@ -102,7 +102,10 @@ def add_routes(app: FastAPI, agents: Agents) -> None:
         threads = ThreadPoolExecutor(len(chosen) + 1)  # of its own, or saves would wait for a thread
         ends = [asyncio.wrap_future(threads.submit(each.drain_and_count, seconds)) for each in chosen]
         threads.shutdown(wait=False)
-        found = await asyncio.gather(*ends)
+        try:
+            found = await asyncio.gather(*ends)
+        except asyncio.CancelledError:
+            raise Problem("unavailable", "the sidecar was stopped while it drained") from None
         return json_response({each.experiment: result._asdict() for each, result in zip(chosen, found, strict=True)})
 
     @app.get("/v1/status")

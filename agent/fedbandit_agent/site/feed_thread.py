@@ -53,7 +53,7 @@ class FeedThread(Inbox):
     def take(self, events: Sequence[RewardEvent | None], position: JsonValue = None) -> list[Status]:
         if self._unsaved is None or self._unsaved[0] != list(events):  # else they are counted, and only the save failed
             rewards = [event.as_reward() if event else InputError("it cannot be read") for event in events]
-            results = self._site.take_from_feed(self._name, rewards, position)
+            results = self._site.reward_from_feed(self._name, rewards, position)
             self._unsaved = list(events), ["invalid" if isinstance(each, InputError) else each for each in results]
         self._site.flush()
         (_, statuses), self._unsaved = self._unsaved, None

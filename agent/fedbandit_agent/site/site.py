@@ -60,7 +60,7 @@ class Site:
         self._next_sync = self._saves_begun = self._saves_done = 0
         self._saved_progress: Progress | None = None
         self.sync_is_due = False
-        """The site sets this, and whoever has the sync made clears it."""
+        """A decision or a revision sets this, and `SyncThread.ask_if_due` clears it."""
         self.has_sent = False
         """Whether this run may have sent a report. From then on the server may hold its unreported outcomes."""
         self.unusable: FedbanditError | None = None
@@ -132,10 +132,9 @@ class Site:
             if self.unusable:
                 raise _anew(self.unusable)
             experiment = self.experiment
-            next_number = experiment.ledger.records.end
-            decision = experiment.decider.decide(key, arms, context, self.clock.now())
-            if experiment.ledger.records.end > next_number:  # It is not a returning key's.
-                self._after_new_decision(experiment, next_number)
+            decision, new_number = experiment.decider.decide(key, arms, context, self.clock.now())
+            if new_number is not None:
+                self._after_new_decision(experiment, new_number)
             return decision
 
     def _after_new_decision(self, experiment: LocalExperiment, number: int) -> None:
@@ -161,19 +160,19 @@ class Site:
 
     def reward(self, reward: Reward) -> Status:
         with self._lock:
-            self._refuse_if_unsafe([reward])
+            self._check_safe_or_keep_in_memory([reward])
             return self._credit(reward, self.clock.now())
 
-    def take(self, rewards: Sequence[Reward | InputError]) -> list[Status | InputError]:
+    def reward_many(self, rewards: Sequence[Reward | InputError]) -> list[Status | InputError]:
         """`reward` for several, of which a bad one stops nothing. An error stands for one that could not be read."""
         with self._lock:
-            self._refuse_if_unsafe(rewards)
+            self._check_safe_or_keep_in_memory(rewards)
             return [self._credit_or_fault(reward, self.clock.now()) for reward in rewards]
 
-    def take_from_feed(
+    def reward_from_feed(
         self, feed: str, rewards: Sequence[Reward | InputError], position: Any
     ) -> list[Status | InputError]:
-        """`take` for a feed's rewards, which are in time if their windows were open when the feed was last current."""
+        """`reward_many` for a feed's, which are in time if their windows were open when the feed was last current."""
         with self._lock:
             self.check_takes_rewards()
             self.feeds.positions[feed] = position
@@ -200,9 +199,9 @@ class Site:
         if error := self.unusable or self.superseded or self.save_error:
             raise _anew(error)
 
-    def _refuse_if_unsafe(self, rewards: Sequence[Reward | InputError]) -> None:
-        """A full disk must not turn successes into defaults, so those still count in memory. Their sender is told that
-        they are not safe, and its retry is a duplicate."""
+    def _check_safe_or_keep_in_memory(self, rewards: Sequence[Reward | InputError]) -> None:
+        """Raise if the rewards could not be saved or reported. One that a default would replace is credited even so,
+        lest a full disk turn successes into defaults. Its sender's retry is then a duplicate."""
         if (self.superseded or self.save_error) and not self.unusable:
             for reward in rewards:
                 if isinstance(reward, Reward) and self.experiment.ledger.should_count_unsaved(reward):
@@ -225,6 +224,7 @@ class Site:
             return pending
 
     def _learn(self, outcomes: list[Outcome]) -> None:
+        """From the learner they reach the server with the next sync, in `LocalExperiment.make_report`."""
         for outcome in outcomes:
             self.experiment.learner.learn(outcome)
             if self.log is not None and outcome.number is not None and not math.isnan(outcome.reward):
@@ -243,7 +243,7 @@ class Site:
         if self._experiment is None:
             return Progress()
         decided, ledger = self._experiment.decider.decided, self._experiment.ledger
-        return Progress(decided, ledger.closed, ledger.counts["accepted"], ledger.records.first, self.session.syncs)
+        return Progress(decided, ledger.first_open, ledger.counts["accepted"], ledger.records.first, self.session.syncs)
 
     @property
     def needs_saving(self) -> bool:

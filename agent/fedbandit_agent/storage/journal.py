@@ -19,7 +19,7 @@ class Entry(NamedTuple):
 def summary(ledger: Ledger) -> list[Any]:
     records = ledger.records
     runs = {prefix: [numbers.start, numbers.stop] for prefix, numbers in records.runs().items()}
-    return [records.tag, records.first, ledger.closed, records.end, runs]
+    return [records.tag, records.first, ledger.first_open, records.end, runs]
 
 
 class Journal:

@@ -67,7 +67,7 @@ class Store:
         if "ledger" in facts and not self._journal.restore(experiment.ledger, facts["ledger"], self._state.journal()):
             raise self._state.damaged("decisions are missing from its journal")
         ledger, closed = experiment.ledger, experiment.decider.decided - experiment.ledger.open_windows
-        ledger.inherited = Inherited(*saved["inherited"] or (ledger.closed, ledger.records.end, closed))
+        ledger.inherited = Inherited(*saved["inherited"] or (ledger.first_open, ledger.records.end, closed))
 
     def snapshot(self, experiment: LocalExperiment | None, own: dict[str, Any], has_sent: bool) -> Snapshot:
         """`own` holds the facts of the site's other parts. Once the site `has_sent` a report, the server may hold its

@@ -84,12 +84,12 @@ class _Site:
         return float(self._probabilities.item(arm))
 
     def learn(self, arm: int, reward: float, context: Array | None, round: int) -> None:
-        self._learner.situation.decisions += 1
+        self._learner.count_decisions(1)
         self._learner.learn(Outcome(arm, reward, round, self._probabilities, context))
         self._probabilities, self._decisions, self._round = None, self._decisions + 1, round
 
     def _sync(self) -> None:
-        learner, sent = self._learner, self._reporter.report(self._round)
+        learner, sent = self._learner, self._reporter.next_arrays(self._round)
         self._server.store(self._position, sent, self._round)
         view = self._server.view(learner.view_fields).map(lambda values: values[:, None])
         learner.take_view(view, sent.tally, sent.shared)

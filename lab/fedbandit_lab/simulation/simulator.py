@@ -149,7 +149,7 @@ class Simulation:
             return False
         changed = [cohort for cohort in due if cohort.has_news or self.spec.sync.extras or self.spec.reward.half_life]
         for cohort in changed:
-            cohort.sent = cohort.reporter.report(t)
+            cohort.sent = cohort.reporter.next_arrays(t)
         if self.live and t > 0:
             answers = [self._one_by_one(cohort) for cohort in due]
             self._review(t)
@@ -180,7 +180,7 @@ class Simulation:
                     self._sync_rows(t, other, told & ~surprised if other is cohort else told)
 
     def _sync_rows(self, t: int, cohort: Cohort, rows: Array) -> None:
-        cohort.sent = cohort.reporter.report(t, rows)
+        cohort.sent = cohort.reporter.next_arrays(t, rows)
         self.server.store_rows(cohort.positions, rows, cohort.sent[rows], t)
         cohort.inbox.append((t + self.delay, [self.server.view(self._fields)], cohort.sent, rows))
         cohort.surprise_syncs += rows.sum(-1)

@@ -64,7 +64,7 @@ def test_a_window_closes_only_once_the_feeds_have_covered_its_end(tmp_path):
     site.site.feeds.heard_until["f"] = site.now + 9
     site.wait(1000)
     assert sum(site.counts) == 0 and site.reward(key="v") == "expired"
-    assert site.site.take_from_feed("f", [Reward(None, "u", 1.0)], None) == ["accepted"]
+    assert site.site.reward_from_feed("f", [Reward(None, "u", 1.0)], None) == ["accepted"]
     site.site.feeds.heard_until["f"] = site.now
     site.wait(0)
     assert (sum(site.counts), sum(site.sums)) == (2, 1)

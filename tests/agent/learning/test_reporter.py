@@ -31,7 +31,7 @@ def test_extras_reveal_no_reward_before_min_batch_lets_it_go():
         for arm, reward in outcomes:
             learner.learn(Outcome(arm, reward, 0))
         learner.situation.state["seen"] = learner.tally.counts.copy()
-        return reporter.report(0.0).to_report(0, False).extras
+        return reporter.next_arrays(0.0).to_report(0, False).extras
 
     assert report((0, 1), (1, 10)) == {"sums": [0, 0], "all": [0, 0], "memory": [-1, -1]}
     assert report((0, 2)) == {"sums": [3, 0], "all": [3, 0], "memory": [2, -1]}

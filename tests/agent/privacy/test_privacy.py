@@ -35,11 +35,13 @@ def test_the_noise_is_distributed_as_opendps(rate):
 
 
 @pytest.mark.parametrize("restarts", [True, False])
+@pytest.mark.slow
 def test_the_audit_finds_no_more_than_epsilon(restarts):
     assert audit.epsilon_at_least(100, restarts=restarts, risk=1e-6) <= audit.EPSILON
 
 
 @pytest.mark.parametrize(("fault", "restarts", "runs"), audit.QUICKEST)
+@pytest.mark.slow
 def test_the_audit_finds_a_planted_fault(fault, restarts, runs):
     assert audit.epsilon_at_least(runs, fault, restarts) > audit.EPSILON
 
