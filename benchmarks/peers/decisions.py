@@ -12,7 +12,7 @@ from tests.support.servers import ServerProcess
 from .clicks import microseconds
 from .environment import peer
 
-TURNS = 31
+TURNS = 11
 
 
 def ours(server: ServerProcess, name: str, arms: int, state: Path | None) -> float:

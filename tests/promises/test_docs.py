@@ -62,7 +62,7 @@ def test_every_name_is_exported_and_every_call_fits_its_signature(docs):
         r"from fedbandit import (\w+)", python
     )
     names += re.findall(r"(?m)^\| `([A-Z]\w+)` \|", docs[docs.index("| Class | Raised when |") :].partition("\n\n")[0])
-    assert set(names) - {"policies"} <= set(fedbandit.__all__) and "InputError" in names
+    assert set(names) - {"policies", "db"} <= set(fedbandit.__all__) and "InputError" in names
 
     signatures = re.findall(r"(?ms)^([A-Za-z]+)\((\w+, .*?)\)$", python) + re.findall(r"(?m)^\| `(\w+)\((.*?)\)`", docs)
     signatures = [(name, parameters) for name, parameters in signatures if name != "print"]

@@ -79,7 +79,7 @@ def test_its_running_sidecar_takes_the_upgraded_server_for_away_and_reports_all_
     file = write_file(tmp_path / "shop.toml", name="shop", arms=["red", "grün"], sync={"interval": 0.2})
 
     def serve(sidecar, visitors):
-        decisions = sidecar.post("/v1/decisions", [{}] * visitors)
+        decisions = [sidecar.post("/v1/decisions", {}) for _ in range(visitors)]
         statuses = sidecar.post("/v1/rewards", [{"id": each["id"], "value": 2} for each in decisions])
         assert statuses == [{"status": "accepted"}] * visitors
 

@@ -205,7 +205,10 @@ def coverage(case, trials):
             # The gain's truth: the true means of the arms chosen, less the control's, where that had its chance.
             pulls, before = cohort.player.pulls - before, cohort.player.pulls.copy()
             if t > 1:
-                means, chances = simulation.truth.means(t), cohort.player._chooser._kept[None].probabilities[..., :1]
+                means, chances = (
+                    simulation.truth.means(t),
+                    cohort.player._chooser._distributions[None].probabilities[..., :1],
+                )
                 counted = pulls * (chances >= 0.001)
                 earned += (counted * (means - means[..., :1])).sum((1, 2)), counted.sum((1, 2))
             if synced and t > 1:

@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from fedbandit_protocol import RELEASE
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem, shown
 from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_SPEC_BYTES
 from fedbandit_protocol.experiment.parsing import parse, parse_json, read_json, whole_number_as_text
@@ -103,8 +104,12 @@ async def get_report(backend: BackendDep, name: str, agent: str) -> Response:
 
 
 @router.get(_ONE + "/spec", dependencies=[AGENT_OR_READER], response_model=Briefing)
-async def get_spec(backend: BackendDep, name: str, agent: str | None = None, release: str | None = None) -> Response:
+async def get_spec(
+    request: Request, backend: BackendDep, name: str, agent: str | None = None, release: str | None = None
+) -> Response:
     """The experiment's id and spec; or with `agent` and its `release`, that agent's briefing."""
+    if release is None and "user-agent" in request.headers:  # A user's own client. Our first release sent neither.
+        release = RELEASE
     job = Job(name, partial(status.briefing, agent=agent, release=release), [agent] if agent else [])
     return json_response(await backend.worker.submit(job))
 

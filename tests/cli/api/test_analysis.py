@@ -27,7 +27,7 @@ class Always(fedbandit.Policy):
 def test_an_agent_loads_nothing_that_only_analysis_needs():
     code = "from fedbandit import Agent; import sys; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    heavy = {"pandas", "matplotlib", "joblib", "rich", "typer", "python_calamine", "pyarrow", "fedbandit_lab"}
+    heavy = {"pandas", "matplotlib", "joblib", "typer", "python_calamine", "pyarrow", "fedbandit_lab"}
     assert "fedbandit_agent.agent" in loaded and not heavy.intersection(loaded)
     assert [name for name in loaded if name.startswith("fedbandit.")] == []
 

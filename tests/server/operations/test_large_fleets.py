@@ -78,8 +78,8 @@ def test_replicas_read_each_others_reports_without_their_json_unless_a_revision_
 
 def test_one_replicas_review_names_the_leader_for_all(pair, clock, monkeypatch):
     first, second = pair
-    reviews, standing = [], report_table.standing
-    monkeypatch.setattr(report_table, "standing", lambda comparer: reviews.append(1) or standing(comparer))
+    reviews, review = [], report_table.review
+    monkeypatch.setattr(report_table, "review", lambda *arguments: reviews.append(1) or review(*arguments))
     assert np.argmax(sync(first, range(AGENTS), 200, best=7)["leading"]) == 0
     clock.now += 3
     for replica in (first, second):

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from fedbandit_protocol import RELEASE
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.messages.compact import pack_report, unpack_view
 from fedbandit_protocol.messages.report import Report
@@ -104,7 +105,7 @@ def test_compact_changes_need_their_base_but_not_the_replica_that_answered_it(re
         return unpack_view(server.call("e", syncing.sync, "x", body).body, PLAIN_FIELDS, held)
 
     replica.create()
-    first, second, third = (Report(**report(seq, [1, seq + 1], writer="w")) for seq in range(3))
+    first, second, third = (Report(**report(seq, [1, seq + 1], writer="w", release=RELEASE)) for seq in range(3))
     held = send(replica, first, None, None)
     with refused("unknown-base"):
         send(replica, third, second, held)
@@ -120,7 +121,6 @@ def test_the_same_spec_again_is_fine_even_after_a_revision_and_another_is_refuse
         replica.create(arms=["A", "b"])
     replica.revise(add_arms=["c"])
     revised = replica.revise(add_arms=["d"])
-    del revised["warnings"]
     for arms in ("ab", "abc", "abcd"):
         assert new_replica().create(arms=list(arms)) == (False, revised)
     with refused("spec-conflict"):

@@ -82,7 +82,7 @@ def test_a_damaged_export_is_refused_whole(source, db, replica):
             (lines + lines, "damaged"),
             (lines[1:], "not a file that"),
             ([*lines[:-3], lines[-2], *lines[-2:]], "twice"),
-            (changed(b'"version":2', b'"version":3'), "newer fedbandit"),
+            (changed(b'"version":3', b'"version":4'), "newer fedbandit"),
             (changed(b'"counts":[1.0,2.0,3.0]', b'"counts":[1.0]'), "line 6: counts has 1"),
             (changed(b'"role":"agent"', b'"role":"admin"'), "role"),
             (changed(b'"history"', b'"story"'), "unknown kind"),
@@ -101,7 +101,7 @@ def test_the_commands_move_an_experiment_through_a_file_or_a_pipe(source, tmp_pa
     assert "no database file" in fedbandit("export", "--db", new, status=2).stderr
     assert (out.read_bytes(), out.stat().st_mode & 0o777) == (b"".join(source.lines), 0o600)
     assert fedbandit("import", "-", env={"FEDBANDIT_DB": new}, input=out.read_text()).stdout == "Imported 'e'.\n"
-    assert json.loads(out.read_text().partition("\n")[0]) == {"format": "fedbandit-export", "version": 2}
+    assert json.loads(out.read_text().partition("\n")[0]) == {"format": "fedbandit-export", "version": 3}
 
 
 def test_a_history_in_which_an_agent_was_removed_moves_too(db, replica, clock):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from fedbandit_protocol import RELEASE
 from fedbandit_protocol.experiment.limits import MAX_ARMS, MAX_BODY_BYTES
 from fedbandit_protocol.messages.compact import MEDIA_TYPE, pack_report, unpack_view
 from fedbandit_protocol.messages.report import Report
@@ -49,7 +50,7 @@ def test_every_document_has_its_declared_shape(http):
     assert http.put(E, json={"name": "e", "arms": ["a", "b"]}).status_code == 200
     assert http.put("/v1/experiments/7", json={"name": 7, "arms": 2, "agents": 2, "horizon": 5}).status_code == 201
     documents.ViewDocument.model_validate(http.post(SYNC, json=report(0)).json())
-    documents.Revised.model_validate(http.post(E + "/revisions", json={"add_arms": ["c"]}).json())
+    documents.Identity.model_validate(http.post(E + "/revisions", json={"add_arms": ["c"]}).json())
     documents.NewToken.model_validate(http.post(E + "/tokens", json={"agent": "x"}).json())
     for path, model in {
         "/v1/experiments": documents.Summaries,
@@ -143,7 +144,9 @@ def test_a_compact_sync_of_ten_arms_takes_under_339_bytes_with_a_token():
         means, base, held = random.random(10).tolist(), None, None
         for seq in (300, 301):
             means = [random.random(), *means[1:]]
-            sent = Report(**report(seq, [seq * 10] + [30] * 9, means, fields=fields, writer="0123abcd"))
+            sent = Report(
+                **report(seq, [seq * 10] + [30] * 9, means, fields=fields, writer="0123abcd", release=RELEASE)
+            )
             body = pack_report(sent, base, held)
             request = (
                 f"POST /v1/experiments/mirrors/agents/7/sync HTTP/1.1\r\nHost: 127.0.0.1:{http.base_url.port}\r\n"
@@ -167,7 +170,9 @@ def test_traffic_is_what_a_proxy_counts_and_survives_a_restart(tmp_path):
                 agent.get(E + "/agents/x"),
                 agent.post(SYNC, json=report(0)),
                 agent.post(E + "/agents/y/sync", json=report(5)),
-                agent.post(SYNC, content=pack_report(Report(**report(0)), None, None), headers=COMPACT),
+                agent.post(
+                    SYNC, content=pack_report(Report(**report(0, release=RELEASE)), None, None), headers=COMPACT
+                ),
                 agent.post(SYNC, json=report(1), headers={"connection": "close"}),
                 agent.post(SYNC, json=report(0)),
                 agent.post(SYNC, content="?"),

@@ -44,7 +44,8 @@ def try_out(operation, mode, http):
             case.path_parameters["name"] = "e"  # Otherwise hardly any request would get past the 404.
         response = case.call(base_url=str(http.base_url), headers={"authorization": "Bearer secret"})
         statuses.append(response.status_code)
-        case.validate_response(response, checks=CHECKS)
+        if "agent-too-old" not in response.text:  # an earlier `release` is meant to get a 503
+            case.validate_response(response, checks=CHECKS)
 
     if mode.is_positive or operation.body or operation.query:
         check()

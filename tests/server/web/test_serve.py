@@ -10,6 +10,7 @@ import pytest
 import trustme
 
 from fedbandit.listening import address_of, bind
+from fedbandit_protocol import RELEASE
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.messages.compact import MEDIA_TYPE, pack_report
 from fedbandit_protocol.messages.report import Report
@@ -52,7 +53,7 @@ def test_sigkill_loses_no_byte_of_an_answered_sync(keys, tmp_path):
     with ServerProcess(tmp_path, file) as server, Proxy(server.port) as proxy:
         with httpx.Client(base_url=proxy.url, trust_env=False) as agent:
             for seq in range(0, 6, 2):
-                compact = pack_report(Report(**report(seq + 1)), None, None)
+                compact = pack_report(Report(**report(seq + 1, release=RELEASE)), None, None)
                 assert agent.post(SYNC, json=report(seq)).status_code == 200
                 assert agent.post(SYNC, content=compact, headers={"content-type": MEDIA_TYPE}).status_code == 200
             server.restart()
