@@ -1,20 +1,23 @@
 """Keeping score during a simulation: regret at the checkpoints, the trace, and the closing verdicts."""
 
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from fedbandit_agent.pulling.player import Pulls
-from fedbandit_protocol.arrays import NO_ARM, Array, numbers
+from fedbandit_protocol.arrays import NO_ARM, Array, numbers, ratio
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.verdict.comparisons import Comparer
 from fedbandit_protocol.verdict.judge import judge
 from fedbandit_protocol.verdict.standing import standing
 
 from .result import TRACE, checkpoints
-from .shares import recent_shares
 from .truth import Truth
+
+_RECENT = 1000
+"""The recent decisions are at least this many, and ten for each arm; in a young experiment, the later half."""
 
 
 class Score:
@@ -81,3 +84,11 @@ class Score:
             "shares": numbers(shares),
             "statistics": own.reports.merged_statistics(),
         }
+
+
+def recent_shares(counts: Array, earlier: Iterable[Array]) -> Array:
+    """From each arm's count now, and its counts at earlier moments, the latest first. All 0 before the first."""
+    enough = min(max(_RECENT, 10 * len(counts)), counts.sum() / 2)
+    since = (counts - then for then in earlier)
+    recent = next((news for news in since if news.sum() >= enough), counts)
+    return ratio(recent, recent.sum(keepdims=True))

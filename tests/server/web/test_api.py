@@ -295,8 +295,11 @@ def test_a_path_prefix_works_whether_or_not_the_proxy_strips_it():
 @pytest.mark.parametrize("release", ["0.2.0", "0.2.11"])
 def test_an_earlier_release_gets_one_answer_and_a_plain_report_needs_none(http, release):
     path, sent = "/v1/experiments/e", {"seq": 1, "counts": [1, 1], "means": [0, 1], "writer": "w"}
+    briefing = http.build_request("GET", f"{path}/spec", params={"agent": "x"})
+    assert http.send(briefing).is_success  # a user's own client
+    del briefing.headers["user-agent"]
     replies = [
-        http.get(f"{path}/spec", params={"agent": "x"}),
+        http.send(briefing),
         http.get(f"{path}/spec", params={"agent": "x", "release": release}),
         http.post(f"{path}/agents/x/sync", json=sent | {"release": release}),
     ]
