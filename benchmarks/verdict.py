@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedbandit_lab.simulation.trials import in_parallel
+from tests.support import traffic
 from tests.support import verdict_cases as cases
 from tests.support.moving_world import WORLDS, names_a_winner
 from tests.support.servers import ServerProcess
@@ -25,6 +26,48 @@ def ties(bench: Bench) -> Table:
     calls = [(case, range(bench.trials)) for case in tied.values()]
     for name, first in zip(tied, in_parallel(cases.Case.first_winners, calls), strict=True):
         yield name, f"{np.isfinite(first['decisions']).mean():.1%}"
+
+
+def misleading(bench: Bench) -> Table:
+    yield "Rewards that mislead", "False winners", "True winners", "Median decisions"
+    found = cases.rare_orders(horizon=50_000, seed=bench.seed) | cases.bad_deliveries(seed=bench.seed)
+    calls = [(case, range(max(1, bench.trials * 3 // 10))) for case in found.values()]
+    for name, first in zip(found, in_parallel(cases.Case.first_winners, calls), strict=True):
+        wrong, median = np.isfinite(first["decisions"]) & ~first["right"], np.median(first["decisions"])
+        yield name, f"{wrong.mean():.1%}", f"{first['right'].mean():.1%}", f"{median:,.0f}" if median < np.inf else ""
+
+
+def healthy(bench: Bench) -> Table:
+    yield "Delivery that does no harm", "A winner is ever held up", "A winner in the end"
+    found = cases.healthy_deliveries(horizon=5000, seed=bench.seed)
+    calls = [(case, range(max(1, bench.trials * 3 // 10))) for case in found.values()]
+    for name, seen in zip(found, in_parallel(cases.held_up, calls), strict=True):
+        yield name, *(f"{each:.1%}" for each in seen.mean(1))
+
+
+def _slow_buyers_lose(seed: int, how: str) -> bool:
+    return any(status["winner"] == "a" for status in traffic.with_slow_buyers(seed, how))
+
+
+def real_sites(bench: Bench) -> Table:
+    seeds = range(1000 * bench.seed, 1000 * bench.seed + max(1, bench.trials // 10))
+    yield "Real sites", f"False winners in {len(seeds)} runs"
+    found = {
+        "Equal arms; `sticky` of a day, and 200 regulars on 28 days": (traffic.regulars_name_a_winner,),
+        "Equal arms; each sticky key is seen at 8 agents": (traffic.a_balancer_names_a_winner,),
+        "The better arm's buyers mostly come three windows late, by key": (_slow_buyers_lose, "key"),
+        "The same, after `max_open` has closed their windows": (_slow_buyers_lose, "max_open"),
+    }
+    for name, (function, *arguments) in found.items():
+        yield name, sum(in_parallel(function, [(seed, *arguments) for seed in seeds]))
+
+
+def estimates(bench: Bench) -> Table:
+    yield "Rewards", "Estimates", "A metric's"
+    found = cases.served_to_all(seed=bench.seed)
+    calls = [(case, range(max(1, bench.trials // 2))) for case in found.values()]
+    for (name, case), seen in zip(found.items(), in_parallel(cases.estimates_coverage, calls), strict=True):
+        yield name.strip(), f"{seen[0].mean():.1%}", f"{seen[1].mean():.1%}" if case.plan.spec.metrics else ""
 
 
 def agents(bench: Bench) -> Table:
@@ -62,4 +105,9 @@ def clicks(bench: Bench) -> Table:
 
 
 if __name__ == "__main__":
-    main(__doc__, (ties, agents, gaps, coverage, clicks), trials=1000, seed=12)
+    main(
+        __doc__,
+        (ties, misleading, healthy, real_sites, agents, gaps, coverage, estimates, clicks),
+        trials=1000,
+        seed=12,
+    )

@@ -18,6 +18,8 @@ import psutil
 
 from fedbandit import Agent
 from fedbandit_lab.results.result import final_regrets
+from fedbandit_lab.simulation.trials import in_parallel
+from tests.support import traffic
 from tests.support.servers import ServerProcess
 from tests.support.sites import OfflineSite
 from tests.support.visitors import FOREST, devices, forest, returning_visitors_name_a_winner, trips
@@ -112,6 +114,24 @@ def false_alarms(bench: Bench) -> Table:
     yield "Identical arms with sticky keys give a winner", len(named), f"{np.mean(named):.1%}"
 
 
+def guardrails(bench: Bench) -> Table:
+    seeds = range(1000 * bench.seed, 1000 * bench.seed + bench.trials)
+    yield "One real site, which syncs every 500 decisions", "Runs", "Found"
+    paused = list(in_parallel(traffic.a_shared_outage_pauses_an_arm, [(seed,) for seed in seeds]))
+    yield "Both arms fail 30% of the time for a while: one is paused", len(paused), f"{np.mean(paused):.0%}"
+    got = list(in_parallel(traffic.visitors_of_a_broken_arm, [(seed,) for seed in seeds[::10]]))
+    name = "The best arm fails 30% after 100,000 good decisions: its visitors among the next 20,000"
+    yield name, len(got), f"{np.mean(got):,.0f}, at most {max(got):,}"
+
+
+def odd_numbers(bench: Bench) -> Table:
+    seeds = range(1000 * bench.seed, 1000 * bench.seed + max(1, bench.trials // 10))
+    yield "A number is", "One site", "Four sites"
+    for name in traffic.ODD_NUMBERS:
+        parts = [list(in_parallel(traffic.part_suited, [(name, seed, sites) for seed in seeds])) for sites in (1, 4)]
+        yield name, *(f"{np.mean(each):.0%} ({min(each):.0%})" for each in parts)
+
+
 def keys(bench: Bench) -> Table:
     """100,000 keys for each trial."""
     yield "Sticky keys", "MB of memory", "MB on disk", "µs of CPU a key"
@@ -144,4 +164,4 @@ def keys(bench: Bench) -> Table:
 
 
 if __name__ == "__main__":
-    main(__doc__, (covertype, cost, noise, false_alarms, keys), trials=100, seed=15)
+    main(__doc__, (covertype, cost, noise, odd_numbers, false_alarms, guardrails, keys), trials=100, seed=15)

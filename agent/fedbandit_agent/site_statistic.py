@@ -51,6 +51,6 @@ class SiteStatistic(Statistic):
     def merged(self, other: Self) -> Self:
         return self
 
-    def going_on_from(self, reported: Tally) -> Self:
+    def going_on_from(self, spec: Spec, reported: Tally) -> Self:
         """This statistic at a site that takes over from another process's report, which has that tally."""
         return self

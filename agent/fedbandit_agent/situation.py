@@ -55,6 +55,8 @@ class Situation:
     shared: Mapping[str, Statistic] = field(default_factory=dict, repr=False)
     shared_sent: Mapping[str, Statistic] = field(default_factory=dict, repr=False)
     """The agent's own part of the statistics that views hold: now, and in the report that `view` answered."""
+    at_site: Mapping[str, Statistic] = field(default_factory=dict, repr=False)
+    """The statistics that never leave the site."""
 
     def uniform(self, draw: int = 0) -> Array:
         """A random number in [0, 1) for each row and arm. It depends on the seed, trial, agent, `t` and `draw` alone,

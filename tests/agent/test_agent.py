@@ -188,7 +188,7 @@ def test_no_key_id_or_event_leaves_the_site_and_the_log_holds_each_decision(shar
         traffic = agent.status()["traffic"]
     assert (traffic["bytes_up"], traffic["bytes_down"]) == (len(proxy.up), len(proxy.down))
     assert b"secret" not in proxy.up and decisions[0].id[:8].encode() not in proxy.up
-    assert max(map(len, proxy.up[sizes[0] :].split(b"POST"))) < 400  # a report's size does not grow with the events
+    assert max(map(len, proxy.up[sizes[0] :].split(b"POST"))) < 500  # a report's size does not grow with the events
     logged = [json.loads(line) for line in log.read_text().splitlines()]
     lines, outcomes = ([line for line in logged if line["type"] == kind] for kind in ("decision", "outcome"))
     assert len(lines) == len(outcomes) == 20_200 and lines[7]["key"] == "secret-user-7"

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from fedbandit_agent.deciding.sticky import Sticky
 from fedbandit_agent.local_experiment import LocalExperiment, SiteOptions
 from fedbandit_agent.rewards import Reward
+from fedbandit_agent.storage.sticky_keys import StickyKeys
 from fedbandit_protocol.experiment.parsing import parse_reply
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.view import View
@@ -15,19 +17,32 @@ class ReportingSite:
 
     def __init__(self, replica, name, **options):
         self._replica, self._name, self._seq = replica, name, 0
-        self.experiment = LocalExperiment(self._briefing(), name, SiteOptions(**options), None, False)
+        spec = (briefing := self._briefing()).spec
+        self.keys = StickyKeys(None) if spec.sticky else None
+        sticky = self.keys and Sticky(str(spec.seed), self.keys)
+        self.experiment = LocalExperiment(briefing, name, SiteOptions(**options), sticky, False)
         self.random = np.random.default_rng(list(name.encode()))
 
     def _briefing(self):
         return parse_reply(Briefing, self._replica.call("e", status.briefing, self._name))
 
-    def decide(self, arms=None, context=None):
-        return self.experiment.decider.decide(None, arms, context, self._replica.clock())[0]
+    def decide(self, arms=None, context=None, key=None):
+        decision, ledger = self.experiment.decider.decide(key, arms, context, self._replica.clock())[0], self.ledger
+        self._learn(ledger.make_room() if ledger.is_over_cap else [])
+        return decision
+
+    @property
+    def ledger(self):
+        return self.experiment.ledger
+
+    def _learn(self, outcomes):
+        for outcome in outcomes:
+            self.experiment.learner.learn(outcome)
 
     def reward(self, decision, value, metric=None):
-        reward = Reward(decision.id, None, float(value), metric=metric)
-        for outcome in self.experiment.ledger.credit(reward, self._replica.clock())[1]:
-            self.experiment.learner.learn(outcome)
+        """`decision` may be its key."""
+        names = (None, decision) if isinstance(decision, str) else (decision.id, None)
+        self._learn(self.ledger.credit(Reward(*names, float(value), metric=metric), self._replica.clock())[1])
 
     def play(self, decisions, reward, arms=None, syncs=10):
         """`reward` maps an arm's name to a number, or is a function that gives one or None."""
@@ -64,6 +79,7 @@ class ReportingSite:
         experiment, self._seq = self.experiment, self._seq + 1
         if (briefing := self._briefing()).spec.revision > experiment.spec.revision:
             experiment.revise(briefing)
+        self._learn(self.ledger.expire(self._replica.clock(), self._replica.clock()))
         experiment.make_report(self._seq, self._replica.clock())
         sent = experiment.report.document() | {"fields": list(experiment.learner.view_fields)}
         experiment.take_view(View.from_document(self._replica.sync(self._name, sent)))

@@ -1,7 +1,9 @@
 """The experiments on which the verdict is measured. The tests run smaller forms of them."""
 
 import csv
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -9,8 +11,13 @@ from fedbandit_agent.deciding.distribution import Distribution
 from fedbandit_agent.randomness import Stream
 from fedbandit_agent.sources.synthetic import Gaussian, GaussianRewards
 from fedbandit_lab.simulation.trials import Plan, batches
+from fedbandit_protocol.verdict.estimates import estimates
+from fedbandit_protocol.verdict.metrics import metric_comparer, metric_estimates
+from fedbandit_protocol.verdict.standing import standing
 
 from .thompson_cases import LIVE, bernoulli, gaussian, paced, plan_of, simulation_of
+
+PRIVATE = {"epsilon": 1.0}
 
 
 @dataclass(frozen=True)
@@ -22,12 +29,16 @@ class Case:
     """By the round after which they hold, the only arms that may be chosen."""
     special_visitors: float = 0.0
     """The part of the visitors who may get only the first arm, and who convert at 20%."""
+    lost: Callable | None = None
+    """From the arms and rewards to the chance that each reward comes too late. The source needs a `delay`."""
 
     def simulation(self, trials):
         simulation = simulation_of(self.plan, trials)
         for cohort in simulation.cohorts if self.special_visitors else ():
             player = cohort.player
             player._chooser = player.rewards = _SpecialVisitors(player, self.special_visitors)
+        for cohort in simulation.cohorts if self.lost else ():
+            _lose_rewards(cohort.player._late, self.lost)
         return simulation
 
     def run(self, trials, watch=lambda simulation, synced: None):
@@ -42,6 +53,17 @@ class Case:
 
     def first_winners(self, trials):
         return np.concatenate([self.run(batch).first_winners for batch in batches(self.plan, trials)])
+
+
+def _lose_rewards(late, chance):
+    luck, opened = late._delays, late.open
+
+    def open_with_its_delay(outcome, time):
+        lost = luck.at(time) < chance(outcome.arm, outcome.reward)
+        late._delays = SimpleNamespace(at=lambda _: lost * (1 - 1e-15))
+        return opened(outcome, time)
+
+    late.open = open_with_its_delay
 
 
 class _SpecialVisitors:
@@ -75,6 +97,30 @@ class _LogNormalRewards(GaussianRewards):
 
     def pull(self, arms, step, counts):
         return np.exp(super().pull(arms, step, counts))
+
+
+class Orders(Gaussian):
+    """An arm earns its price, or else nothing. `means` are what it earns on average."""
+
+    prices: list[float]
+    spread_of_prices: float = 0.0
+
+    def rewards(self, spec, rows):
+        rewards = _OrdersRewards(spec, rows, self.stated(spec, rows), 0.0, 1.0)
+        rewards.prices, rewards.spread_of_prices = np.array(self.prices), self.spread_of_prices
+        rewards.luck = Stream(spec.seed, rows.trials, rows.names, "buys")
+        rewards.chances = np.array(self.means[0]) / self.prices
+        return rewards
+
+
+class _OrdersRewards(GaussianRewards):
+    def pull(self, arms, step, counts):
+        noise = super().pull(arms, step, counts) - (self.chances * self.prices)[arms]
+        return (self.luck.at(step) < self.chances[arms]) * self.prices[arms] * (1 + self.spread_of_prices * noise)
+
+
+def orders(chances, prices, **keys):
+    return Orders(kind="gaussian", means=np.multiply(chances, prices).tolist(), prices=prices, **keys)
 
 
 def _following(rates, arms, horizon, **keys):
@@ -124,7 +170,102 @@ def moving_ties(horizon=13_000, **keys):
             HeavyTailed(kind="gaussian", means=[0.0] * 2, noise=2.0, changes=climbing)
         ),
         "Real rewards: 1 with chance 0.005, and else 0": case(bernoulli([0.005] * 2), reward={}),
+        "5% buy at 10, or 0.5% at 100": case(orders([0.05, 0.005], [10, 100])),
+        "Privacy, ε = 1; three arms whose rate rises from 5% to 10%": case(
+            _following(rising, 3, horizon), privacy=PRIVATE
+        ),
+        "Privacy; two arms; 5%, then 15%": case(_following(step, 2, horizon), privacy=PRIVATE),
+        "Privacy; 8% ± 3%, with late rewards and `default`": case(
+            _following(waves, 2, horizon, delay=horizon / 400), reward=late, privacy=PRIVATE
+        ),
+        "Privacy; 30% of visitors may get only the first arm": case(
+            bernoulli([0.05] * 2), special_visitors=0.3, privacy=PRIVATE
+        ),
     }
+
+
+def _live(source, lost=None, **keys):
+    return Case(plan_of(source, **{"agents": 10, "sync": LIVE, "policy": {"floor": 0.05}} | keys), lost=lost)
+
+
+def rare_orders(horizon=20_000, **keys):
+    """The second arm is the better one, and sells seldom."""
+    keys |= {"horizon": horizon}
+    return {
+        "5% buy at 10, or 0.25% at 300": _live(orders([0.05, 0.0025], [10, 300]), **keys),
+        "The same, with `min`, `max` and `clip`": _live(
+            orders([0.05, 0.0025], [10, 300]), reward={"min": 0, "max": 300, "clip": True}, **keys
+        ),
+        "20% buy at 5, or 1% at 150": _live(orders([0.2, 0.01], [5, 150]), **keys),
+    }
+
+
+_SOON, _CLICKS = {"window": 5}, {"kind": "binary", "window": 5}
+
+
+def bad_deliveries(horizon=2000, **keys):
+    """The rewards that count in time point to an arm that is not the one best."""
+    keys |= {"horizon": horizon}
+
+    def zeros_of_the_second(arms, rewards):
+        return 0.4 * (arms == 1) * (rewards == 0)
+
+    return {
+        **{
+            f"Equal arms at {rate:.0%}; one loses 40% of its zeros": _live(
+                bernoulli([rate] * 2, delay=1), zeros_of_the_second, reward=_CLICKS, **keys
+            )
+            for rate in (0.1, 0.5, 0.9)
+        },
+        "Only orders are sent: 10% of 20, or 5% of 30": _live(
+            orders([0.1, 0.05], [20, 30], spread_of_prices=0.2, delay=1), lambda _, r: r == 0, reward=_SOON, **keys
+        ),
+        "The same: 5% of 20, or 4.5% of 22": _live(
+            orders([0.05, 0.045], [20, 22], spread_of_prices=0.1, delay=1), lambda _, r: r == 0, reward=_SOON, **keys
+        ),
+        "10% buy, or 15% of whom four fifths buy after the window": _live(
+            bernoulli([0.1, 0.15], delay=1), lambda arms, _: 0.8 * (arms == 1), reward=_CLICKS | {"default": 0}, **keys
+        ),
+    }
+
+
+def healthy_deliveries(horizon=2000, **keys):
+    """The first arm is the best, and no loss should keep it from winning."""
+    keys |= {"horizon": horizon}
+    clicks, close, apart = (bernoulli(rates, delay=1) for rates in ([0.15, 0.1], [0.55, 0.5, 0.5], [0.5, 0.1]))
+    rising = bernoulli([0.15, 0.1], {horizon // 4: [0.35, 0.3]}, delay=1)
+    amounts = Gaussian(kind="gaussian", means=[102.0, 100.0], noise=10.0, delay=1)
+
+    def a_tenth(arms, rewards):
+        return 0.1
+
+    return {
+        "Rewards that take a second or so": _live(clicks, reward=_CLICKS | {"window": 60}, **keys),
+        "A tenth of all rewards are lost; 15% against 10%": _live(clicks, a_tenth, reward=_CLICKS, **keys),
+        "The same; 55% against two at 50%": _live(close, a_tenth, reward=_CLICKS, **keys),
+        "The same; real rewards": _live(amounts, a_tenth, reward=_SOON, **keys),
+        "The same, with `default` and a rise": _live(rising, a_tenth, reward=_CLICKS | {"default": 0}, **keys),
+        "50% against 10%, which loses 5% of its rewards": _live(
+            apart, lambda arms, _: 0.05 * (arms == 1), reward=_CLICKS, **keys
+        ),
+    }
+
+
+def held_up(case, trials):
+    """For each trial: whether its delivery ever kept a winner back; and whether it had one in the end."""
+    found = []
+    for batch in batches(case.plan, trials):
+        seen = np.zeros((2, len(batch)), bool)
+
+        def look(simulation, synced, seen=seen):
+            if synced:
+                now = standing(simulation.server.comparer())
+                seen[0] |= now.doubts.any() & ~now.unbeaten.any(-1)
+                seen[1] = now.won
+
+        case.run(batch, look)
+        found.append(seen)
+    return np.concatenate(found, axis=1)
 
 
 def uneven_sites(objective, gap=0.0, **keys):
@@ -219,6 +360,56 @@ def coverage(case, trials):
         case.run(batch, look)
         found.append(covered)
     return np.concatenate(found, axis=1)
+
+
+def served_to_all(horizon=3000, **keys):
+    """Cases for the estimates. Those with a metric have one whose rate follows the reward's."""
+    gaps, metric = np.array([0.0, 0.02, -0.01]), {"metrics": {"m": {"kind": "binary"}}}
+    rising = bernoulli(0.05 + gaps, {horizon * i // 20: 0.05 + 0.01 * i + gaps for i in range(1, 20)})
+    effects = {"device": {"phone": [-0.06, -0.12], "desktop": [0.06, 0.12]}}
+    devices, context = bernoulli([0.14, 0.14], effects=effects), {"context": {"device": ["phone", "desktop"]}}
+    keys |= {"horizon": horizon, "agents": 4}
+    return {
+        "A rate that rises from 5% to 24%": _live(rising, **metric, **keys),
+        "The same, no floor": _live(rising, policy={}, **metric, **keys),
+        "The same, with privacy": _live(rising, privacy=PRIVATE, **keys),
+        "Each device has its own best arm": _live(devices, **context, **metric, **keys),
+        "The same, no floor ": _live(devices, policy={}, **context, **metric, **keys),
+        "Ten arms near 0.5%": _live(bernoulli(np.linspace(0.003, 0.007, 10)), policy={"floor": 0.02}, **keys),
+        "Real; sites differ, `sites`": _live(
+            gaussian(np.random.default_rng(0).normal(size=(4, 3))), objective="sites", **keys
+        ),
+    }
+
+
+def estimates_coverage(case, trials):
+    """For each trial: whether, after every sync, all estimates' intervals held the truth; whether the metric's did;
+    and the width of the leader's last one. The truth is the mean of the arm's true means so far."""
+    found = []
+    for batch in batches(case.plan, trials):
+        simulation, seen, totals = case.simulation(batch), np.ones((3, len(batch))), 0.0
+        _copy_rewards_into_the_metric(simulation.cohorts[0].player)
+
+        def look(simulation, synced, seen=seen):
+            nonlocal totals
+            totals = totals + simulation.truth.values(simulation.t)[:, 0] * (simulation.t > 0)
+            if synced and simulation.t > 1:
+                comparer, truth = simulation.server.comparer(), totals / simulation.t
+                own = estimates(comparer, leader := standing(comparer).leader)
+                seen[0] *= _holds(own, truth).all(-1)
+                seen[2] = (own.high - own.low)[np.arange(len(leader)), leader]
+                if comparer.spec.metrics:
+                    seen[1] *= _holds(metric_estimates(metric_comparer(comparer, "m"), leader), truth).all(-1)
+
+        simulation.run(watch=look)
+        found.append(seen)
+    return np.concatenate(found, axis=1)
+
+
+def _copy_rewards_into_the_metric(player):
+    """It is the reward of a second pull of the same arm, for the same visitor."""
+    rewards = player.rewards
+    player._plays_stretches, rewards.metrics = False, lambda arms, t: rewards.pull(arms, t + 10**9, None)[..., None]
 
 
 def _holds(interval, truth):

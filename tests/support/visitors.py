@@ -13,7 +13,7 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.metrics import Metrics
 from fedbandit_protocol.verdict.comparisons import Comparer
-from fedbandit_protocol.verdict.guardrails import metric_figures
+from fedbandit_protocol.verdict.guardrails import GuardrailMarks, Guardrails
 from fedbandit_protocol.verdict.standing import standing
 
 from .sites import OfflineSite
@@ -57,11 +57,11 @@ def devices(noise=0, declared=True, rates=(0.03, 0.03, 0.025), effect=0.01, **ke
 
 
 def trips(kind, limit, mean, trials, values, seed=0):
-    """For each trial of three arms with that mean: whether the guardrail is ever breached, as the values grow by
-    10%."""
+    """For each trial of three arms with that mean: whether the guardrail is ever breached, over its life or lately, as
+    the values grow by 10%."""
     spec = parse(Spec, {"name": "e", "arms": 3, "metrics": {"m": {"kind": kind, "goal": "min", "limit": limit}}})
     reports, random = ReportArrays.empty(spec, (trials, 1)), np.random.default_rng(seed)
-    metrics, tripped, seen = reports.statistics["metrics"], np.zeros(trials, bool), 0
+    metrics, tripped, seen, marks = reports.statistics["metrics"], np.zeros(trials, bool), 0, GuardrailMarks()
     while seen < values:
         new, shape = max(1, seen // 10), metrics.counts.shape
         if kind == "binary":
@@ -72,7 +72,9 @@ def trips(kind, limit, mean, trials, values, seed=0):
         metrics = reports.statistics["metrics"] = metrics.merged(
             Metrics(np.full(shape, new * 1.0), means, variances, metrics.resumed)
         )
-        tripped, seen = tripped | metric_figures(spec, reports)["m"].breached.any(-1), seen + new
+        reports.decisions[...] = seen = seen + new
+        guardrails = Guardrails(spec, reports, marks, np.ones((trials, 1)))
+        tripped, marks = tripped | guardrails.breaches["m"].sure.any(-1), guardrails.next_marks(np.zeros(trials, int))
     return tripped
 
 

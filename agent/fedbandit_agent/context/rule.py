@@ -10,8 +10,12 @@ from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.context.regression import Regression
 
 from ..situation import Situation
+from .numbers import Numbers
 
 _LEAST_VARIANCE = 1e-200
+_MODELS_WORTH = 2
+_LEAST_EXPONENT = -600
+"""An arm on offer keeps some chance, by which the evidence tells it from one that was not."""
 
 
 def context_sums(s: Situation) -> Array:
@@ -35,15 +39,26 @@ class RegressionRule:
     """
 
     model: Regression
-    """Larger is better in its values."""
+    numbers: Numbers
+    sign: float
     width: float
     damping: Array
 
     def __call__(self, context: Array, allowed: Array) -> Array:
-        model = self.model
-        values, variances = model.predict(model.features.as_columns(context, model.scaling))
-        behind = values.max(-1, keepdims=True, where=allowed, initial=-np.inf) - values
-        weights: Array = (
-            np.exp(-(behind**2) / np.maximum(2 * self.width**2 * variances, _LEAST_VARIANCE)) * self.damping
-        )
+        values, variances = self._beliefs(context)
+        behind = (self.sign * values).max(-1, keepdims=True, where=allowed, initial=-np.inf) - self.sign * values
+        exponents = -(behind**2) / np.maximum(2 * self.width**2 * variances, _LEAST_VARIANCE)
+        weights: Array = np.exp(np.maximum(exponents, _LEAST_EXPONENT)) * self.damping
         return weights
+
+    def _beliefs(self, context: Array) -> tuple[Array, Array]:
+        """Each arm's value for the visitor, less the model's mean, and its variance. For a far value of a number,
+        the model counts as two rewards beside those of the visitors who had such a value."""
+        model, places, clipped = self.model, self.model.features.numbers, context.copy()
+        clipped[..., places] = self.numbers.clipped(numbers := context[..., places])
+        values, variances = model.predict(model.features.as_columns(clipped, model.scaling))
+        if (found := self.numbers.of_far_values(numbers)) is None:
+            return values, variances
+        far, counts, totals = found
+        own = (_MODELS_WORTH * values + totals - counts * model.mean) / (_MODELS_WORTH + counts)
+        return np.where(far, own, values), np.where(far, model.noise / (_MODELS_WORTH + counts), variances)

@@ -131,8 +131,8 @@ class Chooser:
         weights = self._ask_policy(situation, allowed, context)
         if weights.shape != allowed.shape:
             raise FedbanditError(f"the policy {spec.policy_name} gave the shape {weights.shape}: not one per arm")
-        floor = self._learner.policy.least_probability()
-        return _with_floor(weights, allowed, floor) if floor else weights
+        floor = self._learner.policy.least_probability(situation)
+        return _with_floor(weights, allowed, floor) if np.any(floor) else weights
 
     def _ask_policy(self, situation: Situation, allowed: Array, context: Array | None) -> Array:
         policy = self._learner.policy
@@ -152,9 +152,9 @@ class Chooser:
             raise FedbanditError(f"the policy {situation.spec.policy_name} failed: {cause}") from error
 
 
-def _with_floor(weights: Array, allowed: Array, floor: float) -> Array:
-    """p = f + (1 - K·f)·w/Σw for each of the K allowed arms, where f is the floor, or 1/K if that is less."""
-    arms = over_arms(allowed * 1.0)
-    each = np.minimum(floor, 1 / arms)
-    probabilities: Array = (each + np.maximum(1 - each * arms, 0.0) * (weights / over_arms(weights))) * allowed
+def _with_floor(weights: Array, allowed: Array, floor: float | Array) -> Array:
+    """p = f + (1 - Σf)·w/Σw for each allowed arm, where f is its floor. Floors of over 1 in all are scaled down."""
+    floors = floor * allowed
+    floors = floors / np.maximum(over_arms(floors), 1.0)
+    probabilities: Array = floors + np.maximum(1 - over_arms(floors), 0.0) * (weights / over_arms(weights))
     return probabilities

@@ -1,5 +1,6 @@
 """The decider: which arms are on offer to an application's request, and what a key that returns is told."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,9 @@ from ..learning.outcome import NO_CHANCES
 from .chooser import Chooser, Offer
 from .ledger import Ledger
 from .records import Record
-from .sticky import Sticky, Visit, uniform_of
+from .sticky import Draw, Sticky, Visit, draw_of
+
+_MOST_UNLISTED = 100
 
 
 @dataclass(slots=True)
@@ -33,6 +36,8 @@ class Decider:
         self._learner, self._chooser, self._ledger, self._sticky = learner, chooser, ledger, sticky
         self.draining = False
         """Once this is set, only a returning key gets a decision."""
+        self.unlisted: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
+        """By feature, the values in this run that matched no category. Those past the first hundred count as None."""
         self.revise()
 
     def revise(self) -> None:
@@ -58,15 +63,19 @@ class Decider:
         for visit in visits:
             if self._may_serve(visit.arm, offer):
                 return Decision(visit.id, self._spec.arms[visit.arm], visit.probability), None
-        record = self._choose(key, offer, given, now)
+        draw = draw_of(key, now, self._spec.sticky) if key is not None and self._sticky and self._spec.sticky else None
+        record = self._choose(key, offer, given, draw, now)
         if visits and self._sticky:  # A key whose arm has been overridden is no fair sample of the other arms.
-            record.probabilities = NO_CHANCES
-        number = self._ledger.open(record)
+            record.probabilities, draw = NO_CHANCES, None
+        number, opened = self._ledger.open(record, draw.bucket if draw else 0)
+        self._learner.note(opened)
+        self._count_unlisted(given)
         return Decision(self._ledger.records.id_of(number), self._spec.arms[record.arm], record.probability), number
 
     def withdraw(self, number: int) -> None:
         """Take back a new decision that its caller will never hear of."""
-        if self._ledger.withdraw(number):
+        if withdrawn := self._ledger.withdraw(number):
+            self._learner.note(withdrawn)
             self._learner.count_decisions(-1)
 
     def _offer(self, arms: Iterable[str | int]) -> frozenset[int]:
@@ -78,6 +87,12 @@ class Decider:
         if context and not self._spec.context:
             raise InputError(f"the experiment {self._spec.name!r} declares no [context]")
         return self._features.checked(context)
+
+    def _count_unlisted(self, given: Given) -> None:
+        for name, categories, value in zip(self._features.names, self._features.categories, given, strict=False):
+            if isinstance(value, str) and value not in categories:
+                counts = self.unlisted[name]
+                counts[value if value in counts or len(counts) < _MOST_UNLISTED else None] += 1
 
     def _visits(self, key: str, now: float) -> list[Visit]:
         """The key's decisions that still hold. A sticky key's come oldest first, and any other's latest first."""
@@ -93,7 +108,7 @@ class Decider:
         finished_on = self._spec.arm_index.get(self._spec.finished or "")
         return arm == finished_on if finished_on in offered else arm in offered
 
-    def _choose(self, key: str | None, offer: Offer, given: Given, now: float) -> Record:
+    def _choose(self, key: str | None, offer: Offer, given: Given, draw: Draw | None, now: float) -> Record:
         if self.draining:
             raise FedbanditError("the agent is draining, and makes no new decisions")
         if not (self._allowed if offer is None else offer):
@@ -101,7 +116,7 @@ class Decider:
             raise InputError(f"no arm{among} is both in play and allowed for the agent {self._learner.rows.names[0]!r}")
         t = self.decided + 1
         context = np.array(self._features.coded(given), ndmin=3) if given else None
-        uniforms = np.full((1, 1, 1), uniform_of(key)) if key is not None and self._sticky else None
+        uniforms = np.full((1, 1, 1), draw.uniform) if draw else None
         arms, distribution = self._chooser.choose(range(t, t + 1), now, self._ledger.pending, offer, context, uniforms)
         self._learner.count_decisions(1)
         arm, probabilities = arms.item(), distribution.packed if self._learner.needs_probabilities else None

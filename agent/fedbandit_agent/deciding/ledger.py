@@ -15,9 +15,11 @@ from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_VALUE
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.statistics.outcomes import CLOSED, EARLY, OPENED, SILENT
 
 from ..learning.outcome import Outcome
 from ..rewards import Reward, Status
+from .dropped import DroppedArms
 from .records import Record, Records
 from .sticky import Sticky, Visit
 
@@ -45,7 +47,7 @@ class Ledger:
         self, spec: Spec, observes: list[bool], max_open: int, sticky: Sticky | None, journalled: bool
     ) -> None:
         self._max_open, self._sticky = max_open, sticky
-        self.records = Records()
+        self.records, self._dropped = Records(), DroppedArms()
         self.first_open = 0
         """The number of the first decision whose window is open."""
         self.inherited: Inherited | None = Inherited(0, 0, 0)
@@ -98,21 +100,28 @@ class Ledger:
 
     # Decisions
 
-    def open(self, record: Record) -> int:
-        """Keep a decision that has just been made, and give its number."""
-        self.pending[record.arm] += self._is_pending(record)
+    def open(self, record: Record, key_bucket: int) -> tuple[int, Outcome]:
+        """Keep a decision that has just been made. It gives its number, and the news of it."""
+        awaited = self._is_pending(record)
+        self.pending[record.arm] += awaited
         self.open_windows += 1
-        return self.records.append(record)
+        return self.records.append(record), _news(record, OPENED * awaited, key_bucket)
 
-    def withdraw(self, number: int) -> bool:
-        """Make it as if the decision had not been made. False if it has closed, or has a reward."""
+    def withdraw(self, number: int) -> Outcome | None:
+        """Make it as if the decision had not been made, and give the news. None if it has closed, or has a reward."""
         if number < self.first_open or (record := self.records[number]).reward is not None or record.withdrawn:
-            return False
-        self.pending[record.arm] -= self._is_pending(record)
+            return None
+        awaited = self._is_pending(record)
+        self.pending[record.arm] -= awaited
         self.open_windows -= 1
         record.withdrawn = True
         self._note_change(number)
-        return True
+        return _news(record, CLOSED * awaited)
+
+    def openings(self) -> list[Outcome]:
+        """The news of each pending decision, as `open` gave it."""
+        records = self.records.between(self.first_open, self.records.end)
+        return [_news(record, OPENED) for record in records if self._is_pending(record)]
 
     def visit(self, number: int) -> Visit:
         record = self.records[number]
@@ -136,7 +145,21 @@ class Ledger:
             self.counts["invalid"] += 1
             raise
         self.counts[status] += 1
+        if status in ("expired", "unknown") and reward.metric is None:
+            outcomes = self._too_late(number, reward, value)
         return status, outcomes
+
+    def _too_late(self, number: int | None, reward: Reward, value: float) -> list[Outcome]:
+        """The news of a reward that would have counted, had it come in time. A decision gives that once."""
+        default = self._spec.reward.default
+        if number is None or number < self.records.first:
+            arm, weight = self._dropped.pop(reward.key if reward.id is None else number), self._dropped.stands_for
+        else:
+            record, weight = self.records[number], 1
+            arm = None if record.withdrawn or record.came_late else record.arm
+            record.came_late, default = True, default if record.reward is None else 0.0
+        added = 0.0 if default is None else value - default
+        return [] if arm is None else [Outcome(arm, math.nan, 0.0, late=(weight, added))]
 
     def should_count_unsaved(self, reward: Reward) -> bool:
         """Whether a value that cannot be saved should count even so: a default would take its place, and its retry
@@ -217,14 +240,16 @@ class Ledger:
         if self._rewards_count_at_close:
             return []
         self.pending[record.arm] -= 1
-        return [self._outcome(number, value)]
+        return [self._outcome(number, value, events=CLOSED)]
 
     def _outcome(
-        self, number: int, reward: float, metrics: list[float] | None = None, inherited: bool = False
+        self, number: int, reward: float, metrics: list[float] | None = None, inherited: bool = False, events: int = 0
     ) -> Outcome:
         record = self.records[number]
         context = self._features.coded(record.context) if record.context else None
-        return Outcome(record.arm, reward, record.time, record.probabilities, context, metrics, number, inherited)
+        return Outcome(
+            record.arm, reward, record.time, record.probabilities, context, metrics, number, inherited, events
+        )
 
     # Closing windows. The records of the outcomes that a call gives are kept until the next one.
 
@@ -254,13 +279,13 @@ class Ledger:
     def close_early(self, stop: int) -> list[Outcome]:
         records = self.records.between(self.first_open, stop)
         self.counts["early"] += sum(record.reward is None and not record.withdrawn for record in records)
-        return self._close_before(stop)
+        return self._close_before(stop, early=True)
 
     def _first_made_after(self, time: float, start: int, stop: int) -> int:
         return next((number for number in range(start, stop) if self.records[number].time >= time), stop)
 
-    def _close_before(self, stop: int) -> list[Outcome]:
-        outcomes = self._outcomes_at_close(self.first_open, stop)
+    def _close_before(self, stop: int, early: bool = False) -> list[Outcome]:
+        outcomes = self._outcomes_at_close(self.first_open, stop, early)
         for record in self.records.between(self.first_open, stop):
             self.open_windows -= not record.withdrawn
             if self._is_pending(record):
@@ -269,14 +294,14 @@ class Ledger:
         self.first_open = stop
         return outcomes
 
-    def _outcomes_at_close(self, start: int, stop: int) -> list[Outcome]:
-        if not (self._rewards_count_at_close or self._metrics_count_at_close):
-            return []
+    def _outcomes_at_close(self, start: int, stop: int, early: bool = False) -> list[Outcome]:
         outcomes, inherited_stop = [], self.inherited.stop if self.inherited else 0
         for number, record in enumerate(self.records.between(start, stop), start):
-            if self._observes[record.arm] and not record.withdrawn:
+            pending = self._is_pending(record)
+            if pending or (self._metrics_count_at_close and self._observes[record.arm] and not record.withdrawn):
                 reward, metrics = self._reward_at_close(record), self._metrics_at_close(record)
-                outcomes.append(self._outcome(number, reward, metrics, inherited=number < inherited_stop))
+                events = CLOSED | SILENT * math.isnan(reward) | EARLY * (early and record.reward is None)
+                outcomes.append(self._outcome(number, reward, metrics, number < inherited_stop, events * pending))
         return outcomes
 
     def _reward_at_close(self, record: Record) -> float:
@@ -300,10 +325,12 @@ class Ledger:
                 self.inherited = self.inherited._replace(start=self.inherited.stop)
         if stop <= self.records.first:
             return
-        if self._sticky:
-            for number in range(self.records.first, stop):
-                if (record := self.records[number]).key is not None and not record.withdrawn:
-                    self._sticky.earlier_visits.add(record.key, self.visit(number))
+        for number, record in enumerate(self.records.between(self.records.first, stop), self.records.first):
+            if self._sticky and record.key is not None and not record.withdrawn:
+                self._sticky.earlier_visits.add(record.key, self.visit(number))
+            if record.reward is None and not record.came_late and self._is_pending(record):
+                for name in (number,) if record.key is None else (number, record.key):
+                    self._dropped.add(name, record.arm)
         self.records.drop_before(stop)
 
     # Taking over from another process
@@ -324,6 +351,10 @@ class Ledger:
         self.inherited = Inherited(first_own, stop, max(closed_there, closed_before))
         self._count_open_decisions()
         return outcomes
+
+
+def _news(record: Record, events: int, key_bucket: int = 0) -> Outcome:
+    return Outcome(record.arm, math.nan, record.time, record.probabilities, events=events, key_bucket=key_bucket)
 
 
 def _event_digest(reward: Reward) -> bytes:

@@ -27,6 +27,8 @@ class Record:
     """The digests of the events that it has had, one after the other."""
     withdrawn: bool = False
     """Whether it is as if it had not been made, since nobody was told of it."""
+    came_late: bool = False
+    """Whether a reward has been counted as too late for it, in this run."""
 
 
 class Records:

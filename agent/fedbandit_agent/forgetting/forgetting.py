@@ -78,7 +78,7 @@ class Forgetting(SiteStatistic):
     def widened(self, arms: int) -> Self:
         return replace(super().widened(arms), **{name: getattr(self, name) for name in _FIRST_CLOCKS})
 
-    def going_on_from(self, reported: Tally) -> Self:
+    def going_on_from(self, spec: Spec, reported: Tally) -> Self:
         counts, means, variances = reported
         return replace(self, tallied_counts=counts, tallied_means=means, tallied_variances=variances)
 

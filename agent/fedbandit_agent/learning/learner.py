@@ -81,8 +81,12 @@ class Learner:
         self.situation.decisions += more
 
     def learn(self, outcome: Outcome) -> None:
-        self._queue.append(outcome)
         self.learned += 1
+        self.note(outcome)
+
+    def note(self, outcome: Outcome) -> None:
+        """`learn` for an outcome with no reward, which therefore makes no probabilities stale."""
+        self._queue.append(outcome)
         if len(self._queue) >= self._longest_queue:
             self._empty_queue()
 
@@ -139,7 +143,7 @@ class Learner:
         """Put another process's reported statistics in place of all but the `unreported` ones."""
         tally = cast(Tally, reported[Tally.name])
         joined = {
-            name: own.going_on_from(tally).map(np.copy)
+            name: own.going_on_from(self.spec, tally).map(np.copy)
             if isinstance(own, SiteStatistic)
             else own.merged(reported[name])
             for name, own in (self.unreported or self.empty_statistics()).items()
@@ -171,7 +175,7 @@ class Learner:
         sign, situation = self.spec.reward.sign, self.situation
         situation.view, situation.sent = view.signed(sign), sent.signed(sign)
         situation.shared_sent = self._fitting(shared_sent or {})
-        self._note_change()
+        self._note_change(renew=not self.spec.privacy)  # Private evidence needs probabilities that last an epoch.
 
     def revise(self, spec: Spec, policy: Policy, rows: Rows) -> None:
         """Go on under a new revision, which may have more arms."""
@@ -203,11 +207,12 @@ class Learner:
         spec, arms = self.spec, len(self.spec.arms)
         return {name: each.widened(arms) for name, each in statistics.items() if each.needed(spec) and each.fits(spec)}
 
-    def _note_change(self) -> None:
+    def _note_change(self, renew: bool = True) -> None:
         """After the spec, the view or the statistics themselves have been replaced."""
         for statistic in (*self._statistics.values(), *(self._unreported or {}).values()):
             statistic.follow(self.spec, self.situation.view)
         self._site_statistics = [each for each in self._statistics.values() if isinstance(each, SiteStatistic)]
         self.situation.shared = {k: each for k, each in self._statistics.items() if isinstance(each, SharedStatistic)}
+        self.situation.at_site = {each.name: each for each in self._site_statistics}
         self.situation.memories = None
-        self.version += 1
+        self.version += renew

@@ -19,11 +19,14 @@ NO_CHANCES = bytes(_PACKED.itemsize)
 
 @dataclass(slots=True)
 class Outcome:
-    """A decision whose reward or metrics count now. A `Player` gives one for all rows at once, in arrays."""
+    """What has become of a decision: its reward or metrics count now, or there is news of its reward's delivery.
+
+    A `Player` gives one for all rows at once, in arrays.
+    """
 
     arm: int | Array
     reward: float | Array
-    """NaN where only a metric counts, or where a row has no outcome."""
+    """NaN where no reward counts."""
     time: float | Array
     """When the decision was made."""
     probabilities: bytes | Array | None = None
@@ -36,6 +39,10 @@ class Outcome:
     """The decision's number in the ledger, if it came from one."""
     inherited: bool = False
     """Whether it closed from saved state, so that the process which saved that state may have reported it too."""
+    events: int | Array = 0
+    late: Sequence[float] | Array | None = None
+    key_bucket: int = 0
+    """These three are as in `Outcomes`."""
 
 
 def packed(probabilities: Array) -> bytes:
@@ -49,6 +56,7 @@ def packed(probabilities: Array) -> bytes:
 
 def as_arrays(outcomes: Sequence[Outcome], spec: Spec, rows: Rows, with_probabilities: bool) -> Outcomes:
     shape = len(outcomes), *rows.shape[:2]
+    late = [each.late for each in outcomes]
     tables, places = (
         _distinct_tables([each.probabilities for each in outcomes], rows)
         if with_probabilities
@@ -62,6 +70,9 @@ def as_arrays(outcomes: Sequence[Outcome], spec: Spec, rows: Rows, with_probabil
         tables=places,
         contexts=_stacked([each.context for each in outcomes], (*shape, len(spec.context))) if spec.context else None,
         metrics=_stacked([each.metrics for each in outcomes], (*shape, len(spec.metrics))) if spec.metrics else None,
+        events=_events([each.events for each in outcomes], shape),
+        late=_stacked(late, (*shape, 2)) if any(each is not None for each in late) else None,
+        key_buckets=_events([each.key_bucket for each in outcomes], shape) if spec.sticky else None,
     )
 
 
@@ -77,6 +88,13 @@ def _distinct_tables(probabilities: list[bytes | Array | None], rows: Rows) -> t
             table[...] = np.nan if each is None else each
     places = {key: place for place, key in enumerate(distinct)}
     return tables * rows.observes, np.array([places[id(each)] for each in probabilities])
+
+
+def _events(values: list[Any], shape: tuple[int, ...]) -> Array | None:
+    """None if there are none. A plain number stands for all rows."""
+    if all(type(each) is int for each in values):
+        return np.broadcast_to(np.reshape(values, (-1, 1, 1)), shape) if any(values) else None
+    return np.array([np.broadcast_to(each, shape[1:]) for each in values])
 
 
 def _stacked(values: list[Any], shape: tuple[int, ...]) -> Array:

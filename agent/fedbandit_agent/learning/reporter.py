@@ -10,6 +10,7 @@ from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.reports.registry import Statistics, needed_statistics
 from fedbandit_protocol.reports.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.delivery import Delivery
 from fedbandit_protocol.statistics.statistic import Batching
 from fedbandit_protocol.statistics.tally import Tally
 
@@ -94,15 +95,18 @@ def blank_report(learner: Learner) -> ReportArrays:
 
 
 def sends_variances(spec: Spec, policy: Policy) -> bool:
-    """Variances leave a site only where they tell the server something that `[reward]` does not."""
-    return spec.reward.kind == "real" and not spec.privacy and (spec.reward.sigma is None or policy.needs_variances)
+    """Variances leave a site only where they tell the server something that `[reward]` does not. Under
+    privacy they tell how much noise there is."""
+    return bool(spec.privacy) or (spec.reward.kind == "real" and (spec.reward.sigma is None or policy.needs_variances))
 
 
 def _sendable(learner: Learner) -> Statistics:
     """Copies of the statistics that the experiment's reports hold."""
     statistics = learner.statistics
     if learner.spec.privacy:
-        statistics = statistics | {Tally.name: cast(Batches, statistics[Batches.name]).released_tally(learner.spec)}
+        batches, delivery = cast(Batches, statistics[Batches.name]), cast(Delivery, statistics[Delivery.name])
+        private = batches.released_tally(learner.spec), delivery.of_private_site(batches.waiting)
+        statistics = statistics | {each.name: each for each in private}
     return {name: statistics[name].reported() for name in needed_statistics(learner.spec)}
 
 

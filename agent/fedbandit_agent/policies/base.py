@@ -33,8 +33,8 @@ class Policy(Settings):
     def probabilities(self, s: Situation) -> Array:
         """Each arm's chance of being chosen, up to a factor per row; a boolean mask means "one of these at random"."""
 
-    def least_probability(self) -> float:
-        """The floor that the chooser puts under each allowed arm's probability."""
+    def least_probability(self, s: Situation) -> float | Array:
+        """The floor under each allowed arm's probability: one number, or one for each row and arm."""
         return 0.0
 
     def valid_until(self, t: int, arms: int) -> int:

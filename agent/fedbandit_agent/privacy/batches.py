@@ -1,16 +1,16 @@
-"""Under `[privacy]`: each arm's rewards wait in a batch, whose sum is released once, with noise.
+"""Under `[privacy]`: each arm's rewards wait, until a sum of some is released once, with noise. `epochs` says when.
 
 Each reward is in one release, and can move that one by at most `steps`. The policy and the reports see only releases.
 """
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self, cast
+from typing import ClassVar, Self
 
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.privacy import next_batch, steps
+from fedbandit_protocol.privacy import bounded_variances, noisy_variances, release_variance, steps
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from fedbandit_protocol.statistics.tally import Tally
 
@@ -24,13 +24,15 @@ class Batches(SiteStatistic):
     name: ClassVar[str] = "batches"
 
     waiting: Array
-    """How many rewards each arm's open batch holds."""
+    """How many of each arm's rewards have not been released."""
     waiting_steps: Array
-    """The sum of the open batch's rewards, in steps."""
+    """The sum of those rewards, in steps."""
     released: Array
     """How many rewards have been released in all."""
     released_means: Array
     """The noisy mean of the released rewards."""
+    releases: Array
+    """How many releases that mean is made of."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
@@ -48,20 +50,25 @@ class Batches(SiteStatistic):
         np.add.at(flat(self.waiting), cells, 1.0)
         np.add.at(flat(self.waiting_steps), cells, outcomes.steps[seen])
 
-    def advance(self, step: Step) -> None:
-        """Release the batches that are full."""
-        spec = step.situation.spec
-        assert spec.privacy
-        if not (full := self.waiting >= next_batch(spec.privacy.epsilon, self.released)).any():
-            return
+    def release(self, counts: Array, sums: Array, step: Step) -> Array:
+        """Release so many of each arm's waiting rewards, whose sum in steps is given. It gives their noisy means."""
+        spec, marked, totals = step.situation.spec, counts > 0, np.zeros(counts.shape)
+        if not marked.any():
+            return totals
         (low, high), noise = spec.reward.bounds, step.simulated_noise or secret_noise(spec)
-        noisy = (self.waiting_steps[full] + noise(full, self.released)) * ((high - low) / steps(spec))
-        totals = (self.released * self.released_means)[full] + self.waiting[full] * low + noisy
-        self.released[full] += self.waiting[full]
-        self.released_means[full] = ratio(totals, self.released[full])
+        totals[marked] = counts[marked] * low + (sums[marked] + noise(marked, self.released)) * (
+            (high - low) / steps(spec)
+        )
+        means = ratio(self.released * self.released_means + totals, self.released + counts)
+        np.copyto(self.released_means, means, where=marked)
+        self.released[...] += counts
+        self.releases[...] += marked
+        self.waiting[...] -= counts
+        self.waiting_steps[marked] -= sums[marked]
         # What has been released must never be released again, as it would be after a takeover.
-        for each in (self, cast(Batches, step.unreported.get(self.name, self))):
-            each.waiting[full] = each.waiting_steps[full] = 0.0
+        if isinstance(unreported := step.unreported.get(self.name), Batches):
+            unreported.waiting[marked] = unreported.waiting_steps[marked] = 0.0
+        return ratio(totals, counts)
 
     def inform(self, situation: Situation) -> None:
         """The policy sees only releases. A reward that waits in a batch teaches it no more than one that is pending."""
@@ -69,7 +76,10 @@ class Batches(SiteStatistic):
         situation.pending = situation.pending + self.waiting
 
     def released_tally(self, spec: Spec) -> Tally:
-        return Tally.filled(self.released.copy(), self.released_means, np.nan, spec)
+        variances = noisy_variances(spec, self.released, self.released_means, self.releases)
+        return Tally.filled(self.released.copy(), self.released_means, variances, spec)
 
-    def going_on_from(self, reported: Tally) -> Self:
-        return replace(self, released=reported.counts.copy(), released_means=reported.means.copy())
+    def going_on_from(self, spec: Spec, reported: Tally) -> Self:
+        counts, means, variances = reported
+        releases = np.maximum(counts * (variances - bounded_variances(spec, means)) / release_variance(spec), 0.0)
+        return replace(self, released=counts.copy(), released_means=means.copy(), releases=releases.round())

@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,9 @@ class Player:
         self.supply = None if rewards.supply is None else rows.spread(rewards.supply * usable)
         """The rewards that each pair can have, if they run out."""
         self._late = None if rewards.mean_delay is None else LateRewards(learner, rewards.mean_delay, gap)
+        self._late_metrics = [
+            LateRewards(learner, d, gap, name) for name in sorted(spec.metrics) if (d := rewards.mean_delay)
+        ]
         self._pending = np.zeros(rows.shape[-1]) if self._late is None else self._late.pending
         self._rounds_in_a_time = gap if spec.sync.mode == "live" else 1
         """The policy's time is the round; but live, it is the agent's own count of decisions."""
@@ -83,6 +87,8 @@ class Player:
         context = self.rewards.context(times[0]) if self.spec.context else None
         for outcome in self._late.close() if self._late else ():
             self.learner.learn(outcome)
+        for outcome in (outcome for late in self._late_metrics for outcome in late.close()):
+            self.learner.note(outcome)
         has_rewards_left = self._rows_with_rewards_left()
         now = self._clock() if self._clock else first
         arms, distribution = self._chooser.choose(times, now, self._pending, context=context)
@@ -141,12 +147,15 @@ class Player:
         probabilities = distribution.probabilities if learner.needs_probabilities else None
         outcome = Outcome(arms[0], rewards, time, probabilities, context)
         if self._late:
-            self._late.open(outcome, pulls.rounds[0])
+            learner.note(self._late.open(outcome, pulls.rounds[0]))
         else:
             learner.learn(outcome)
         if self.spec.metrics and (values := self.rewards.metrics(arms[0], t)) is not None:
             values = np.where(np.isnan(rewards)[..., None], np.nan, values)
-            learner.learn(Outcome(arms[0], np.full(rewards.shape, np.nan), time, metrics=values))
+            for place, late in enumerate(self._late_metrics):
+                late.open(replace(outcome, reward=values[..., place]), pulls.rounds[0])
+            if not self._late_metrics:
+                learner.learn(replace(outcome, reward=np.full(rewards.shape, np.nan), metrics=values))
 
 
 def _earlier_repeats(cells: Array) -> Array:

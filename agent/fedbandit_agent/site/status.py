@@ -1,5 +1,6 @@
 """What a site says about itself, in `Agent.status` and at the sidecar."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any, get_args
 
@@ -12,6 +13,7 @@ from ..rewards import Status
 from .site import Site
 
 _MANY_UNKNOWN = 20
+_SHOWN_VALUES = 5
 
 
 def status_of(site: Site, sync_error: FedbanditError | None) -> dict[str, Any]:
@@ -30,11 +32,17 @@ def status_of(site: Site, sync_error: FedbanditError | None) -> dict[str, Any]:
             "pending": sum(ledger.pending),
             "rewards": {status: ledger.counts[status] for status in get_args(Status)},
             "closed": {"silent": ledger.counts["silent"], "early": ledger.counts["early"]},
+            "unlisted_categories": {name: _commonest(counts) for name, counts in experiment.decider.unlisted.items()},
             "last_sync": session.last_sync and datetime.fromtimestamp(session.last_sync, UTC).isoformat(),
             "traffic": session.traffic() | {"measured": True},
             "error": None if error is None else str(error),
             "warnings": list(warnings_of(site).values()),
         }
+
+
+def _commonest(counts: Counter[str | None]) -> dict[str, Any]:
+    named = Counter({value: count for value, count in counts.items() if value is not None})
+    return {"count": counts.total(), "commonest": dict(named.most_common(_SHOWN_VALUES))}
 
 
 def warnings_of(site: Site) -> dict[str, str]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_protocol.privacy import most_releases
+from fedbandit_protocol.statistics.levels import Levels
 from fedbandit_protocol.statistics.tally import Tally
 
 from .arrays import packed, unpacked
@@ -51,16 +53,20 @@ def _facts_of_format_3(facts: Facts) -> Facts:
         if name.startswith("mqtt") and isinstance(position, dict) and "marks" in position:
             position.setdefault("topics", [re.sub(r"^[^/]*//[^/]*/| \([0-9]+\)$", "", name)])
     if learner := facts.get("learner"):
-        learner["statistics"] = _statistics_of_format_3(learner["statistics"])
-        learner["unreported"] = _statistics_of_format_3(learner.pop("own_news"))
+        epsilon = facts["briefing"]["spec"].get("privacy", {}).get("epsilon")
+        learner["statistics"] = _statistics_of_format_3(learner["statistics"], epsilon)
+        learner["unreported"] = _statistics_of_format_3(learner.pop("own_news"), epsilon)
         learner.setdefault("inherited", None)
     return facts
 
 
-def _statistics_of_format_3(statistics: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """Format 2 kept the scale of `batches` with them, and packed several of `forgetting`'s arrays into one."""
-    if "batches" in statistics:
-        statistics["batches"] = statistics["batches"][:4]
+def _statistics_of_format_3(statistics: dict[str, list[Any]], epsilon: float) -> dict[str, list[Any]]:
+    """Format 2 kept the scale of `batches` with them, and not their releases. It packed several of `forgetting`'s
+    arrays into one, and its evidence had no levels."""
+    if old := statistics.get("batches"):
+        statistics["batches"] = [*old[:4], packed(most_releases(epsilon, unpacked(old[2])) * 1.0)]
+    if old := statistics.get("evidence"):
+        statistics["evidence"] = [*old, packed(np.zeros((1, 1, len(Levels._fields), unpacked(old[1]).shape[-1])))]
     if old := statistics.get("forgetting"):
         per_arm = [packed(row) for each in old[:5] for row in np.moveaxis(unpacked(each), -2, 0)]
         statistics["forgetting"] = [*per_arm, *old[5:]]

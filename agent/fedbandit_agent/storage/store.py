@@ -20,6 +20,7 @@ from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import View
 from fedbandit_protocol.reports.registry import STATISTICS, Statistics
+from fedbandit_protocol.statistics.delivery import Delivery
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..deciding.ledger import Inherited
@@ -66,6 +67,8 @@ class Store:
             experiment.take_answer(Answer(View.from_document(view), Tally(*map(unpacked, tally)), shared))
         if "ledger" in facts and not self._journal.restore(experiment.ledger, facts["ledger"], self._state.journal()):
             raise self._state.damaged("decisions are missing from its journal")
+        for opening in () if Delivery.name in saved["statistics"] else experiment.ledger.openings():
+            learner.note(opening)
         ledger, closed = experiment.ledger, experiment.decider.decided - experiment.ledger.open_windows
         ledger.inherited = Inherited(*saved["inherited"] or (ledger.first_open, ledger.records.end, closed))
 

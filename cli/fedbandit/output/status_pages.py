@@ -84,7 +84,7 @@ def experiment_rows(document: Document) -> Rows:
 def arm_rows(status: Document) -> Rows:
     view, states, keys = status["view"], _arm_states(status), ["against", "difference", "low", "high"]
     compared = {each["arm"]: [each[key] for key in keys] for each in status["comparisons"]}
-    columns = status["spec"]["arms"], view["estimates"], status["intervals"], view["counts"], status["shares"]
+    columns = status["spec"]["arms"], status["estimates"], status["intervals"], view["counts"], status["shares"]
     further = {"recent": status["recent"]["estimates"]} if status.get("recent") else {}
     if period := status.get("period"):
         further |= {
@@ -117,7 +117,7 @@ def _short_verdict(summary: Document) -> str:
     for key, words in (("finished", "finished on {}"), ("winner", "{} wins"), ("leader", ahead)):
         if summary[key] is not None:
             return words.format(summary[key])
-    return "no rewards yet"
+    return "no leader yet" if summary["decisions"] else "no rewards yet"
 
 
 def _absences(status: Document) -> Iterator[str]:
@@ -133,7 +133,7 @@ def _absences(status: Document) -> Iterator[str]:
 
 def _shown_arms(status: Document, most: int) -> list[int]:
     """Their positions: the leader, then the other arms in play, the best first."""
-    spec, estimates = status["spec"], (status.get("recent") or status["view"])["estimates"]
+    spec, estimates = status["spec"], (status.get("recent") or status)["estimates"]
     out = {*spec["retired"], *spec.get("paused", ())}
 
     def rank(i: int) -> tuple[object, ...]:
@@ -148,7 +148,7 @@ def _arms(status: Document, shown: list[int]) -> RenderableType:
     for i in shown:
         arm, share = spec["arms"][i], f"{status['shares'][i]:.1%}" if any(counts) else "-"
         low, high = status["intervals"][i]
-        figures = [*with_interval(view["estimates"][i], low, high, form)]
+        figures = [*with_interval(status["estimates"][i], low, high, form)]
         figures += [figure(recent["estimates"][i], form)] if recent else []
         rows.append([arm, *figures, f"{counts[i]:,.0f}", share, states.get(arm, "")])
     header = ["arm", "estimate", _interval_title(spec), *["recent"] * bool(recent), "rewards", "recent share", ""]

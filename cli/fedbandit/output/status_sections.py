@@ -1,4 +1,4 @@
-"""The parts of an experiment's page that only some experiments have: a period, metrics, and visitors."""
+"""The parts of an experiment's page that only some experiments have: a period, delivery, metrics, and visitors."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,13 +11,16 @@ from rich.text import Text
 from .summary import gain_in_words, number_form, plain_table, with_interval
 
 Document = dict[str, Any]
-_NUMBERS = {"mean", "rewards", "share", "values", "estimate", "decisions"}
+_MISHAPS = ("silent", "expired", "early")
+_NUMBERS = {"mean", "rewards", "share", "values", "estimate", "decisions", "served", *_MISHAPS}
 
 
 def further_sections(status: Document, arms: list[int], most: int) -> Iterator[RenderableType]:
     """`arms` are the positions of those that are shown."""
     if status.get("period"):
         yield from _period(status, arms)
+    if any(any(status["delivery"][name] or ()) for name in _MISHAPS):
+        yield from _delivery(status, arms)
     for name, metric in (status.get("metrics") or {}).items():
         yield from _metric(status, name, metric, arms)
     if status.get("context"):
@@ -42,6 +45,13 @@ def _period(status: Document, arms: list[int]) -> Iterator[RenderableType]:
     )
     yield from ("", Text(f"{span}: decisions {period['decisions']:,.0f}, {traffic}"))
     yield plain_table(["arm", "mean", "rewards", "share"], rows, _NUMBERS)
+
+
+def _delivery(status: Document, arms: list[int]) -> Iterator[RenderableType]:
+    columns = ["served", *_MISHAPS]
+    rows = ([status["spec"]["arms"][i], *(f"{status['delivery'][name][i]:,.0f}" for name in columns)] for i in arms)
+    yield from ("", Text("Delivery: decisions with no reward, rewards that came too late, and windows closed early"))
+    yield plain_table(["arm", *columns], rows, _NUMBERS)
 
 
 def _metric(status: Document, name: str, metric: Document, arms: list[int]) -> Iterator[RenderableType]:

@@ -129,7 +129,7 @@ class Run:
             syncs=np.array([sum(result.syncs for result in results)]),
             bytes=totals[None, 1:],
             measured=True,
-            verdicts=[verdict | {"estimates": status["view"]["estimates"]}],
+            verdicts=[verdict],
             true_best=self._true_best,
             trace=_merged(results) if trace else None,
         )

@@ -17,9 +17,9 @@ FIRST_WINNER = np.dtype([("decisions", float), ("right", bool)])
 """After how many decisions a trial first named a winner (infinity if never), and whether that was the one best arm."""
 VERDICT_KEYS = (
     *("outcome", "leader", "winner", "comparisons", "gain", "changes", "shares", "site_leaders"),
-    *("intervals", "message", "warnings", "statistics", "metrics", "context"),
+    *("estimates", "intervals", "delivery", "message", "warnings", "stopping", "statistics", "metrics", "context"),
 )
-"""What a verdict takes from the server's status. It also has `estimates`."""
+"""What a verdict takes from the server's status."""
 
 
 def checkpoints(horizon: int) -> list[int]:
@@ -77,7 +77,7 @@ class Result:
             "regret_worst": None if self.regrets is None else float(self.regrets[:, -1].max()),
             "traffic": {"syncs": _mean(self.syncs), "bytes_up": up, "bytes_down": down, "measured": self.measured},
             "arms": self.spec.arms,
-            **{key: verdict[key] for key in ("estimates", *VERDICT_KEYS)},
+            **{key: verdict[key] for key in VERDICT_KEYS},
             "winners": None if self.first_winners is None else _winners(self.first_winners),
         }
 

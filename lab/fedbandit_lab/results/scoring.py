@@ -80,7 +80,6 @@ class Score:
         sites = sorted((agent.name for agent in own.spec.agents or []), key=natural_key)
         shares = recent_shares(pulls[trial].sum(0), (earlier[trial] for earlier in reversed(self._pulls)))
         return judge(own, standing(own), sites).document() | {
-            "estimates": numbers(own.view["estimates"]),
             "shares": numbers(shares),
             "statistics": own.reports.merged_statistics(),
         }

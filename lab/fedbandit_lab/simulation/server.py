@@ -10,12 +10,12 @@ from fedbandit_protocol.aggregation.aggregate import aggregate, needs_only_plain
 from fedbandit_protocol.arrays import NO_ARM, Array
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import FIELDS, LEADING, View
+from fedbandit_protocol.messages.view import FIELDS, LEADING, SUSPECTED, View
 from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
-from fedbandit_protocol.verdict.review import review
+from fedbandit_protocol.verdict.review import review, suspected
 from fedbandit_protocol.verdict.standing import Standing, naming_leader
 
 
@@ -32,6 +32,7 @@ class SimulatedServer:
         self._now, self._leader = 0.0, np.full(len(permitted), NO_ARM)
         self.playing = np.tile(spec.in_play, (len(permitted), 1))
         """Each trial's arms that are neither retired nor paused."""
+        self._suspected = np.zeros(self.playing.shape, bool)
         self._view: View | None = None
         self._sites, self._changes = [names[i] for i in in_name_order], ChangeDetector()
 
@@ -66,17 +67,19 @@ class SimulatedServer:
                 variances[...] = Tally.filled(counts, means, np.nan, self._spec).variances
             self._view = aggregate(self._spec, self.reports, FIELDS, self._now)
         view = naming_leader(self._view, self._leader) if LEADING in fields else self._view
+        view = view.marking(SUSPECTED, self._suspected)
         return self._with_restarts(replace(view, fields={name: view[name] for name in fields}))
 
     def _with_restarts(self, view: View) -> View:
         return replace(view, restarts=np.broadcast_to(self._changes.restarts.number, self._leader.shape)[:, None])
 
     def comparer(self) -> Comparer:
-        return Comparer(self._spec, self.view(), self.reports, self._permitted, self._changes.restarts)
+        changes = self._changes
+        return Comparer(self._spec, self.view(), self.reports, self._permitted, changes.restarts, changes.guardrails)
 
     def review(self) -> Standing:
-        found = review(self.comparer(), self._changes, self._sites, self.playing)
+        found = review(comparer := self.comparer(), self._changes, self._sites, self.playing)
         for paused in found.pauses.values():
             self.playing = self.playing & ~paused
-        self._leader = found.standing.leader
+        self._leader, self._suspected = found.standing.leader, suspected(comparer, self.playing)
         return found.standing

@@ -99,7 +99,8 @@ class Plan:
         """The most views and late rewards that are on their way to one agent."""
         late = self.source.delay if isinstance(self.source, SimulatedSource) else None
         views = sync_count(self.spec, 1, min(self.delay, self.spec.horizon or 0))
-        return views + (0 if late is None else most_open(self.spec, late))
+        measures = self.spec.reward, *self.spec.metrics.values()
+        return views + (0 if late is None else sum(most_open(self.spec, late, 1, each) for each in measures))
 
 
 @contextmanager

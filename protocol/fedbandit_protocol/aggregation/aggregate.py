@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import Array, ratio
 from ..experiment.spec import Spec
-from ..messages.view import FIELDS, LEADING, PLAIN_FIELDS, View
+from ..messages.view import FIELDS, LEADING, PLAIN_FIELDS, SUSPECTED, View
 from ..reports.report_arrays import ReportArrays
 from ..statistics.statistic import Moment
 from .estimate import estimate
@@ -107,7 +107,7 @@ def make_view(spec: Spec, totals: Totals, fields: Collection[str]) -> View:
     if not found.keys() >= set(fields):
         weighted = None if spec.objective == "pooled" else totals.part(WeightedSums)
         found |= estimate(spec, plain, totals.part(FitSums), weighted)._asdict()
-        found[LEADING] = np.zeros(plain.counts.shape)  # totals cannot tell: see `verdict.standing.naming_leader`
+        found[LEADING] = found[SUSPECTED] = np.zeros(plain.counts.shape)  # A review marks these, as totals cannot.
     extras = {}
     for name, combine in spec.sync.extras.items():
         if combine in ("sum", "mean"):

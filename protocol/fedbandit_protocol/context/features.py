@@ -5,6 +5,8 @@ it is missing; and for each feature with categories, 1 in the column of its cate
 """
 
 import math
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral, Real
@@ -22,11 +24,10 @@ Given = tuple[str | float | None, ...]
 
 
 class Scaling(NamedTuple):
-    """Each number x becomes (x - centre)·scale, within ±reach."""
+    """Each number x becomes (x - centre)·scale."""
 
     centres: Array
     scales: Array
-    reach: float
 
 
 class Features:
@@ -43,6 +44,7 @@ class Features:
         """Of each feature with categories."""
         self.owners = np.array([-1, *self.numbers, *self.numbers, *self.categorical.repeat(sizes)], int)
         """Each column's feature."""
+        self._spellings = [{_plain(text): text for text in reversed(kinds)} for _, kinds in declared]
         self._places = {name: i for i, name in enumerate(self.names)}
 
     @staticmethod
@@ -58,8 +60,14 @@ class Features:
         for name, value in (context or {}).items():
             if (place := self._places.get(name)) is None:
                 raise InputError(f"context: unknown feature {shown(name)}{suggestion(str(name), self.names)}")
-            given[place] = _category(name, value) if self.categories[place] else _number(name, value)
+            given[place] = self.category(place, _text(name, value)) if self.categories[place] else _number(name, value)
         return tuple(given)
+
+    def category(self, feature: int, text: str | None) -> str | None:
+        """The declared category that the text spells; the text itself if there is none, and None for blanks."""
+        if text is None or text in self.categories[feature]:
+            return text
+        return self._spellings[feature].get(_plain(text), text) if text.strip() else None
 
     def named(self, given: Given) -> dict[str, Any]:
         return {name: value for name, value in zip(self.names, given, strict=True) if value is not None}
@@ -75,7 +83,7 @@ class Features:
         """From (..., features) to (..., columns)."""
         numbers, places, count = coded[..., self.numbers], coded[..., self.categorical], len(self.numbers)
         if scaling is not None:
-            numbers = ((numbers - scaling.centres) * scaling.scales).clip(-scaling.reach, scaling.reach)
+            numbers = (numbers - scaling.centres) * scaling.scales
         columns, missing = np.zeros((*coded.shape[:-1], self.columns)), np.isnan(numbers)
         ones = np.where(places == places, places + self.first_columns, 0).astype(np.intp)
         np.put_along_axis(columns, ones, 1.0, -1)
@@ -87,7 +95,14 @@ class Features:
 _features = lru_cache(64)(Features)
 
 
-def _category(name: str, value: Any) -> str | None:
+@lru_cache(4096)
+def _plain(text: str) -> str:
+    """Without what people and programs vary: case, spaces around it, the Unicode form, and a whole number's ".0"."""
+    text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", text)
+
+
+def _text(name: str, value: Any) -> str | None:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, str | bool | np.bool_):

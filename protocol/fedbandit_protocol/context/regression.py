@@ -14,8 +14,6 @@ from ..experiment.spec import Spec
 from .features import Features, Scaling
 from .linear import as_matrices, number_means, shifted
 
-REACH = 4.0
-"""A number counts as at most so many standard deviations from its mean."""
 _REFITS = 2
 _LEAST_EFFECT = 1.0
 """A feature's effects are expected to be at least so many standard errors of an average arm's mean."""
@@ -38,6 +36,8 @@ class Regression:
     """θ, (..., arms, columns). An arm's value for a visitor is mean + x·θ."""
     covariances: Array
     """Of θ, (..., arms, columns, columns)."""
+    noise: Array
+    """σ², (..., 1)."""
 
     @classmethod
     def fit(cls, spec: Spec, sums: Array, prior: tuple[Array, Array] | None = None) -> "Regression":
@@ -60,8 +60,8 @@ class Regression:
             known += prior[0][:, None, None] * average[..., None] * average[..., None, :]
             targets = targets + (prior[0] * (prior[1] - mean))[..., None] * average
             squares = squares + prior[0] * (prior[1] - mean) ** 2
-        weights, covariances = _with_fitted_ridges(spec, features, known, targets, squares.sum(-1), mean[..., 0])
-        return cls(features, Scaling(centres, 1 / spreads, REACH), products, mean, weights, covariances)
+        fitted = _with_fitted_ridges(spec, features, known, targets, squares.sum(-1), mean[..., 0])
+        return cls(features, Scaling(centres, 1 / spreads), products, mean, *fitted)
 
     def predict(self, columns: Array) -> tuple[Array, Array]:
         """Each arm's value less `mean`, and its variance, (..., arms), for each row's scaled columns."""
@@ -70,16 +70,16 @@ class Regression:
         return (self.weights @ column)[..., 0], (products @ column)[..., 0]
 
 
-def number_spreads(features: Features, sums: Array) -> tuple[Array, Array, Array]:
-    """Over all arms: how often each number was given, its mean, and its standard deviation."""
+def _number_spreads(features: Features, sums: Array) -> tuple[Array, Array]:
+    """Over all arms: each number's mean, and its standard deviation."""
     (counts, centres), own = number_means(sums, len(features.numbers)), features.number_columns
     squares = np.diagonal(as_matrices(sums.sum(-2)), axis1=-2, axis2=-1)[..., own]
     variances = ratio(squares, counts) - centres**2
-    return counts, centres, np.sqrt(np.where(variances > 1e-14 * centres**2, variances, 0.0))
+    return centres, np.sqrt(np.where(variances > 1e-14 * centres**2, variances, 0.0))
 
 
 def _scaled(features: Features, sums: Array) -> tuple[Array, Array, Array]:
-    _, centres, spreads = number_spreads(features, sums)
+    centres, spreads = _number_spreads(features, sums)
     spreads, scales = np.where(spreads > 0, spreads, np.inf), np.ones((*centres.shape[:-1], features.columns + 1))
     scales[..., features.number_columns] = 1 / spreads
     matrices = shifted(as_matrices(sums), -centres)
@@ -88,7 +88,7 @@ def _scaled(features: Features, sums: Array) -> tuple[Array, Array, Array]:
 
 def _with_fitted_ridges(
     spec: Spec, features: Features, products: Array, targets: Array, squares: Array, mean: Array
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     """For each feature, over its columns in all arms: γ = Σ (1 - λ·A⁻¹) and λ = σ²·γ / Σθ², within 1 and n/arms."""
     counts = products[..., 0, 0]
     # A column that has always been 0 stands apart from the others, and leaving it out makes the inverses far cheaper.
@@ -111,7 +111,7 @@ def _with_fitted_ridges(
     all_weights = np.zeros((*counts.shape, features.columns))
     all_inverses = np.eye(features.columns) / (ridges + all_weights)[..., None]
     all_weights[..., seen], all_inverses[..., seen[:, None], seen] = weights, inverses
-    return all_weights, all_inverses * noise[..., None, None]
+    return all_weights, all_inverses * noise[..., None, None], noise
 
 
 def _noise(spec: Spec, squares: Array, explained: Array, count: Array, mean: Array) -> Array:

@@ -96,8 +96,8 @@ def _arms_after(spec: Spec, change: Change) -> dict[str, Any]:
         raise InputError(
             f"an experiment cannot be finished on a {'retired' if finished in retired else 'paused'} arm: {finished!r}"
         )
-    guarded = any(metric.limit is not None for metric in spec.metrics.values())
-    resumed = {arm: spec.resumed.get(arm, 0) + 1 for arm in change.resume_arms if guarded and arm in spec.paused}
+    resuming = [arm for arm in change.resume_arms if spec.has_guardrails and arm in spec.paused]
+    resumed = {arm: spec.resumed.get(arm, 0) + 1 for arm in resuming}
     values = {key.removeprefix("values."): value for key, value in change.settings.items() if key.startswith("values.")}
     if spec.values and (lacking := [arm for arm in arms[len(spec.arms) :] if values.get(arm) is None]):
         raise InputError(f"the arms have [values], so {listed(lacking)} needs one too: add --set values.ARM=VALUE")

@@ -180,6 +180,15 @@ class Spec(Model):
         return str(self.policy["name"])
 
     @property
+    def floor(self) -> float:
+        floor = self.policy.get("floor")
+        return floor if isinstance(floor, int | float) else 0.0
+
+    @property
+    def has_guardrails(self) -> bool:
+        return any(metric.limit is not None for metric in self.metrics.values())
+
+    @property
     def verdict_rules(self) -> VerdictSpec:
         return self.verdict or VerdictSpec.model_construct()
 

@@ -54,6 +54,8 @@ def pack_report(report: Report, base: Report | None, held: View | None) -> bytes
     options = {key: value for key, value in options.items() if value is not None}
     if "statistics" in options:
         options["statistics"] = _each_array(options["statistics"], _as_singles)
+    elif base is not None and base.statistics and not report.statistics:
+        options["statistics"] = {}
     fields = PLAIN_FIELDS if report.fields is None else report.fields
     mask = sum(1 << i for i, name in enumerate(FIELDS) if name in fields)
     head = [report.seq, None if base is None or changed is None else base.seq, report.writer, _short(report.decisions)]
@@ -94,6 +96,7 @@ class CompactReport:
         }
         extras = {name: patched((stored.extras or {}).get(name), new) for name, new in (part.extras or {}).items()}
         lasting = {key: getattr(part, key) or getattr(stored, key) for key in _LASTING}
+        lasting |= {"statistics": None} if part.statistics == {} else {}
         return part.model_copy(update=update | lasting | {"extras": extras or None})
 
 

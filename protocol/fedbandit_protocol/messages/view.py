@@ -18,7 +18,8 @@ class ViewField(NamedTuple):
     meaning: str
 
 
-LEADING = "leading"
+LEADING, SUSPECTED = "leading", "suspected"
+"""The fields that come from the verdict, and not from sums."""
 
 # The compact form names a field by its position here, so new fields go at the end.
 FIELDS = {
@@ -31,6 +32,7 @@ FIELDS = {
     "noise": ViewField(False, 0.0, "The standard deviation of one reward within a site"),
     "spreads": ViewField(False, 0.0, "The standard deviation of the arm's true mean between sites"),
     LEADING: ViewField(False, 0.0, "1 for the arm that reports should compare the others with, and else 0"),
+    SUSPECTED: ViewField(False, 0.0, "1 for an arm in play that is past a guardrail where it is served, and else 0"),
 }
 PLAIN_FIELDS = ("means", "max_counts", "counts", "pooled_means")
 """What a report that asks for nothing in particular is answered with."""
@@ -66,6 +68,10 @@ class View:
         if sign > 0:
             return self
         return replace(self, fields={k: 0.0 - v if FIELDS[k].signed else v for k, v in self.fields.items()})
+
+    def marking(self, name: str, arms: Array) -> "View":
+        """With a mask of arms as that field."""
+        return replace(self, fields={**self.fields, name: arms * 1.0})
 
     def widened(self, arms: int) -> "View":
         fields = {name: widened(values, arms, FIELDS[name].empty) for name, values in self.fields.items()}

@@ -3,13 +3,18 @@
 from ..context.linear import Linear
 from ..experiment.spec import Spec
 from ..forgetting.recent import Recent
+from ..statistics.delivery import Delivery
 from ..statistics.evidence import Evidence
 from ..statistics.gain import Gain
+from ..statistics.metric_evidence import MetricEvidence
 from ..statistics.metrics import Metrics
+from ..statistics.shared_keys import SharedKeys
 from ..statistics.statistic import Statistic
 from ..statistics.tally import Tally
+from ..statistics.zeros import Zeros
 
-STATISTICS: dict[str, type[Statistic]] = {kind.name: kind for kind in (Tally, Evidence, Gain, Recent, Linear, Metrics)}
+_KINDS = Tally, Evidence, Gain, Zeros, Delivery, SharedKeys, Recent, Linear, Metrics, MetricEvidence
+STATISTICS: dict[str, type[Statistic]] = {kind.name: kind for kind in _KINDS}
 
 Statistics = dict[str, Statistic]
 

@@ -67,7 +67,8 @@ class ReportArrays:
         return cls.of(statistics, extras, np.array([report.decided for report in reports], float))
 
     def to_report(self, seq: int, with_variances: bool) -> Report:
-        """Of a single row. The tally's arrays stand at the top of a report, and other statistics under their names."""
+        """Of a single row. The tally's arrays stand at the top of a report, and other statistics under their names.
+        One that has nothing to say is left out."""
         counts, means, variances = (values.ravel() for values in self.tally)
         further = {name: each.encoded() for name, each in self.statistics.items() if name != Tally.name}
         return _BLANK.model_copy(
@@ -78,7 +79,7 @@ class ReportArrays:
                 "variances": numbers(variances) if with_variances else None,
                 "decisions": self.decisions.item(),
                 "extras": {name: numbers(values.ravel()) for name, values in self.extras.items()} or None,
-                "statistics": further or None,
+                "statistics": {name: arrays for name, arrays in further.items() if arrays} or None,
             }
         )
 

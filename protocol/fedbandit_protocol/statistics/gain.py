@@ -41,7 +41,7 @@ class Gain(Statistic):
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
-        return Evidence.needed(spec) and spec.control is not None
+        return Evidence.needed(spec) and spec.control is not None and not spec.privacy
 
     @classmethod
     def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:

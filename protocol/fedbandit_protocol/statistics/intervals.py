@@ -50,21 +50,21 @@ def has_enough_rewards(spec: Spec, counts: Array) -> Array:
     return counts >= (1 if _is_a_plain_rate(spec) else LEAST_REWARDS)
 
 
-def intervals(spec: Spec, view: View) -> tuple[Array, Array]:
+def intervals(spec: Spec, view: View, noise: Array, repeats: Array) -> tuple[Array, Array]:
     """The bounds of each arm's mean, if that is constant, in the user's units; NaN while it has none.
 
-    With c the effective count and r = z/√c, a real reward's interval is ± σ·r. A binary one's holds every rate q that
-    is within r·sqrt(q(1 - q)) of the estimate. Under privacy σ includes the noise, and all rewards count as real.
+    With c the effective count over `repeats`, σ the `noise` and r = z/√c, a real reward's interval is ± σ·r. A binary
+    one's holds every rate q that is within r·sqrt(q(1 - q)) of the estimate. Under privacy all rewards count as real.
     """
     estimates = view["estimates"]
     ready = has_enough_rewards(spec, view["counts"]) & (view["effective_counts"] > 1e-30)
-    counts = np.where(ready, view["effective_counts"], np.nan)
+    counts = np.where(ready, view["effective_counts"] / repeats, np.nan)
     r = standard_errors_wide(spec, counts, _RHO) / np.sqrt(counts)
     if _is_a_plain_rate(spec):
         rates = estimates.clip(0.0, 1.0)
         centres, radii = (rates + r**2 / 2) / (1 + r**2), r * np.sqrt(rates * (1 - rates) + r**2 / 4) / (1 + r**2)
     else:
-        centres, radii = estimates, r * view["noise"]
+        centres, radii = estimates, r * noise
     low, high = spec.reward.bounds
     lower, upper = np.maximum(centres - radii, low), np.minimum(centres + radii, high)
     return np.minimum(lower, estimates), np.maximum(upper, estimates)

@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..arrays import Array, ratio
+from ..arrays import Array, of_arm, ratio
 from ..errors import InputError
 from ..experiment.limits import MAX_VALUE
 from ..experiment.spec import Spec
-from ..messages.view import View
+from ..messages.view import SUSPECTED, View
 from .outcomes import Outcomes
 from .statistic import Batching, Encoded, Statistic, are_finite, gathered
 from .tally import Tally
@@ -35,6 +35,10 @@ class Metrics(Statistic):
         return bool(spec.metrics)
 
     @classmethod
+    def view_fields(cls, spec: Spec) -> tuple[str, ...]:
+        return (SUSPECTED,) if spec.has_guardrails and spec.sync.mode == "live" else ()
+
+    @classmethod
     def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:
         return cls(*(np.zeros((*rows, size, len(spec.arms))) for size in (*[len(spec.metrics)] * 3, 1)))
 
@@ -53,6 +57,8 @@ class Metrics(Statistic):
         if outcomes.metrics is None:
             return
         size, arms, seen = self.counts.size, self.counts.shape[-1], outcomes.metrics == outcomes.metrics
+        if outcomes.before_resuming is not None:
+            seen &= ~of_arm(outcomes.before_resuming, outcomes.arms)
         cells = (np.arange(0, size, arms).reshape(self.counts.shape[:-1]) + outcomes.arms[..., None])[seen]
         values, counts = outcomes.metrics[seen], np.bincount(cells, minlength=size) * 1.0
         means = ratio(np.bincount(cells, values, size), counts)

@@ -2,10 +2,28 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, cells_of, ratio
+
+OPENED, CLOSED, SILENT, EARLY = 1, 2, 4, 8
+"""What can befall a decision, as bits. It is opened when it is made, and closed when no reward can enter the tally for
+it any more. It may close silent, with no reward and no `default`, or early."""
+
+
+class Groups(NamedTuple):
+    """Outcomes that share their row, their arm and their probabilities. Each array is (groups, 1)."""
+
+    rows: Array
+    arms: Array
+    tables: Array
+    """Where their probabilities are, among those of all tables and rows."""
+    counts: Array
+    means: Array
+    squares: Array
+    """The sum of their rewards' squared deviations from `means`."""
 
 
 @dataclass
@@ -34,6 +52,14 @@ class Outcomes:
     metrics: Array | None = None
     """The values of the metrics in the order of their names, (n, trials, agents, metrics); NaN for none. A metric may
     count before or after its decision's reward, and the reward is then NaN."""
+    before_resuming: Array | None = None
+    """For each arm, whether the decision was made before that arm was last resumed, (n, trials, agents, arms)."""
+    events: Array | None = None
+    """The bits of what has befallen each decision. None where every reward comes at once."""
+    late: Array | None = None
+    """For a reward that came too late: how many it stands for, and what it would have added, (n, trials, agents, 2)."""
+    key_buckets: Array | None = None
+    """With `sticky`, a number from 1 to 64 and a sign, which a key's draw has at every site; else 0."""
 
     @property
     def is_a_stretch(self) -> bool:
@@ -67,9 +93,30 @@ class Outcomes:
         rewards[places] = np.nan
         if metrics is not None:
             metrics[places] = np.nan
-        return replace(self, rewards=rewards, metrics=metrics)
+        events = None if self.events is None else self.events.copy()
+        if events is not None:
+            events[places] = 0
+        return replace(self, rewards=rewards, metrics=metrics, events=events)
 
     def with_probabilities(self) -> Array:
         """A mask of the outcomes that have a reward, and whose probabilities are known."""
         known: Array = (self.rewards == self.rewards) & ~np.isnan(self.probabilities[..., 0])[self.tables]
         return known
+
+    def groups(self, part: slice, taken: Array) -> Groups:
+        """Those of a part of the first axis that the mask marks."""
+        _, trials, agents, arms = self.probabilities.shape
+        rows = np.arange(trials * agents).reshape(trials, agents)
+        keys = ((self.tables[part, None, None] * rows.size + rows) * arms + self.arms[part])[taken]
+        rewards, counts = self.rewards[part][taken], np.bincount(keys)
+        means = np.bincount(keys, rewards) / np.maximum(counts, 1)
+        squares = np.bincount(keys, (rewards - means[keys]) ** 2)
+        groups = counts.nonzero()[0][:, None]
+        tables, chosen = np.divmod(groups, arms)
+        return Groups(tables % rows.size, chosen, tables, counts[groups] * 1.0, means[groups], squares[groups])
+
+    def groups_of_stretch(self) -> Groups:
+        counts, means, variances = (values.ravel() for values in self.by_arm)
+        groups = counts.nonzero()[0][:, None]
+        rows, arms = np.divmod(groups, self.probabilities.shape[-1])
+        return Groups(rows, arms, rows, counts[groups], means[groups], counts[groups] * variances[groups])

@@ -22,7 +22,7 @@ def stopping(
 ) -> Stopping:
     """The first reason not to stop, if there is one. `context` is from `context_figures`."""
     spec, ended = comparer.spec, _has_ended(comparer)
-    past_a_limit = leader is not None and any(f.breached[spec.arm_index[leader]] for f in comparer.metrics.values())
+    past_a_limit = leader is not None and not comparer.eligible[spec.arm_index[leader]]
     # To stop on one arm would give up what choosing by context earns.
     others_lead = context is not None and any(each["best"] not in (None, leader) for each in context["categories"])
     reasons = [

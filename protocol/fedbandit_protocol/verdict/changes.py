@@ -15,11 +15,10 @@ import numpy as np
 from ..arrays import NO_ARM, Array
 from ..statistics.pairs import PairSums
 from .comparisons import Comparer, Restarts, SiteSums
+from .guardrails import GuardrailMarks
+from .marks import with_mark
 from .standing import Standing, best_among, larger_is_better
 
-_MARKS = 12
-_LEAST_STEP = 0.002
-"""A new mark takes this much more evidence, as a part of all rewards."""
 _MOST_GROUPS, _MOST_CELLS = 32, 1000
 """Sites are followed one by one, so that a shift of traffic among them is no change. Further ones share groups."""
 _LEAST_WEIGHT = 20
@@ -37,6 +36,8 @@ class ChangeDetector:
     """Those with a group of their own."""
     marks: dict[float, Array] = field(default_factory=dict)
     """By the rewards at the time: each group's `PairSums`, (..., groups, 4, arms). NaN from before the winner."""
+    guardrails: GuardrailMarks = field(default_factory=GuardrailMarks)
+    """The marks by which a guardrail notices that an arm has broken lately. They are saved with the others."""
 
     def look(self, comparer: Comparer, standing: Standing, sites: Sequence[str]) -> bool:
         """Take the verdict as it stands now. False if there was nothing to note."""
@@ -55,9 +56,10 @@ class ChangeDetector:
         self.restarts = Restarts(
             number + changed, np.where(changed, self.winner, overturned), np.where(changed, successor, earlier)
         )
-        marked = self._mark(float(comparer.view["counts"].sum(-1).max()), sums)
+        marks = with_mark(self.marks, float(comparer.view["counts"].sum(-1).max()), sums)
+        self.marks = self.marks if marks is None else marks
         self._follow(np.where(changed, NO_ARM, self.winner))
-        return marked or bool((named | settled | changed).any())
+        return marks is not None or bool((named | settled | changed).any())
 
     def _follow(self, winner: Array) -> None:
         if (other := winner != self.winner).any():
@@ -91,23 +93,14 @@ class ChangeDetector:
             surest = np.fmax(surest, larger_is_better(spec, found).low)
         return best_among(spec, surest * spec.reward.sign, (surest > 0) & comparer.eligible)
 
-    def _mark(self, rewards: float, sums: Array) -> bool:
-        """Marks lie further apart the older they are, so that some mark is near any moment of change."""
-        self.marks = {at: mark for at, mark in self.marks.items() if at <= rewards}  # a site may have been removed
-        if self.marks and rewards <= max(self.marks) * (1 + _LEAST_STEP):
-            return False
-        self.marks[rewards] = sums
-        if len(ats := list(self.marks)) > _MARKS:
-            crowded = min(range(1, _MARKS), key=lambda i: (ats[i + 1] - ats[i - 1]) / (rewards - ats[i]))
-            del self.marks[ats[crowded]]
-        return True
-
     def document(self) -> dict[str, Any]:
         """Of one experiment."""
         marks = [{"rewards": at, "sums": mark.tolist()} for at, mark in self.marks.items()]
-        return {"restarts": [*map(int, self.restarts)], "winner": int(self.winner), "sites": self.sites, "marks": marks}
+        own = {"restarts": [*map(int, self.restarts)], "winner": int(self.winner), "sites": self.sites, "marks": marks}
+        return own | ({"guardrails": self.guardrails.document()} if self.guardrails.marks else {})
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:
         marks = {mark["rewards"]: np.array(mark["sums"], dtype=float) for mark in document["marks"]}
-        return cls(Restarts(*document["restarts"]), document["winner"], document["sites"], marks)
+        guardrails = GuardrailMarks.from_document(document.get("guardrails", []))
+        return cls(Restarts(*document["restarts"]), document["winner"], document["sites"], marks, guardrails)

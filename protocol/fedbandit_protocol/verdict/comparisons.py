@@ -4,7 +4,7 @@ Arrays of the sites are (..., agents, arms), and what comes of them (..., arms).
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,12 +17,20 @@ from ..reports.report_arrays import ReportArrays
 from ..statistics.evidence import Evidence
 from ..statistics.gain import Gain
 from ..statistics.intervals import has_enough_rewards, intervals, standard_errors_wide
+from ..statistics.levels import Levels
 from ..statistics.pairs import PairSums
-from .guardrails import MetricFigures, metric_figures
+from ..statistics.shared_keys import SharedKeys
+from ..statistics.tally import Tally
+from ..statistics.zeros import Zeros
+from .guardrails import GuardrailMarks, Guardrails
+from .rare import over_sites, unseen_size
 
 NEARLY_ALL = 0.98
 """Sites with this part of the objective's weight speak for all, so that a newcomer holds nothing up."""
-_RHO = 1000.0
+_DEVIATIONS = 4
+_TRUSTED = 3000
+_SHOWN = 10
+"""Rewards that are mostly 0 must have had so many others to show their noise."""
 
 
 class Difference(NamedTuple):
@@ -65,25 +73,35 @@ class SiteSums(NamedTuple):
 class Comparer:
     """All sites' reports, and the view of them with all its fields.
 
-    `permitted` marks the arms that each site both observes and is allowed.
+    `permitted` marks the arms that each site both observes and is allowed. `rho` is that of the `boundary`.
     """
 
     def __init__(
-        self, spec: Spec, view: View, reports: ReportArrays, permitted: Array, restarts: Restarts | None = None
+        self,
+        spec: Spec,
+        view: View,
+        reports: ReportArrays,
+        permitted: Array,
+        restarts: Restarts | None = None,
+        marks: GuardrailMarks | None = None,
+        rho: float = 1000.0,
     ) -> None:
+        self.marks, self.rho = marks or GuardrailMarks(), rho
         self.spec, self.view, self.reports, self.restarts = spec, view, reports, restarts or Restarts()
         self.permitted = np.broadcast_to(permitted, reports.tally.counts.shape)
         evidence = cast(Evidence | None, reports.statistics.get(Evidence.name))
         # Where no site has all arms, some pairs never meet, and only `pooled` can bridge that, by the means.
         meet = spec.objective != "pooled" or (permitted | ~spec.in_play).all(-1).any()
-        gathered = evidence is not None and (evidence.rewards.any() or np.any(self.restarts.number))
+        gathered = evidence is not None and (evidence.rewards.any() or np.any(self.restarts.number) or spec.privacy)
         self.evidence = evidence if meet and gathered else None
         """None if the means must judge."""
 
     def of_trial(self, trial: int) -> "Comparer":
         restarts = Restarts(*(each[trial] if np.ndim(each) else each for each in self.restarts))
         view = self.view.map(lambda values: values[trial])
-        return Comparer(self.spec, view, self.reports[trial], self.permitted[trial], restarts)
+        return Comparer(
+            self.spec, view, self.reports[trial], self.permitted[trial], restarts, self.marks.of_trial(trial)
+        )
 
     @cached_property
     def judging(self) -> Array:
@@ -119,25 +137,69 @@ class Comparer:
         return cast(Array, tried >= NEARLY_ALL * self.weights.sum(-2))
 
     @cached_property
-    def metrics(self) -> dict[str, MetricFigures]:
-        return metric_figures(self.spec, self.reports)
+    def guardrails(self) -> Guardrails:
+        return Guardrails(self.spec, self.reports, self.marks, self.repeats)
 
     @cached_property
     def eligible(self) -> Array:
         """A mask of the arms in play that are not past a guardrail."""
         eligible = np.broadcast_to(self.spec.in_play, self.view["counts"].shape)
-        for figures in self.metrics.values():
-            eligible = eligible & ~figures.breached
+        for breach in self.guardrails.breaches.values():
+            eligible = eligible & ~breach.sure
         return eligible
 
     @cached_property
+    def pooled(self) -> Tally:
+        """Of all sites' rewards together."""
+        return reduce(Tally.merged, (over_sites(self.reports.tally[part]) for part in self.reports.parts()))
+
+    @cached_property
+    def unseen(self) -> Array:
+        """Each arm's `unseen_size`. Private evidence allows for the whole range already."""
+        if self.spec.privacy and self.spec.reward.kind == "real":
+            return np.zeros(self.view["counts"].shape)
+        zeros = self.reports.statistics.get(Zeros.name)
+        counts = zeros.counts.sum(-2) if isinstance(zeros, Zeros) else 0.0
+        return unseen_size(self.spec.reward, self.pooled, counts, self.spec.in_play)
+
+    @cached_property
+    def repeats(self) -> Array:
+        """The factor by which variances are too small, as several sites have seen the same sticky keys, (..., 1)."""
+        keys = self.reports.statistics.get(SharedKeys.name)
+        return keys.repeats() if isinstance(keys, SharedKeys) else np.ones((*self.view["counts"].shape[:-1], 1))
+
+    @cached_property
+    def reach(self) -> Array:
+        """How far apart two groups of visitors' mean rewards may lie, (..., 1)."""
+        (low, high), (counts, means, variances) = self.spec.reward.bounds, self.pooled
+        if self.spec.reward.kind == "binary":
+            return np.ones((*counts.shape[:-1], 1))
+        spread = over_sites(Tally(*(each[..., None] for each in (counts * self.spec.in_play, means, variances))))
+        return cast(Array, np.minimum(_DEVIATIONS * np.sqrt(spread.variances), high - low))
+
+    @cached_property
+    def uncovered(self) -> Array:
+        """With `[context]`, the part of the visitors for whom each arm had all but no chance; and else 0."""
+        if not self.spec.context or self.evidence is None:
+            return np.zeros(self.view["counts"].shape)
+        levels = Levels.of((self.evidence.levels * self.current[..., None]).sum(-3, dtype=float))
+        return cast(Array, 1 - ratio(levels.weights, levels.offered, 1.0 if self.spec.floor else 0.0).clip(0.0, 1.0))
+
+    @cached_property
     def intervals(self) -> tuple[Array, Array]:
-        return intervals(self.spec, self.view)
+        """Of each arm's own mean, were that constant. An arm has its own noise once its rewards have shown it."""
+        (counts, means, variances), sites = self.pooled, self.reports.tally
+        squares = np.einsum("...sa,...sa->...a", sites.counts, sites.variances)
+        within = ratio(squares, counts - np.count_nonzero(sites.counts, axis=-2))
+        shown = (counts * means**2 >= _SHOWN * (means**2 + variances)) & (within > 0) & (self.unseen == 0)
+        noise = np.where(shown, within, self.view["noise"] ** 2 + ratio(self.unseen**2, counts))
+        return intervals(self.spec, self.view, np.sqrt(noise), self.repeats)
 
     def against(self, arm: Array) -> Difference:
         """Every arm's reward less that of `arm`, which is a position for each trial."""
-        found = self._from_means(arm) if self.evidence is None else self._from_evidence(arm)
-        return self._within_bounds(found)
+        value, low, high = self._from_means(arm) if self.evidence is None else self._from_evidence(arm)
+        unknown = (self.uncovered + of_arm(self.uncovered, arm)) * self.reach if self.spec.context else 0.0
+        return self._within_bounds(Difference(value, low - unknown, high + unknown))
 
     def lacking(self, arm: Array, others: Array) -> Array:
         """A mask of the sites that could have compared `arm` with one of the marked others, and have not."""
@@ -155,17 +217,21 @@ class Comparer:
             return None
         weights, gains, seen, expected = np.moveaxis(cast(Gain, self.reports.statistics[Gain.name]).sums.sum(-2), -1, 0)
         weights, rewards = np.where(weights > 0, weights, np.nan), self.view["counts"][..., self.spec.control]
-        variance = np.maximum(seen, expected) / weights**2 + self._one_more_event(rewards, weights)
-        ready = has_enough_rewards(self.spec, rewards)
-        return self._within_bounds(self._with_bounds(gains / weights, variance, weights, ready))
+        unseen = _one_more(self.unseen[..., self.spec.control], rewards, weights)
+        variance, ready = np.maximum(seen, expected) / weights**2 + unseen, has_enough_rewards(self.spec, rewards)
+        found = self._with_bounds(*(each[..., None] for each in (gains / weights, variance, weights, ready)))
+        return self._within_bounds(Difference(*(each[..., 0] for each in found)))
 
     def _from_means(self, arm: Array) -> Difference:
         estimates, (lower, upper) = self.view["estimates"], self.intervals
         return Difference(estimates - of_arm(estimates, arm), lower - of_arm(upper, arm), upper - of_arm(lower, arm))
 
-    def _from_evidence(self, arm: Array) -> Difference:
+    def site_sums(self, arm: Array) -> SiteSums:
         parts = [SiteSums.of(self.pair_sums(arm, part), self.weights[part]) for part in self.reports.parts()]
-        sums = SiteSums(*np.sum(parts, axis=0))
+        return SiteSums(*np.sum(parts, axis=0))
+
+    def _from_evidence(self, arm: Array) -> Difference:
+        sums = self.site_sums(arm)
         could = self._weight_of(lambda part: self._has_both(arm, part))
         return self.from_sums(sums, arm, sums.weights >= NEARLY_ALL * could)
 
@@ -178,11 +244,23 @@ class Comparer:
         which would give more weight to a site for splitting its traffic more evenly.
         """
         size = ratio(sums.weights**2, sums.inverse_sizes, np.nan)
-        variance = ratio(np.maximum(sums.seen, sums.expected), sums.weights**2)
+        variance = ratio(np.maximum(sums.seen, sums.expected * self._own_noise(arm)), sums.weights**2)
         counts, own = self.view["counts"], of_arm(self.view["counts"], arm)
-        variance += self._one_more_event(counts, size) + self._one_more_event(own, size)
+        variance += _one_more(self.unseen, counts, size) + _one_more(of_arm(self.unseen, arm), own, size)
         enough = has_enough_rewards(self.spec, np.minimum(counts, own))
         return self._with_bounds(ratio(sums.differences, sums.weights, np.nan), variance, size, enough & ready)
+
+    def _own_noise(self, arm: Array) -> Array | float:
+        """M gives each of two arms the other's noise, as one that is seldom chosen may not have shown its own. This
+        factor takes that back as real rewards show it. With n and v the arms' counts and variances:
+
+            min(1, (1 + 3000/the smaller n)·(v/n + v'/n') / (v'/n + v/n'))
+        """
+        if self.spec.reward.kind == "binary" or self.spec.privacy:
+            return 1.0
+        (counts, _, variances), (other_counts, _, other) = self.pooled, self.pooled.map(lambda v: of_arm(v, arm))
+        own = ratio(variances * other_counts + other * counts, other * other_counts + variances * counts, 1.0)
+        return np.minimum(own * (1 + _TRUSTED / np.maximum(np.minimum(counts, other_counts), 1.0)), 1.0)
 
     def _has_both(self, arm: Array, part: slice) -> Array:
         return cast(Array, self.permitted[part] & of_arm(self.permitted[part], arm[..., None]))
@@ -191,17 +269,23 @@ class Comparer:
         """For each arm, the weight of the sites that are marked for it."""
         return np.asarray(sum((self.weights[part] * marked(part)).sum(-2) for part in self.reports.parts()))
 
-    def _one_more_event(self, rewards: Array, size: Array) -> Array | float:
-        """The variance that one more rare 0 or 1 would add, so that a run of like rewards is not taken for certain."""
-        return 1 / np.maximum(np.fmin(rewards, size), 1.0) ** 2 if self.spec.reward.kind == "binary" else 0.0
+    def radius(self, variance: Array, size: Array) -> Array:
+        """Of an interval that may be looked at all the time, for a figure from so many decisions."""
+        radius: Array = standard_errors_wide(self.spec, size / self.repeats, self.rho) * np.sqrt(
+            variance * self.repeats
+        )
+        return radius
 
     def _with_bounds(self, value: Array, variance: Array, size: Array, ready: Array) -> Difference:
-        """Real rewards that have all been the same tell nothing of their scale, and so give no bounds."""
-        radius = np.where(
-            ready & (variance > 0), np.sqrt(variance) * standard_errors_wide(self.spec, size, _RHO), np.nan
-        )
+        """Real rewards that have all been 0 tell nothing of their scale, and so give no bounds."""
+        radius = np.where(ready & (variance > 0), self.radius(variance, size), np.nan)
         return Difference(value, value - radius, value + radius)
 
     def _within_bounds(self, found: Difference) -> Difference:
         low, high = self.spec.reward.bounds
         return Difference(*(np.clip(values, low - high, high - low) for values in found))
+
+
+def _one_more(unseen: Array, rewards: Array, size: Array) -> Array:
+    """The variance that one more rare reward would add, so that a run of like ones is not taken for certain."""
+    return (unseen / np.maximum(np.fmin(rewards, size), 1.0)) ** 2

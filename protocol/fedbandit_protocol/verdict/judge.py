@@ -9,7 +9,10 @@ import numpy as np
 from ..arrays import NO_ARM, Array, numbers
 from ..context.figures import context_figures
 from .advice import SAFE_TO_STOP, Advice, Outcome, stopping
-from .comparisons import Comparer, Difference
+from .comparisons import Comparer
+from .delivery import delivery_document
+from .estimates import estimates, shown_against
+from .metrics import metric_documents
 from .standing import Standing, best_among, well_known
 from .warnings import warnings_of
 from .wording import Wording
@@ -29,8 +32,11 @@ class Verdict:
     """How often a winner has been overturned."""
     site_leaders: dict[str, str] | None
     """Under `personal`, each site's best arm."""
+    estimates: list[float | None]
+    """What each arm would have earned per decision, had it been served to all."""
     intervals: list[list[float | None]]
-    """Of each arm's own mean, were that constant."""
+    """Those of the estimates."""
+    delivery: dict[str, Any]
     message: str
     """The verdict in plain words."""
     warnings: list[str]
@@ -51,11 +57,9 @@ def judge(
     """`sites` names the reports' rows, and `absent` counts the agents that are overdue. `first_decision_at` is a time
     by which the first decision had been made."""
     spec = comparer.spec
-    leader = None if found.leader == NO_ARM else spec.arms[found.leader]
-    if spec.control is not None:
-        comparisons = _comparisons(comparer, spec.control, comparer.against(np.array(spec.control)))
-    else:
-        comparisons = [] if leader is None else _comparisons(comparer, int(found.leader), found.differences)
+    leader = None if found.leader == NO_ARM or not found.comparable else spec.arms[found.leader]
+    against = int(found.leader) if spec.control is None else spec.control
+    comparisons = [] if against == NO_ARM else _comparisons(comparer, against)
     gain, changed = comparer.gain(), comparer.restarts.overturned != NO_ARM
     site_leaders = _site_leaders(comparer, sites) if spec.objective == "personal" else None
     advice, visitors = Advice(spec), context_figures(spec, comparer.view, comparer.eligible)
@@ -63,6 +67,7 @@ def judge(
     warnings = list(warnings_of(comparer, found, sites, warnings_advice := Advice(spec)))
     stop = stopping(comparer, outcome, leader, visitors, bool(warnings), absent)
     message = Wording(comparer, found, sites, advice).message(site_leaders, first_decision_at, stop == SAFE_TO_STOP)
+    values, low, high = map(numbers, estimates(comparer, found.leader))
     return Verdict(
         outcome=outcome,
         leader=leader,
@@ -71,18 +76,20 @@ def judge(
         gain=None if gain is None or np.isnan(gain.value) else dict(zip(gain._fields, _row(*gain), strict=True)),
         changes=int(comparer.restarts.number),
         site_leaders=site_leaders,
-        intervals=[list(pair) for pair in zip(*map(numbers, comparer.intervals), strict=True)],
+        estimates=values,
+        intervals=[list(pair) for pair in zip(low, high, strict=True)],
+        delivery=delivery_document(comparer),
         message=message,
         warnings=warnings,
         stopping=stop._asdict(),
         commands=list(dict.fromkeys([*advice.commands, *warnings_advice.commands])),
-        metrics={name: figures.document(spec) for name, figures in comparer.metrics.items()} or None,
+        metrics=metric_documents(comparer, found.leader) or None,
         context=visitors,
     )
 
 
-def _comparisons(comparer: Comparer, against: int, found: Difference) -> list[dict[str, Any]]:
-    spec = comparer.spec
+def _comparisons(comparer: Comparer, against: int) -> list[dict[str, Any]]:
+    spec, found = comparer.spec, shown_against(comparer, np.array(against))
     return [
         {"arm": arm, "against": spec.arms[against], "difference": value, "low": low, "high": high}
         for arm, playing, value, low, high in zip(spec.arms, spec.in_play, *map(numbers, found), strict=True)

@@ -36,16 +36,16 @@ def review(comparer: Comparer, changes: ChangeDetector, sites: Sequence[str], pl
     found = standing(comparer)
     noted = changes.look(comparer, found, sites)
     if np.any(changes.restarts.number != comparer.restarts.number):
-        found = standing(Comparer(comparer.spec, comparer.view, comparer.reports, comparer.permitted, changes.restarts))
-    return Review(found, _arms_to_pause(comparer, playing) if comparer.spec.sync.mode == "live" else {}, noted)
+        parts = comparer.spec, comparer.view, comparer.reports, comparer.permitted
+        found = standing(Comparer(*parts, changes.restarts, comparer.marks))
+    guardrails = comparer.guardrails
+    if marks := guardrails.next_marks(found.leader):
+        changes.guardrails, noted = marks, True
+    pauses = guardrails.pauses(found.leader, playing) if comparer.spec.sync.mode == "live" else {}
+    return Review(found, pauses, noted)
 
 
-def _arms_to_pause(comparer: Comparer, playing: Array) -> dict[str, Array]:
-    """Those in play that are past a limit. The arm with a metric's best figure stays, and so does the one that a
-    finished experiment serves, which is the operator's choice."""
-    found, pausable = {}, np.array([arm != comparer.spec.finished for arm in comparer.spec.arms])
-    for name, figures in comparer.metrics.items():
-        scores = np.where(playing & (figures.counts > 0), figures.means * figures.metric.sign, -np.inf)
-        found[name] = playing & pausable & figures.breached & (scores < scores.max(-1, keepdims=True))
-        playing = playing & ~found[name]
-    return found
+def suspected(comparer: Comparer, playing: Array) -> Array:
+    """A mask of the arms in play that are past a guardrail where they are served. While there is one, agents give
+    the other arms a share of the traffic, so that it can be told whether those do better."""
+    return np.asarray(playing & np.any([each.suspected for each in comparer.guardrails.breaches.values()], axis=0))

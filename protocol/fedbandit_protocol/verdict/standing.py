@@ -1,14 +1,16 @@
 """Who leads, and whether that is a win or a tie, in one experiment or in many trials at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..arrays import NO_ARM, Array, of_arm, over_arms, ratio
-from ..experiment.spec import Spec
+from ..experiment.spec import DEFAULT_POLICY, Spec
 from ..messages.view import LEADING, View
+from ..statistics.evidence import MOSTLY
 from ..statistics.intervals import LEAST_REWARDS
 from .comparisons import Comparer, Difference
+from .delivery import Doubts, doubts
 
 _CHALLENGES = 4
 """Comparisons cover different periods and so need not be transitive: the search for a leader must end somewhere."""
@@ -27,6 +29,11 @@ class Standing:
     close: Array
     """A mask of the other arms in play that are surely within `min_effect` of the leader."""
     tied: Array
+    comparable: Array
+    """False where the context has kept the arms' visitors so far apart that the leader is only a guess."""
+    unmeasured: dict[str, Array]
+    """By guardrail, whether it has had no value for the leader."""
+    doubts: Doubts
 
 
 def standing(comparer: Comparer) -> Standing:
@@ -56,13 +63,27 @@ def standing(comparer: Comparer) -> Standing:
     won, small = decides & ~unbeaten.any(-1), spec.verdict_rules.min_effect or 0.0
     close = others & (least > -small) & (most < small)
     tied = decides & ~won & close.any(-1) & ((most < small) | ~others).all(-1)
-    return Standing(leader, differences, unbeaten, won, close, tied)
+    # What a rival would have to gain for the verdict to fall. A lead's interval may have only just left 0.
+    margins = np.fmax(np.where(tied[..., None], small - most, np.fmax(-most, -lead / 3)), 0.0)
+    in_doubt = doubts(comparer, leader, margins, others & (view["counts"] > 0))
+    unmeasured = {name: of_arm(each.counts, leader)[..., 0] == 0 for name, each in comparer.guardrails.tallies.items()}
+    held = in_doubt.any() | np.any([*unmeasured.values()], axis=0)
+    comparable = won | tied | _comparable(comparer, playing)
+    return Standing(leader, differences, unbeaten, won & ~held, close, tied & ~held, comparable, unmeasured, in_doubt)
+
+
+def _comparable(comparer: Comparer, playing: Array) -> Array:
+    spec, covered = comparer.spec, (comparer.uncovered * playing <= 1 - MOSTLY).all(-1)
+    drifts_apart = bool(spec.context) and spec.policy_name == DEFAULT_POLICY and not spec.floor
+    return np.asarray((covered & (not drifts_apart)) | (playing.sum(-1) == 1))
 
 
 def _margin(comparer: Comparer, leader: Array, widths: Array) -> Array:
     """How far ahead a comparison must put an arm to overrule the estimates: not at all if it is about as precise as
     they are. Without a floor it may be far noisier, and must then be ahead by a quarter of its interval. After a
     restart it is all there is to go by, and an eighth will do."""
+    if comparer.spec.context:  # The estimates are then of different visitors.
+        return np.zeros(widths.shape)
     own = comparer.intervals[1] - comparer.intervals[0]
     outdated = np.asarray(comparer.restarts.number)[..., None] > 0
     precise = ~outdated & (widths <= _AS_PRECISE * np.hypot(own, of_arm(own, leader)))
@@ -87,8 +108,7 @@ def best_among(spec: Spec, values: Array, among: Array) -> Array:
 
 def naming_leader(view: View, leader: Array) -> View:
     """The view as it tells agents whose pairs to report."""
-    leading = np.arange(view[LEADING].shape[-1]) == leader[..., None]
-    return replace(view, fields={**view.fields, LEADING: leading * 1.0})
+    return view.marking(LEADING, np.arange(view[LEADING].shape[-1]) == leader[..., None])
 
 
 def larger_is_better(spec: Spec, found: Difference) -> Difference:

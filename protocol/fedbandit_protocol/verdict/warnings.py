@@ -49,14 +49,14 @@ def _recently_overtaken(comparer: Comparer, winner: int) -> Iterator[str]:
 
 def _guardrails(comparer: Comparer, advice: Advice) -> Iterator[str]:
     spec = comparer.spec
-    for name, figures in comparer.metrics.items():
-        breached, paused = figures.breached, np.isin(spec.arms, spec.paused)
-        past = f"surely past the limit of {shown(name)} ({figures.metric.limit or 0:g})"
+    for name, breach in comparer.guardrails.breaches.items():
+        breached, paused = breach.sure, np.isin(spec.arms, spec.paused)
+        past = f"surely past the limit of {shown(name)} ({spec.metrics[name].limit or 0:g})"
         if (stopped := breached & paused).any():
             resume = advice.revise("Once that is mended", "--resume-arm", spec.arms[int(stopped.argmax())])
             yield f"Paused, and {past}: {marked(spec.arms, stopped)}.{resume}"
         if (playing := breached & spec.in_play).any():
-            why = " The arm with the best figure is never paused." * advice.live
+            why = " It is paused once another arm surely does better in the same decisions." * advice.live
             yield f"In play, but {past}, and so unable to win: {marked(spec.arms, playing)}.{why}"
 
 
@@ -127,12 +127,7 @@ def _disagreement(comparer: Comparer, leader: int) -> Iterator[str]:
 def _missing_evidence(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]:
     spec, rewards = comparer.spec, comparer.reports.tally.counts.sum(-1)
     if comparer.evidence is None:
-        if spec.privacy:
-            why = (
-                f"Under privacy (ε = {spec.privacy.epsilon:g}) sites send nothing else, and the intervals allow for "
-                "the noise. With the policy fixed, a move that all arms share does far less harm."
-            )
-        elif not Evidence.needed(spec):
+        if not Evidence.needed(spec):
             why = f"The policy {shown(spec.policy_name)} gathers no evidence against that; thompson and fixed do."
         elif any(each.rewards.any() for each in comparer.reports.statistics.values() if isinstance(each, Evidence)):
             why = "No site has all the arms, so they cannot be compared within the same decisions."
@@ -147,8 +142,8 @@ def _missing_evidence(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]
         yield (f"{some_sites(sites, silent, ('sends', 'send'))} no evidence, and the verdict leaves such rewards out.")
     rewards = rewards * comparer.judging[:, 0]
     covered = np.minimum(comparer.evidence.rewards[:, 0], rewards).sum()
-    if covered < rewards.sum() and not comparer.restarts.number:
+    if covered < rewards.sum() and not comparer.restarts.number and not spec.context:
         yield (
             f"The verdict covers the latest {covered:,.0f} of {rewards.sum():,.0f} rewards. The earlier ones are from "
-            "before their agents were upgraded, and count only in the estimates."
+            "before their agents were upgraded."
         )

@@ -15,6 +15,7 @@ from ..statistics.evidence import ALL_PAIRS_SENT
 from ..statistics.intervals import LEAST_REWARDS, has_enough_rewards
 from .advice import Advice
 from .comparisons import Comparer
+from .delivery import what_to_mend
 from .standing import Standing
 
 _SMALL_PART_OF_MEAN, _SMALL_PART_OF_NOISE = 0.05, 0.2
@@ -36,7 +37,7 @@ class Wording:
     def __init__(self, comparer: Comparer, standing: Standing, sites: Sequence[str], advice: Advice) -> None:
         self._comparer, self._standing, self._sites = comparer, standing, sites
         self._spec, self._view, self._first = comparer.spec, comparer.view, int(standing.leader)
-        self._live, self._revise = advice.live, advice.revise
+        self._advice, self._live, self._revise = advice, advice.live, advice.revise
 
     def message(self, site_leaders: dict[str, str] | None, first_decision_at: float | None, safe_to_stop: bool) -> str:
         spec, standing = self._spec, self._standing
@@ -48,6 +49,11 @@ class Wording:
             return ending + f"{leader!r} is the only arm in play, so there is nothing to compare it with."
         if not self._comparer.eligible[self._first]:
             return ending + f"{leader!r} leads, but it cannot win, as it is past a guardrail."
+        if not standing.comparable:
+            return ending + (
+                "There is no leader, as the context gives each arm its own visitors, and only a floor lets the arms be "
+                f"compared on the same ones.{self._set_a_floor()}"
+            )
         if site_leaders is not None:
             return ending + self._by_site(site_leaders)
         if standing.won and self._comparer.evidence is None:
@@ -63,6 +69,8 @@ class Wording:
                 + " It is safe to stop, and to serve any of them." * safe_to_stop
                 + self._how_to_finish()
             )
+        if held := self._held_up():
+            return ending + f"{leader!r} leads, but there is no winner yet. {held}"
         if (overturned := int(self._comparer.restarts.overturned)) != NO_ARM:
             return ending + (
                 f"The arms have changed: {spec.arms[overturned]!r} had won, but recent rewards surely favour another. "
@@ -71,6 +79,18 @@ class Wording:
         if spec.finished is not None:
             return ending + f"{leader!r} leads, but the evidence names no winner."
         return f"{leader!r} leads, but there is no winner yet. {self._obstacle()}"
+
+    def _held_up(self) -> str:
+        """What stands in a winner's way however good its evidence gets."""
+        standing = self._standing
+        if unmeasured := [name for name, lacks in standing.unmeasured.items() if lacks]:
+            return (
+                f"The guardrail {listed(unmeasured)} has had no value for it, so it may be past the limit. Send the "
+                "metric's values; if you send only the failures, it needs `default = 0`."
+            )
+        if standing.doubts.any() and (self._view["counts"].sum() >= LEAST_REWARDS or not standing.unbeaten.any()):
+            return what_to_mend(self._comparer, self._first, standing.doubts, self._advice)
+        return ""
 
     def _how_to_finish(self) -> str:
         """Not where the experiment is meant to run for ever, or to serve different arms to different visitors."""
@@ -172,7 +192,7 @@ class Wording:
         comparer, names = self._comparer, marked(self._spec.arms, arms)
         sites = comparer.lacking(np.array(self._first), arms)
         if not sites.any() and not np.isnan(self._standing.differences.value[arms]).any():
-            return f"Its rewards and those of {names} have all been the same, which gives no interval."
+            return f"Its rewards and those of {names} have all been 0, which gives no interval."
         who = some_sites(self._sites, sites, ("has", "have")) + " not" if sites.any() else "No site has"
         reason = f"{who} compared it with {names}, which takes decisions in which both have a chance."
         if len(self._spec.arms) > ALL_PAIRS_SENT:
@@ -180,17 +200,23 @@ class Wording:
         return f"{reason} {self._how_to_narrow()}"
 
     def _how_to_narrow(self) -> str:
-        spec, floor = self._spec, self._spec.policy.get("floor")
-        if spec.policy_name == "fixed" or (isinstance(floor, int | float) and floor > 0):
+        spec = self._spec
+        if spec.policy_name == "fixed" or spec.floor > 0:
             return "More rewards will narrow the intervals."
-        fair = 0.2 / spec.in_play.sum()
-        setting = f"floor = {round(fair, -math.floor(math.log10(fair))):g}"
         if spec.policy_name == DEFAULT_POLICY:
-            return "Without a floor, arms that trail are chosen too rarely to expect a winner." + (
-                self._revise("If you need one, set a floor", "--set", f"policy.{setting.replace(' ', '')}")
-                or f" If you need one, start a new experiment with [policy] {setting}."
-            )
+            return f"Without a floor, arms that trail are chosen too rarely to expect a winner.{self._set_a_floor()}"
         return (
-            "A policy that seldom chooses the arms that trail may never give a winner. "
-            f"If you need one, start a new experiment with the policy {DEFAULT_POLICY} and {setting}."
+            "A policy that seldom chooses the arms that trail may never give a winner. If you need one, "
+            f"start a new experiment with the policy {DEFAULT_POLICY} and floor = {self._fair_floor:g}."
+        )
+
+    @property
+    def _fair_floor(self) -> float:
+        fair = 0.2 / int(self._spec.in_play.sum())
+        return round(fair, -math.floor(math.log10(fair)))
+
+    def _set_a_floor(self) -> str:
+        return (
+            self._revise("If you need one, set a floor", "--set", f"policy.floor={self._fair_floor:g}")
+            or f" If you need one, start a new experiment with [policy] floor = {self._fair_floor:g}."
         )

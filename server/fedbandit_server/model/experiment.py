@@ -19,6 +19,7 @@ _RECENT_REWARDS = 1000
 """The recent decisions are at least this many, and ten for each arm."""
 _SHORTEST_REVIEW, _REVIEWED_CELLS_A_SECOND = 0.2, 20_000
 """A review goes over all reports, so a large experiment has fewer of them."""
+_GUARDED_DECISIONS = 250
 _MISSED_INTERVALS = 3
 _WATCHERS_SILENCE = 75.0
 """An idle agent that watches is heard from only when it renews its watch."""
@@ -52,6 +53,7 @@ class ExperimentState:
         self.surprised = False
         """Whether a report has asked for the agents that watch to be told, and they have not been."""
         self.notices_seen = 0
+        self._reviewed_decisions = 0.0
         self.catching_up, self.history, self.reviews, self.notices = Timer(), Timer(), Timer(), Timer()
 
         self.version = -1
@@ -80,7 +82,15 @@ class ExperimentState:
         sync = self.spec.sync
         return max(_MISSED_INTERVALS * sync.interval, _WATCHERS_SILENCE if sync.watch else 0.0)
 
+    def review_is_due(self, now: float) -> bool:
+        """A guardrail does not wait for the clock while visitors pour in."""
+        if self.reviews.has_run_out(now):
+            return True
+        watched = self.spec.has_guardrails and not self.reports.is_large
+        return watched and self.reports.decisions() - self._reviewed_decisions >= max(_GUARDED_DECISIONS, self.cells)
+
     def put_off_review(self, now: float) -> None:
+        self._reviewed_decisions = self.reports.decisions()
         self.reviews.start(now, max(_SHORTEST_REVIEW, self.cells / _REVIEWED_CELLS_A_SECOND))
 
     def take_review(self, at: float, leader: int) -> None:

@@ -14,12 +14,12 @@ from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.schedule import round_of_meeting
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.messages.view import FIELDS, LEADING, View
+from fedbandit_protocol.messages.view import FIELDS, LEADING, SUSPECTED, View
 from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
-from fedbandit_protocol.verdict.review import can_act, review
+from fedbandit_protocol.verdict.review import can_act, review, suspected
 from fedbandit_protocol.verdict.standing import Standing, naming_leader, standing
 
 from .member import Member
@@ -52,6 +52,7 @@ class ReportTable:
         self._view: View | None = None
         self._judged: tuple[Comparer, Standing | None] | None = None
         self._leader, self._leader_rewards, self._leader_lifetime = np.array(NO_ARM), 0.0, Timer()
+        self._suspected, self._suspected_lifetime = np.zeros(0, bool), Timer()
         self._changes = ChangeDetector()
         self.changes_unsaved = False
 
@@ -92,6 +93,7 @@ class ReportTable:
             self._arrays = self._arrays[: self.size].widened(len(spec.arms))
         self._spec, self.packing = spec, Packing(spec)
         self._running, self._view, self._judged, self._leader_lifetime = {}, None, None, Timer()
+        self._suspected_lifetime = Timer()
 
     def names(self) -> list[str]:
         """The agents, in natural order."""
@@ -132,7 +134,10 @@ class ReportTable:
                     agents = [spec.agents[spec.agent_index[name]] for name in self.compared_names()]
                     permitted = np.logical_and(*spec.masks(agents))
             view = replace(self._view, restarts=int(self._changes.restarts.number))
-            self._judged = Comparer(spec, view, reports, permitted, self._changes.restarts), None
+            self._judged = (
+                Comparer(spec, view, reports, permitted, self._changes.restarts, self._changes.guardrails),
+                None,
+            )
         return self._judged[0]
 
     def standing(self) -> Standing:
@@ -163,6 +168,7 @@ class ReportTable:
         self._judged, self.changes_unsaved = (comparer, found.standing), self.changes_unsaved or found.noted
         if self._changes.restarts != comparer.restarts:
             self._judged, self._leader_lifetime = None, Timer()
+        self._suspected = suspected(comparer, self._spec.in_play)
         return found.pauses
 
     def meeting_view(self) -> View:
@@ -184,6 +190,8 @@ class ReportTable:
         view = self._running[plain].view()
         if LEADING in fields:
             view = naming_leader(view, self._recent_leader(float(view["counts"].sum()), now))
+        if SUSPECTED in fields:
+            view = view.marking(SUSPECTED, self._recently_suspected(now))
         return replace(view, restarts=restarts) if (restarts := int(self._changes.restarts.number)) else view
 
     def name_leader(self, leader: int, lasting: Timer) -> None:
@@ -195,6 +203,13 @@ class ReportTable:
             self._leader, self._leader_rewards = self.standing().leader, rewards
             self._leader_lifetime.start(now, lifetime(self.size * len(self._spec.arms)))
         return self._leader
+
+    def _recently_suspected(self, now: float) -> Array:
+        """As of the last review; but that may have been another replica's."""
+        if self._suspected_lifetime.has_run_out(now):
+            self._suspected = suspected(self.comparer(), self._spec.in_play)
+            self._suspected_lifetime.start(now, lifetime(self.size * len(self._spec.arms)))
+        return self._suspected
 
     def _flush(self) -> None:
         if self._queue:

@@ -1,12 +1,13 @@
 """An experiment's figures over a period, as the difference between two points of its history."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
 
 from fedbandit_protocol.arrays import Array, numbers, ratio, widened
+from fedbandit_protocol.statistics.evidence import ALL_PAIRS_SENT
 
 from ..storage import history
 from ..storage.history import Point
@@ -34,15 +35,37 @@ def figures(transaction: Transaction, since: float | None, until: float | None) 
         decisions += max(end["decisions"] - start["decisions"], 0)
         counts += (counts_after - counts_before) * risen
         sums += (sums_after - sums_before) * risen
+    fair = _estimates(points[len(before) - 1 :] if before else points, not before, arms)
+    fair = fair.clip(*transaction.experiment.spec.reward.bounds)
     return {
         "since": first["time"],
         "until": last["time"],
         "decisions": decisions,
         **{key: max(last[key] - first[key], 0) for key in _TRAFFIC},
         "counts": numbers(counts),
-        "means": numbers(ratio(sums, counts, np.nan)),
+        "means": numbers(np.where((counts > 0) & ~np.isnan(fair), fair, ratio(sums, counts, np.nan))),
         "shares": numbers(ratio(counts, counts.sum(keepdims=True))),
     }
+
+
+def _estimates(points: list[Point], from_the_start: bool, arms: int) -> Array:
+    """From the evidence that came between the points: the last leader's level, plus each arm's difference from it. An
+    arm that was not compared with that has its own level, or else NaN."""
+    points = [point for point in points if "evidence" in point]
+    if not points:
+        return np.full(arms, np.nan)
+    leader, sums = points[-1]["evidence"]["against"], np.zeros((4, arms))
+    if from_the_start:
+        points = [points[0] | {"evidence": points[0]["evidence"] | {"sums": [[0]] * 4}}, *points]
+    for start, end in pairwise(points):
+        then, now = start["evidence"], end["evidence"]
+        if (start.get("removed"), then["restarts"]) == (end.get("removed"), now["restarts"]):
+            gained = widened(np.array(now["sums"], float), arms) - widened(np.array(then["sums"], float), arms)
+            same_leader = then["against"] == now["against"] == leader
+            sums[:2] += gained[:2] * same_leader
+            sums[2:] += gained[2:] * (same_leader or arms <= ALL_PAIRS_SENT)
+    differences, levels = ratio(sums[1], sums[0], np.nan), ratio(sums[3], sums[2], np.nan)
+    return np.where(np.isnan(levels[leader] + differences), levels, levels[leader] + differences)
 
 
 def _stretches(points: list[Point]) -> Iterator[tuple[Point, Point]]:

@@ -14,7 +14,7 @@ from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.forgetting.memories import recent_estimates
 from fedbandit_protocol.messages.briefing import briefing_document
-from fedbandit_protocol.messages.view import FIELDS, LEADING
+from fedbandit_protocol.messages.view import FIELDS, LEADING, SUSPECTED
 from fedbandit_protocol.verdict.judge import Verdict, judge
 
 from ..model.experiment import ExperimentState
@@ -84,7 +84,7 @@ def _short_verdict(transaction: Transaction) -> dict[str, Any]:
         return kept
     verdict, experiment = _verdict(transaction), transaction.experiment
     shares, recent = recent_shares(experiment), recent_estimates(experiment.spec, experiment.reports.exact_view())
-    estimates = experiment.reports.exact_view()["estimates"] if recent is None else recent.estimates
+    estimates = np.array(verdict.estimates, float) if recent is None else recent.estimates
     top = np.argsort(-shares, stable=True)[:MAX_ARMS_IN_METRICS]
     columns = zip(top.tolist(), numbers(shares[top]), numbers(estimates[top]), strict=True)
     kept = {key: getattr(verdict, key) for key in ("outcome", "leader", "winner", "gain", "changes", "message")}
@@ -112,7 +112,7 @@ def status(
     first = (sorted(wanted, key=lambda member: member.name not in absent) if absent else wanted)[:agents]
     recent, whole_life = recent_estimates(experiment.spec, view), since is None and until is None
     return experiment.identity() | {
-        "view": replace(view, statistics={}).document([name for name in FIELDS if name != LEADING]),
+        "view": replace(view, statistics={}).document([name for name in FIELDS if name not in (LEADING, SUSPECTED)]),
         **verdict.document(),
         "site_leaders": leaders and {member.name: leaders[member.name] for member in first if member.name in leaders},
         "shares": numbers(recent_shares(experiment)),

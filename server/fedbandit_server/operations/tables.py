@@ -7,6 +7,7 @@ import numpy as np
 
 from fedbandit_protocol.arrays import NO_ARM, Array, numbers
 from fedbandit_protocol.forgetting.memories import recent_estimates
+from fedbandit_protocol.verdict.estimates import estimates
 
 from ..model.experiment import ExperimentState
 from ..storage import history
@@ -38,6 +39,7 @@ def get_history(
     for point in points:
         point["rewards"] = sum(point["counts"])
         point.pop("removed", None)
+        point.pop("evidence", None)
         for name in _BEFORE_ADDED.keys() & point.keys():
             point[name] = [point[name][arm] if arm < len(point[name]) else _BEFORE_ADDED[name] for arm in chosen]
     return {"arms": [spec.arms[arm] for arm in chosen], "points": points}
@@ -91,5 +93,5 @@ def _ranked_arms(experiment: ExperimentState, priority: Array) -> Array:
     """Their positions: by priority, then those in play, and then the best first."""
     spec, reports = experiment.spec, experiment.reports
     recent = recent_estimates(spec, reports.exact_view())
-    estimates = reports.exact_view()["estimates"] if recent is None else recent.estimates
-    return np.lexsort((-spec.reward.sign * estimates, ~spec.in_play, -priority))
+    values = estimates(reports.comparer(), reports.standing().leader).value if recent is None else recent.estimates
+    return np.lexsort((-spec.reward.sign * values, ~spec.in_play, -priority))

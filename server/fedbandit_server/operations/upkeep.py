@@ -19,7 +19,7 @@ def after_syncs(transaction: Transaction) -> None:
     experiment, now = transaction.experiment, transaction.now
     if not transaction.locked or (experiment.meetings and experiment.meetings.closed == experiment.saved_meeting):
         return  # in lockstep, all waits for a meeting to close
-    if experiment.reviews.has_run_out(now):
+    if experiment.review_is_due(now):
         review(transaction)
     experiment = transaction.experiment  # a guardrail may have revised it
     if experiment.history.has_run_out(now):
@@ -51,11 +51,12 @@ def review(transaction: Transaction) -> None:
 def _pause(transaction: Transaction, pauses: dict[str, Array]) -> None:
     spec, reasons = transaction.experiment.spec, {}
     for name, marked in pauses.items():
-        metric, counts, means, low, high = transaction.experiment.reports.comparer().metrics[name]
+        metric, bounds = spec.metrics[name], transaction.experiment.reports.comparer().guardrails.breaches[name].bound
         for i in marked.nonzero()[0].tolist():
             reasons[spec.arms[i]] = (
-                f"{spec.arms[i]!r} is past the guardrail {name!r}: its mean is {means[i]:.3g} ({low[i]:.3g} to "
-                f"{high[i]:.3g}) over {counts[i]:,.0f} values, and the limit is {metric.limit:g}"
+                f"{spec.arms[i]!r} is past the guardrail {name!r}: its mean has surely been "
+                f"{'above' if metric.goal == 'min' else 'below'} {bounds[i]:.3g}, the limit is {metric.limit:g}, and "
+                "another arm did better in the same decisions"
             )
     if reasons:
         change = parse(Change, {"pause_arms": list(reasons)})

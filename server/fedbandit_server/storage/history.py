@@ -7,11 +7,14 @@ from bisect import bisect_right
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection, select
 
-from fedbandit_protocol.arrays import numbers
+from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.experiment.parsing import encode
 from fedbandit_protocol.forgetting.memories import recent_estimates
+from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.estimates import estimates
 
 from ..model.experiment import ExperimentState
 from ..model.shares import recent_shares
@@ -85,11 +88,22 @@ def _point(experiment: ExperimentState) -> bytes:
     removed = {"removed": zlib.crc32(encode(sorted(experiment.removed)))} if experiment.removed else {}
     view = experiment.reports.exact_view()
     recent = recent_estimates(experiment.spec, view)
-    rows = {"estimates": view["estimates"], "counts": view["counts"], "means": view["pooled_means"]}
+    comparer, leader = experiment.reports.comparer(), experiment.reports.standing().leader
+    rows = {"estimates": estimates(comparer, leader).value, "counts": view["counts"], "means": view["pooled_means"]}
     rows |= {"shares": recent_shares(experiment).round(4)} | ({} if recent is None else {"recent": recent.estimates})
     return encode(
         {"decisions": experiment.reports.decisions(), "agents": view.agents}
         | asdict(experiment.traffic)
         | removed
+        | ({} if comparer.evidence is None else {"evidence": _evidence(comparer, leader)})
         | {name: numbers(values) for name, values in rows.items()}
     )
+
+
+def _evidence(comparer: Comparer, leader: Array) -> dict[str, Any]:
+    """All sites' W and D against the leader, and the W and T of each arm's level. A period takes differences."""
+    assert comparer.evidence is not None
+    pairs = sum(np.array(comparer.pair_sums(leader, part)[:2]).sum(1) for part in comparer.reports.parts())
+    levels = np.einsum("sfa,s->fa", comparer.evidence.levels[:, :2], comparer.current[:, 0], dtype=float)
+    sums = [numbers(row) for row in np.concatenate([pairs, levels])]
+    return {"restarts": int(comparer.restarts.number), "against": int(leader), "sums": sums}

@@ -72,11 +72,18 @@ class _Mark(Model):
     sums: list[list[list[float]]]
 
 
+class _GuardrailMark(Model):
+    values: float
+    resumed: list[float]
+    sums: dict[str, Annotated[list[list[Any]], Field(min_length=3, max_length=3)]]
+
+
 class _Detector(Model):
     restarts: Annotated[list[int], Field(min_length=3, max_length=3)]
     winner: int
     sites: list[str]
     marks: list[_Mark]
+    guardrails: list[_GuardrailMark] | None = None
 
 
 class _Changes(Model):
@@ -88,6 +95,12 @@ class _Meeting(Model):
     view: dict[str, int | _Row | dict[str, _Row | dict[str, _Row]]]
 
 
+class _PointsEvidence(Model):
+    restarts: int
+    against: int
+    sums: Annotated[list[list[float]], Field(min_length=4, max_length=4)]
+
+
 class _Point(_Traffic):
     decisions: float
     agents: Count
@@ -97,6 +110,7 @@ class _Point(_Traffic):
     shares: _Row | None = None
     recent: _Row | None = None
     removed: int | None = None
+    evidence: _PointsEvidence | None = None
 
 
 class _History(Model):

@@ -161,6 +161,15 @@ class Context(Model):
     gain: ContextGain | None
 
 
+class Delivery(Model):
+    """Counts for each arm. Under privacy, all but `served` are null."""
+
+    served: Row = Field(description="The decisions made, at the sites that observe the arm")
+    silent: Row | None = Field(description="Those that closed with no reward and no default")
+    expired: Row | None = Field(description="The rewards that came too late")
+    early: Row | None = Field(description="The windows that were closed early, before a reward had come")
+
+
 class Stopping(Model):
     """Whether it is safe to stop, in a few words."""
 
@@ -181,7 +190,9 @@ class Status(_Overview):
     comparisons: list[Comparison]
     shares: list[float] = Field(description="Each arm's part of the recent decisions")
     site_leaders: dict[str, str] | None = Field(description="Under `personal`, each listed agent's best arm")
+    estimates: Row = Field(description="What each arm would have earned per decision, had it been served to all")
     intervals: list[Row]
+    delivery: Delivery
     warnings: list[str]
     statistics: dict[str, dict[str, Row]]
     agents: list[AgentStatus]

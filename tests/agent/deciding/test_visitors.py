@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from fedbandit import InputError
+from fedbandit_agent.deciding import dropped
+from fedbandit_agent.site.status import status_of
 from fedbandit_protocol.experiment.parsing import parse
 from fedbandit_protocol.experiment.revisions import Change, revise
+from fedbandit_protocol.statistics.delivery import DeliverySums
 from tests.support.sites import OfflineSite
 from tests.support.visitors import returning_visitors_name_a_winner
 
@@ -170,3 +173,34 @@ def test_a_metric_has_its_own_bounds_and_default_and_leaves_the_reward_alone(new
     site.wait(11)
     found = site.experiment.learner.statistics["metrics"][0, 0]
     assert (found.counts[:, 0].tolist(), found.means[:, 0].tolist(), sum(site.counts)) == ([4, 1], [0.25, 5], 0)
+
+
+def test_the_status_counts_the_values_that_match_no_category(new_site):
+    site = new_site(context=CONTEXT)
+    for device in ["tablet"] * 3 + ["Phone", " ", "watch", *map(str, range(200))]:
+        site.decide(context={"device": device})
+    found = status_of(site.site, None)["unlisted_categories"]["device"]
+    assert found["count"] == 204 and list(found["commonest"].items())[:2] == [("tablet", 3), ("watch", 1)]
+
+
+def test_a_sticky_key_that_returns_after_its_time_gets_a_new_draw(new_site):
+    site, arms = new_site(policy={"name": "fixed"}, **STICKY), set()
+    for _ in range(20):
+        arms.add(site.decide("regular").arm)
+        site.wait(1001)
+    assert len(arms) == 4
+
+
+def test_late_rewards_count_once_however_late_and_a_sample_stands_for_very_many(new_site, monkeypatch):
+    monkeypatch.setattr(dropped, "_MOST", 2000)
+    site = new_site(reward={"kind": "binary", "default": 0, "window": 10})
+
+    def expired(decisions, windows):
+        made = [site.decide(arms=["b"]) for _ in range(decisions)]
+        for _ in range(windows):
+            site.wait(11)
+        assert {site.reward(each.id) for each in made * 2} == {"expired"}
+        return DeliverySums.of(site.experiment.learner.statistics["delivery"].sums[0, 0]).expired.tolist()
+
+    assert (expired(100, 1), expired(100, 3)) == ([0, 100, 0, 0], [0, 200, 0, 0])
+    assert expired(10_000, 3) == pytest.approx([0, 10_200, 0, 0], rel=0.2)

@@ -86,7 +86,7 @@ def test_live_traffic_shares_are_not_those_of_stale_reports():
 def test_an_arm_with_a_few_close_rewards_is_not_taken_for_noiseless():
     keys = {"horizon": 6000, "reward": {"goal": "min"}}
     result = simulate(seattle(shared_data("seattle_latency.csv"), "rtt", **keys), range(20))
-    assert [result.spec.arms[np.argmin(verdict["estimates"])] for verdict in result.verdicts].count("26") >= 18
+    assert [verdict["leader"] for verdict in result.verdicts].count("26") >= 18
 
 
 def test_rare_clicks_are_not_given_the_noise_of_a_coin():

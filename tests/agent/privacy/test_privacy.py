@@ -8,6 +8,7 @@ import opendp.prelude as opendp
 import pytest
 
 from fedbandit import Agent, FedbanditError, InputError
+from fedbandit_agent.privacy import noise
 from fedbandit_agent.privacy.noise import discrete_laplace
 from tests.support import audit
 from tests.support.commands import fedbandit, write_file
@@ -57,12 +58,29 @@ def test_only_whole_batches_leave_and_a_release_is_never_drawn_again(tmp_path):
     site = OfflineSite(tmp_path, reward={"min": 10, "max": 20}, privacy={"epsilon": 1.0})
     assert reported(site, [15] * 15).counts == [0] * 4
     first = reported(site, [15])
-    assert first.counts[0] == 16 and first.means[0] != 15 and first.variances is first.statistics is None
+    assert first.counts[0] == 16 and first.means[0] != 15 and not any(first.statistics["evidence"]["sums"])
     site.save()
     site.restart()
     again = reported(site, [20] * 31)
     assert (again.counts, again.means) == (first.counts, first.means) and reported(site, [20]).counts[0] == 48
     site.close()
+
+
+def test_a_report_depends_on_the_rewards_only_through_each_releases_sum(monkeypatch):
+    """Within an epoch, one site's successes come first and the other's last. The unreleased rewards differ too."""
+    monkeypatch.setattr(noise, "discrete_laplace", lambda rate, below: 1)
+
+    def report(first):
+        site = OfflineSite(arms=["a", "b"], verdict={"control": "a"}, **PRIVATE)
+        made = sorted((site.decide() for _ in range(32)), key=lambda decision: decision.arm)
+        for place, decision in enumerate(made):
+            site.reward(decision.id, float(place in ((0, 1, 31) if first else (3, 4, 29))))
+        for _ in range(20):
+            site.reward(site.decide().id, float(first))
+        site.experiment.make_report(1, site.now)
+        return site.experiment.report
+
+    assert report(True) == report(False) and all(report(True).statistics["evidence"]["sums"])
 
 
 def test_the_seed_does_not_fix_an_agents_noise():

@@ -46,8 +46,8 @@ def assert_alike(file, server):
     ours, theirs = read_result(simulated), read_result(real)
     for key in ("decisions", "observations", "leader", "winner", "true_best"):
         assert ours[key] == theirs[key], key
-    for key in ("estimates", "intervals"):  # a stretch of rewards is added up in another order
-        np.testing.assert_allclose(np.array(ours[key], float), np.array(theirs[key], float), 1e-9)
+    for key in ("estimates", "intervals"):  # evidence travels in single precision
+        np.testing.assert_allclose(np.array(ours[key], float), np.array(theirs[key], float), 1e-5, 1e-6)
     for simulated, real in zip(
         [ours["gain"], *ours["comparisons"]], [theirs["gain"], *theirs["comparisons"]], strict=True
     ):

@@ -8,7 +8,7 @@ from fedbandit_lab.simulation.trials import simulate
 from tests.support.commands import fedbandit, write_file
 from tests.support.needs import shared_data
 from tests.support.privacy_cases import private
-from tests.support.visitors import devices, forest
+from tests.support.visitors import devices, forest, plan_from
 
 pytestmark = pytest.mark.slow
 
@@ -47,3 +47,25 @@ def test_more_privacy_costs_more_regret_and_a_seed_repeats_it():
 def test_check_says_what_it_will_cost(keys, words, tmp_path):
     file = write_file(tmp_path / "e.toml", name="e", arms=3, reward={"kind": "binary"}, **keys)
     assert words in fedbandit("check", file).stdout
+
+
+@pytest.mark.parametrize(("default", "counted"), [(None, 0.63), (0, 1.0)])
+def test_a_metric_is_as_late_as_a_reward(default, counted):
+    """With a mean delay of one window, 63% of the values come in time."""
+    source = {"kind": "gaussian", "means": [0, 0], "delay": 20, "metrics": {"errors": [0.5, 0.5]}}
+    metrics = {"errors": {"kind": "binary", "default": default}}
+    plan = plan_from(
+        sync={"mode": "live"},
+        arms=2,
+        agents=2,
+        horizon=2000,
+        reward={"window": 20},
+        metrics=metrics,
+        source=source,
+        policy={"name": "fixed"},
+    )
+    [verdict] = simulate(plan, range(1)).verdicts
+    errors, delivery = verdict["metrics"]["errors"], verdict["delivery"]
+    assert sum(errors["counts"]) == pytest.approx(4000 * counted, rel=0.05) and sum(errors["counts"]) < 4000
+    assert errors["means"] == pytest.approx([0.5 if default is None else 0.5 * 0.63] * 2, abs=0.04)
+    assert sum(delivery["served"]) == 4000 and sum(delivery["silent"]) == pytest.approx(4000 * 0.37, rel=0.1)

@@ -57,13 +57,13 @@ def test_a_number_may_come_in_any_unit_and_an_outlier_does_no_harm(middle, unit,
     assert np.mean(right[500:]) > 0.93
 
 
-def test_of_first_rewards_that_all_come_at_once_only_eight_stay_out_of_the_model(server):
+def test_of_first_rewards_that_all_come_at_once_none_stays_out_of_the_model(server):
     server.create(context=CONTEXT, reward={"kind": "binary"})
     site = ReportingSite(server, "x")
     for decision in site.serve(visitors(400), lambda *_: {}, syncs=1):
         site.reward(decision, site.random.random() < 0.5)
     site.sync()
-    assert sum(row["decisions"] for row in server.status()["context"]["categories"]) == 392
+    assert sum(row["decisions"] for row in server.status()["context"]["categories"]) == 400
 
 
 @pytest.mark.parametrize(("forgetting", "least", "most"), [({"half_life": 10}, 0, 0.25), ({}, 0.5, 1)])

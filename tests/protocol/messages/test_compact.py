@@ -82,3 +82,9 @@ def test_sparse_sums_travel_compressed_and_cannot_unpack_without_bound():
     options["statistics"]["linear"]["sums"] = msgpack.ExtType(1, zlib.compress(bytes(10**7)))
     with pytest.raises(Problem, match="not a compact report"):
         unpack_report(msgpack.packb([*head, options]))
+
+
+def test_statistics_that_have_nothing_more_to_say_leave_the_stored_report():
+    first = Report(seq=1, counts=[1], means=[1], statistics={"delivery": {"open": [1]}})
+    second = Report(seq=2, counts=[2], means=[1])
+    assert unpack_report(pack_report(second, first, None)).whole(first).statistics is None

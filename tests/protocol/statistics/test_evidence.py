@@ -31,35 +31,51 @@ def learned(given, cuts=()):
 
 
 def by_the_equations(given):
-    sums, (earlier, current) = np.zeros((ARMS, 4, ARMS)), np.zeros((2, 2, ARMS))
+    sums, levels, (earlier, current) = np.zeros((ARMS, 4, ARMS)), np.zeros((3, ARMS)), np.zeros((2, 2, ARMS))
     for k, r, p in zip(given.arms.ravel(), given.rewards.ravel(), given.probabilities[given.tables, 0, 0], strict=True):
+        means = {arm: earlier[1, arm] / earlier[0, arm] for arm in range(ARMS) if earlier[0, arm]}
         for j in range(ARMS):
-            overlap, history = p[j] * p[k] / (p[j] + p[k]), earlier[0, j] + earlier[0, k]
-            if j != k and overlap >= 1e-6 and history:
-                h = min(1, overlap / 0.02)
-                x = h * (r - (earlier[1, j] + earlier[1, k]) / history) / p[k]
-                sums[j, :, k] += h / (p[j] + p[k]), x, x**2, x**2 * p[k] / p[j]
-                sums[k, :, j] += h / (p[j] + p[k]), -x, x**2, x**2 * p[k] / p[j]
+            overlap = p[j] * p[k] / (p[j] + p[k])
+            if j != k and overlap >= 1e-6 and (j in means or k in means):
+                h, own, other = min(1, overlap / 0.02), means.get(k, means.get(j)), means.get(j, means.get(k))
+                w, x, expected = h / (p[j] + p[k]), h * (r - own) / p[k], (h * (r - other)) ** 2 / (p[j] * p[k])
+                sums[j, :, k] += w, w * (own - other) + x, x**2, expected
+                sums[k, :, j] += w, w * (other - own) - x, x**2, expected
+            if j in means:
+                h = min(1, p[j] / 0.04)
+                x = h * (r - means[j]) / p[j] if j == k else 0
+                levels[:, j] += h, h * means[j] + x, x**2
         current[:, k] += 1, r
         if current[0].sum() >= max(1, np.ceil(2 * earlier[0].sum())):
-            earlier, current = earlier / 2 + current, np.zeros((2, ARMS))
-    return sums
+            earlier, current = earlier * np.where(earlier[0] > 32, 0.5, 1) + current, np.zeros((2, ARMS))
+    return sums, levels
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("cuts", [(), (1, 2, 50, 51, 299)])
 def test_the_sums_follow_the_equations_however_outcomes_are_batched(seed, cuts):
-    assert learned(outcomes(seed), cuts).sums[0, 0] == pytest.approx(by_the_equations(outcomes(seed)))
+    evidence, (sums, levels) = learned(outcomes(seed), cuts), by_the_equations(outcomes(seed))
+    assert evidence.sums[0, 0] == pytest.approx(sums) and evidence.levels[0, 0, :3] == pytest.approx(levels)
 
 
 def test_it_travels_whole_in_single_precision():
     sent = learned(outcomes(0)).reported()[0, 0]
-    assert Evidence.decoded(None, [sent.encoded()], ARMS).sums[0] == pytest.approx(sent.sums, rel=1e-6)
+    came = Evidence.decoded(None, [sent.encoded()], ARMS)[0]
+    assert came.sums == pytest.approx(sent.sums, rel=1e-6)
+    assert came.levels[:4] == pytest.approx(sent.levels[:4], rel=1e-6)
 
 
 @pytest.mark.parametrize(
     "fault",
-    [{"against": [0, 0, 1, 2]}, {"against": [0, 1, 2, 9]}, {"rewards": []}, {"sums": [1.0]}, {"sums": [-1.0] * 24}],
+    [
+        {"against": [0, 0, 1, 2]},
+        {"against": [0, 1, 2, 9]},
+        {"rewards": []},
+        {"sums": [1.0]},
+        {"sums": [-1.0] * 24},
+        {"levels": [1.0]},
+        {"levels": [-1.0] * 12},
+    ],
 )
 def test_what_is_not_evidence_is_refused(fault):
     with pytest.raises(InputError, match="evidence takes"):

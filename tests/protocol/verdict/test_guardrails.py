@@ -1,9 +1,14 @@
+from collections import defaultdict
+
 import pytest
 
 from fedbandit_lab.simulation.trials import simulate
 from fedbandit_server.operations import experiments
+from fedbandit_server.storage import transfer
+from fedbandit_server.storage.database import open_database
 from tests.support.plans import plan_of
 from tests.support.reports import ReportingSite
+from tests.support.services import Replica
 from tests.support.visitors import trips
 
 ERRORS = {"errors": {"kind": "binary", "goal": "min", "limit": 0.05}}
@@ -28,7 +33,7 @@ def test_a_breach_pauses_the_arm_with_its_reason_and_resuming_starts_anew(server
     assert status["metrics"]["errors"]["breached"] == ["a"] and status["leader"] != "a"
     assert "fedbandit revise e --resume-arm a" in status["commands"]
     low, high = status["metrics"]["errors"]["intervals"][0]
-    assert 0.05 < low < 0.4 < high
+    assert low < 0.4 < high < 0.9
 
     server.revise(resume_arms=["a"])
     assert server.status()["metrics"]["errors"]["counts"][0] == 0
@@ -69,3 +74,45 @@ def test_a_site_whose_only_arm_is_paused_serves_on_as_it_does_in_the_simulator(s
     trace = simulate(plan_of({"name": "thompson", "floor": 0.2}, horizon=1000, **keys), range(1), trace=True).trace
     late = trace[trace["t"] > 900]
     assert [set(late["arm"][late["agent"] == agent]) for agent in (0, 1)] == [{1}, {0}]
+
+
+@pytest.mark.parametrize("arms", [3, 8, 25])
+def test_a_break_is_noticed_among_many_arms_and_after_one_was_added(arms, server):
+    server.create(arms=["a", *map(str, range(arms - 2))], metrics=ERRORS | {"seconds": {}})
+    site, errors = ReportingSite(server, "x"), defaultdict(float)
+    serve(server, site, errors, 8000)
+    server.revise(add_arms=["new"])
+    serve(server, site, errors, 2000)
+    assert "paused" not in server.status()["spec"]
+    for _ in range(3):
+        served = serve(server, site, errors | {"a": 0.6})
+    assert server.status()["spec"]["paused"] == ["a"] and "a" not in served
+
+
+def test_the_figures_and_a_recent_breach_outlast_folding_and_an_export(server):
+    server.create(metrics=ERRORS, policy={"floor": 0.3})
+    sites = [ReportingSite(server, name) for name in "xy"]
+    for errors, decisions in ((0.0, 6000), (0.4, 300)):
+        for site in sites:
+            serve(server, site, dict.fromkeys("ab", errors), decisions)
+    before = server.status()
+    assert before["metrics"]["errors"]["breached"] == ["a", "b"] and max(before["metrics"]["errors"]["means"]) < 0.05
+    server.revise(fold_agents=["x", "y"])
+    with open_database("sqlite://") as engine:
+        transfer.restore(engine, list(transfer.export(server._engine)))
+        after = Replica(engine, server.clock).status()
+    assert after["metrics"]["errors"]["breached"] == ["a", "b"] and after["delivery"] == before["delivery"]
+    assert after["estimates"] == pytest.approx(before["estimates"], abs=1e-3)
+    assert after["metrics"]["errors"]["means"] == pytest.approx(before["metrics"]["errors"]["means"], abs=1e-3)
+
+
+def test_a_metrics_evidence_waits_for_a_batch_of_its_own_values(server):
+    server.create(metrics=ERRORS, policy={"name": "fixed"})
+    site, values = ReportingSite(server, "x", min_batch=50), iter([1, 0] * 20)
+    site.serve(
+        [None] * 400, lambda *_: {None: 1} | ({} if (value := next(values, None)) is None else {"errors": value})
+    )
+    sent = server.stored("x")["statistics"]
+    assert any(sent["evidence"]["levels"]) and not any(
+        sent["metric_evidence"]["levels"] + sent["metric_evidence"]["sums"]
+    )

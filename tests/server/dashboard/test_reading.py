@@ -49,7 +49,7 @@ def test_its_figures_are_the_apis_names_stay_text_and_nothing_comes_from_another
     assert tab.column("arms", "Arm")[:3] == [MARKUP + "winner", "<b>plain</b>beaten", "thirdbeaten"]
     for i, row in enumerate(tab.rows("arms")[:3]):
         assert number(row["Observed"]) == status["view"]["counts"][i]
-        assert number(row["Rate"]) == pytest.approx(status["view"]["estimates"][i], abs=ROUNDING)
+        assert number(row["Rate"]) == pytest.approx(status["estimates"][i], abs=ROUNDING)
         assert number(row["Share"]) == pytest.approx(status["shares"][i], abs=ROUNDING)
         assert [*map(number, row["Interval"].split(" to "))] == pytest.approx(status["intervals"][i], abs=ROUNDING)
     assert (tab.rows("agents")[0]["Agent"], tab.rows("agents")[0]["Last sync"]) == ("quietabsent", "never")

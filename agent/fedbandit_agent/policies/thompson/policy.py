@@ -1,8 +1,7 @@
 """fedbandit's own policy: Thompson sampling with known probabilities, for every objective."""
 
 import math
-from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -10,7 +9,10 @@ from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.context.regression import Regression
 from fedbandit_protocol.experiment.policies import ThompsonSettings
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.view import LEADING, SUSPECTED
+from fedbandit_protocol.privacy import epoch_length
 
+from ...context.numbers import Numbers
 from ...context.rule import RegressionRule, context_sums
 from ...situation import Situation
 from ..base import Policy, VisitorRule, first_of
@@ -28,6 +30,8 @@ _SWEEP = 0.02
 """The part of a fair share that goes to an arm which only other sites have tried."""
 _SWEPT = 0.25
 """The most pulls that it may expect from one set of probabilities, as a single one is wanted."""
+_SPREAD_WHILE_SUSPECTED = 0.5
+"""The part of the decisions that is spread over all arms while one is past a guardrail."""
 _MARGIN = 1.5
 """It is ruled out at √(this · ln of all decisions) errors behind. At 1, the best arm is now and then lost for long."""
 
@@ -67,15 +71,27 @@ class Thompson(ThompsonSettings, Policy):
         damped: Array = weights / (1 + (s.pending / 2 + weights * (life / 16)) / (belief.depth + 1))
         return damped
 
-    def least_probability(self) -> float:
-        return self.floor
+    def least_probability(self, s: Situation) -> float | Array:
+        """While an arm is past a guardrail, the others need traffic to show whether they do better. Among many
+        arms, reports compare the others with the leader, so that gets half of it."""
+        if SUSPECTED not in s.view.fields or not s.view[SUSPECTED].any():
+            return self.floor
+        suspected = (s.view[SUSPECTED] * s.allowed).any(-1, keepdims=True)
+        even = 1 / s.spec.in_play.sum()
+        shares = (even + s.view[LEADING]) / 2 if LEADING in s.view.fields else even
+        return np.asarray(np.maximum(self.floor, suspected * _SPREAD_WHILE_SUSPECTED * shares))
 
     def for_visitors(self, s: Situation) -> VisitorRule:
         sums = context_sums(s)
         model = Regression.fit(s.spec, sums, self.prior_of_arms(s.spec) if self.prior else None)
-        model = replace(model, weights=model.weights * s.spec.reward.sign)
         damping = 1 / (1 + s.pending / 2 / (np.abs(sums[..., 0]) + 1))
-        return RegressionRule(model, _CONTEXT_WIDTH * max(self.scale, 1e-9), damping)
+        return RegressionRule(
+            model,
+            cast(Numbers, s.at_site[Numbers.name]),
+            s.spec.reward.sign,
+            _CONTEXT_WIDTH * max(self.scale, 1e-9),
+            damping,
+        )
 
     def _prior_left(self, s: Situation, belief: Beliefs) -> tuple[Array, Array]:
         """A memory has as much of the prior left as it has of all rewards."""
@@ -98,9 +114,11 @@ class Thompson(ThompsonSettings, Policy):
         return t + max(1 + arms // 32, min(t // 16, max(2000, arms)))
 
     def stale_at(self, spec: Spec, t: int) -> int:
-        """A regression costs more to fit, and a change must be noticed sooner."""
+        """Under privacy they last an epoch. A regression costs more to fit, and a change must be noticed sooner."""
+        if spec.privacy:
+            return t + int(epoch_length(spec, np.array(t - 1)))
         if spec.context:
-            return t + max(1, min(t // 4, 4000))
+            return t + max(1, min(t // 4, 1000))
         until = self.valid_until(t, len(spec.arms))
         return min(until, t + _WATCHFUL + len(spec.arms) // 8) if spec.reward.half_life == "auto" else until
 

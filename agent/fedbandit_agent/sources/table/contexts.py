@@ -21,7 +21,7 @@ def read_contexts(table: TableFile, features: Features, wanted: Sequence[str]) -
     lines, parts = [], []
     for batch in table.batches(wanted):
         columns = [
-            _places(batch.columns[i], kinds) if kinds else numbers.read(batch, i).clip(-MAX_VALUE, MAX_VALUE)
+            _places(batch.columns[i], features, i) if kinds else numbers.read(batch, i).clip(-MAX_VALUE, MAX_VALUE)
             for i, kinds in enumerate(features.categories)
         ]
         lines.append(batch.lines)
@@ -29,8 +29,6 @@ def read_contexts(table: TableFile, features: Features, wanted: Sequence[str]) -
     return np.concatenate(lines), np.concatenate(parts)
 
 
-def _places(cells: Sequence[str], kinds: dict[str, int]) -> list[float]:
-    """A spreadsheet writes true as TRUE, and pandas as True."""
-    truths = {spelt: kinds[text] for text in kinds.keys() & {"true", "false"} for spelt in (text.upper(), text.title())}
-    places = truths | kinds | {"": np.nan}
-    return [places.get(cell.strip(), len(kinds)) for cell in cells]
+def _places(cells: Sequence[str], features: Features, feature: int) -> list[float]:
+    kinds, found = features.categories[feature], (features.category(feature, cell) for cell in cells)
+    return [np.nan if category is None else kinds.get(category, len(kinds)) for category in found]

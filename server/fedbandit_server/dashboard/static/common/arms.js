@@ -7,10 +7,10 @@ const TONES = { winner: "good", leader: "open", paused: "warn" };
 const FAR = 10;
 
 /** Each arm as {name, i, state, playing}: the leader, those in play, the paused and the retired; in each, the best first. */
-export function ranked({ spec, view, recent, leader, winner }) {
+export function ranked({ spec, estimates: lifetime, recent, leader, winner }) {
   const out = new Map([...(spec.paused ?? []).map((name) => [name, "paused"]), ...spec.retired.map((name) => [name, "retired"])]);
   const states = new Map([...out, [leader, "leader"], [winner, "winner"], [spec.finished, "served"]]);
-  const [{ estimates }, sign] = [recent ?? view, spec.reward.goal === "max" ? -1 : 1];
+  const [estimates, sign] = [recent?.estimates ?? lifetime, spec.reward.goal === "max" ? -1 : 1];
   const group = ({ name, i }) => (name === leader ? -1 : ({ paused: 2, retired: 4 }[out.get(name)] ?? 0) + (estimates[i] === null));
   return spec.arms
     .map((name, i) => ({ name, i, state: states.get(name), playing: !out.has(name) }))

@@ -19,8 +19,8 @@ export class Arms {
   }
 
   show(status) {
-    const { spec, view, recent, shares, intervals } = status;
-    const arms = ranked(status).map((arm) => ({ ...arm, value: view.estimates[arm.i], low: intervals[arm.i][0], high: intervals[arm.i][1] }));
+    const { spec, view, recent, shares, estimates, intervals } = status;
+    const arms = ranked(status).map((arm) => ({ ...arm, value: estimates[arm.i], low: intervals[arm.i][0], high: intervals[arm.i][1] }));
     const format = rewardFormats(spec.reward.kind, intervals, nearestEnds(intervals));
     const [binary, beaten, shared] = [spec.reward.kind === "binary", beatenArms(status), shares.some(Boolean)];
     const ones = ({ i }) => view.counts[i] * view.pooled_means[i];
@@ -41,7 +41,7 @@ export class Arms {
         about: [
           `${confidence(spec)} intervals. Share is of ${sharedOut(spec)}.`,
           recent && "Recent weighs new rewards most.",
-          status.context && "Each arm's figures are of the visitors that it was given, so they do not compare like with like.",
+          "Each is what the arm would have earned from all visitors, so it may differ from what it did earn.",
           beaten.size > 0 && "Arms are beaten pair by pair, so their intervals may overlap.",
           spec.privacy && `Each site adds noise to its rewards (ε = ${spec.privacy.epsilon}), so these are not the exact means.`,
         ],

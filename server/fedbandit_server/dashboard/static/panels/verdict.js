@@ -31,7 +31,7 @@ function title(status) {
   const { spec } = status;
   const { arm, state } = headline({ ...status, finished: spec.finished });
   const name = h("span", { class: "name" }, arm);
-  if (arm === null) return "No rewards yet";
+  if (arm === null) return status.view.counts.some(Boolean) ? "No leader yet" : "No rewards yet";
   if (state === "served") return ["Finished on ", name];
   if (isAlone(spec)) return [name, " is the only arm in play"];
   if (spec.objective === "personal") return "Each site has its own best arm";

@@ -1,0 +1,22 @@
+"""Marks: sums as they stood at some earlier moments. What has happened since one is the sums now, less the mark."""
+
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_MOST = 12
+_LEAST_STEP = 0.002
+"""A new mark takes this many more values, as a part of all so far."""
+
+
+def with_mark(marks: dict[float, _T], values: float, mark: _T) -> dict[float, _T] | None:
+    """The marks, by the count of values at the time, with one more; None if it is too soon for that.
+
+    They lie further apart the older they are, so that some mark is near any moment of change.
+    """
+    kept = {at: each for at, each in marks.items() if at <= values}  # a site may have been removed
+    if kept and values <= max(kept) * (1 + _LEAST_STEP):
+        return None if len(kept) == len(marks) else kept
+    kept[values] = mark
+    if len(ats := list(kept)) > _MOST:
+        del kept[ats[min(range(1, _MOST), key=lambda i: (ats[i + 1] - ats[i - 1]) / (values - ats[i]))]]
+    return kept

@@ -1,0 +1,62 @@
+"""Each metric's figures. A metric is judged as if it were the reward, so one estimator serves both."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ..aggregation.aggregate import add_up, make_view
+from ..aggregation.sums import reference_figures
+from ..arrays import Array, numbers
+from ..experiment.sections import RewardSpec
+from ..messages.view import FIELDS
+from ..reports.registry import Statistics
+from ..statistics.evidence import Evidence
+from ..statistics.metric_evidence import MetricEvidence
+from ..statistics.metrics import Metrics, resumptions
+from ..statistics.shared_keys import SharedKeys
+from ..statistics.tally import Tally
+from .comparisons import Comparer, Difference
+from .estimates import estimates
+
+_RHO = 100.0
+"""A broken arm is paused after a few hundred values, which should be enough for an interval."""
+
+
+def metric_comparer(comparer: Comparer, name: str) -> Comparer:
+    spec, reports, place = comparer.spec, comparer.reports, sorted(comparer.spec.metrics).index(name)
+    resumed = resumptions(spec)
+    tally = cast(Metrics, reports.statistics[Metrics.name]).tally(resumed)[..., place, :]
+    statistics: Statistics = {Tally.name: tally} | {k: v for k, v in reports.statistics.items() if k == SharedKeys.name}
+    if isinstance(evidence := reports.statistics.get(MetricEvidence.name), MetricEvidence):
+        statistics[Evidence.name] = evidence.of_metric(place, resumed)
+    as_reward = RewardSpec(**spec.metrics[name].model_dump(exclude={"limit"}))
+    spec, reports = (
+        spec.model_copy(update={"reward": as_reward, "metrics": {}}),
+        replace(reports, statistics=statistics),
+    )
+    totals = add_up(spec, reports, reference_figures(spec, reports, float(reports.at.max())))
+    return Comparer(spec, make_view(spec, totals, FIELDS), reports, comparer.permitted, rho=_RHO)
+
+
+def metric_estimates(own: Comparer, leader: Array) -> Difference:
+    """Reports hold every pair with the reward's leader. If that has had no value, the arm with the most stands in."""
+    counts = own.view["counts"]
+    has_values = np.take_along_axis(counts, leader[..., None], -1)[..., 0] > 0
+    return estimates(own, np.where(has_values & (leader >= 0), leader, counts.argmax(-1)))
+
+
+def metric_documents(comparer: Comparer, leader: Array) -> dict[str, dict[str, Any]]:
+    spec, documents = comparer.spec, {}
+    for name, metric in sorted(spec.metrics.items()):
+        own, breach = metric_comparer(comparer, name), comparer.guardrails.breaches.get(name)
+        means, low, high = map(numbers, metric_estimates(own, leader))
+        documents[name] = {
+            "goal": metric.goal,
+            "limit": metric.limit,
+            "counts": numbers(own.view["counts"]),
+            "means": means,
+            "intervals": [list(pair) for pair in zip(low, high, strict=True)],
+            "breached": [] if breach is None else [spec.arms[arm] for arm in np.flatnonzero(breach.sure).tolist()],
+        }
+    return documents
