@@ -1,4 +1,4 @@
-"""What each arm would have earned per decision, had it been served to all: the leader's level, plus a comparison.
+"""What each arm would have earned per decision, had it been served to all: one arm's level, plus a comparison.
 
 Arrays of the sites are (..., agents, arms), and what comes of them (..., arms).
 """
@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import NO_ARM, Array, of_arm, over_arms, ratio
+from ..arrays import Array, of_arm, over_arms, ratio
+from ..statistics.evidence import ALL_PAIRS_SENT, MOSTLY
 from ..statistics.intervals import LEAST_REWARDS, has_enough_rewards
 from ..statistics.levels import Levels
 from .comparisons import Comparer, Difference
@@ -24,7 +25,7 @@ class _Level(NamedTuple):
     weights: Array  # Σ a
     values: Array  # Σ a·level
     variances: Array  # Σ a²·its variance
-    doubts: Array  # Σ a·how far it may be off for the decisions that the leader had no chance in
+    doubts: Array  # Σ a·how far it may be off for the decisions that the base had no chance in
 
 
 def shown_against(comparer: Comparer, arm: Array) -> Difference:
@@ -50,18 +51,15 @@ def estimates(comparer: Comparer, leader: Array) -> Difference:
     spec, means, counts = comparer.spec, comparer.view["estimates"], comparer.view["counts"]
     if comparer.evidence is None:
         return Difference(means, *comparer.intervals)
-    is_leader = (np.arange(len(spec.arms)) == leader[..., None]) & (leader != NO_ARM)[..., None]
-    behind = Difference(*(np.where(is_leader, 0.0, each) for each in shown_against(comparer, leader)))
-    level, radius, doubt = _leaders_level(comparer, leader, behind.value)
-    # The leader's own luck is in its level, and in each comparison with the other sign. So the radii do not add up.
+    base = _base(comparer, leader)
+    behind = _with_own_zero(comparer, base)
+    level, radius, doubt = _level_of(comparer, base, behind.value)
+    # The base's own luck is in its level, and in each comparison with the other sign. So the radii do not add up.
     low = level - doubt + np.minimum(behind.value - radius, behind.low)
     high = level + doubt + np.maximum(behind.value + radius, behind.high)
-    values = level + behind.value
-    if spec.control is not None:
-        ahead = shown_against(comparer, np.array(spec.control)).value
-        values = np.where(
-            np.isnan(ahead + values[..., spec.control, None]), values, values[..., spec.control, None] + ahead
-        )
+    values, against = level + behind.value, leader if spec.control is None else np.array(spec.control)
+    compared = of_arm(values, against) + _with_own_zero(comparer, against).value
+    values = np.where(np.isnan(compared), values, compared)
     values = np.where(np.isnan(values) | (counts == 0), means, values).clip(*spec.reward.bounds)
     if spec.reward.kind == "binary":  # A rate that has come out near 0 or 1 has shown too little variance.
         skew = _SKEW * (1 - 2 * values) / np.maximum(counts, 1.0)
@@ -71,28 +69,43 @@ def estimates(comparer: Comparer, leader: Array) -> Difference:
     return Difference(values, np.minimum(low, values), np.maximum(high, values))
 
 
-def _leaders_level(comparer: Comparer, leader: Array, behind: Array) -> tuple[Array, Array, Array]:
+def _base(comparer: Comparer, leader: Array) -> Array:
+    """The arm whose level the others' estimates rest on. It is the leader, unless another has had its chance far more
+    often, and reports hold that one's pairs."""
+    assert comparer.evidence is not None
+    if len(comparer.spec.arms) > ALL_PAIRS_SENT:
+        return leader
+    weights = (Levels.of(comparer.evidence.levels).weights * comparer.current).sum(-2)
+    return np.where(of_arm(weights, leader)[..., 0] >= MOSTLY * weights.max(-1), leader, weights.argmax(-1))
+
+
+def _with_own_zero(comparer: Comparer, arm: Array) -> Difference:
+    is_own = np.arange(len(comparer.spec.arms)) == arm[..., None]
+    return Difference(*(np.where(is_own, 0.0, each) for each in shown_against(comparer, arm)))
+
+
+def _level_of(comparer: Comparer, base: Array, behind: Array) -> tuple[Array, Array, Array]:
     """Its value, the radius that its noise gives it, and how far it may be off besides."""
-    sums = _Level(*np.sum([_of_sites(comparer, leader, behind, part) for part in comparer.reports.parts()], axis=0))
-    value, counts = ratio(sums.values, sums.weights, np.nan), of_arm(comparer.view["counts"], leader)
-    variance = ratio(sums.variances, sums.weights**2) + (of_arm(comparer.unseen, leader) / np.maximum(counts, 1)) ** 2
+    sums = _Level(*np.sum([_of_sites(comparer, base, behind, part) for part in comparer.reports.parts()], axis=0))
+    value, counts = ratio(sums.values, sums.weights, np.nan), of_arm(comparer.view["counts"], base)
+    variance = ratio(sums.variances, sums.weights**2) + (of_arm(comparer.unseen, base) / np.maximum(counts, 1)) ** 2
     radius = comparer.radius(variance, np.maximum(counts, 1.0)) + _ROUNDING * np.abs(value)
-    return value, radius, ratio(sums.doubts, sums.weights) + of_arm(comparer.uncovered, leader) * comparer.reach
+    return value, radius, ratio(sums.doubts, sums.weights) + of_arm(comparer.uncovered, base) * comparer.reach
 
 
-def _of_sites(comparer: Comparer, leader: Array, behind: Array, part: slice) -> _Level:
-    """A site's level is T/W if the leader had its chance in all the site's decisions. Otherwise there is a second
+def _of_sites(comparer: Comparer, base: Array, behind: Array, part: slice) -> _Level:
+    """A site's level is T/W if the base had its chance in all the site's decisions. Otherwise there is a second
     figure, which holds while the differences between the arms stay the same. With s each arm's share of the rewards:
 
-        Σ s·(the arm's mean - its difference from the leader)
+        Σ s·(the arm's mean - its difference from the base)
 
     The level moves to that, as far as the other decisions could explain, and the way there is in doubt.
     """
     assert comparer.evidence is not None
     evidence, (counts, means, variances) = comparer.evidence[part], comparer.reports.tally[part]
-    levels = Levels(*(of_arm(each, leader[..., None]).astype(float) for each in Levels.of(evidence.levels)))
+    levels = Levels(*(of_arm(each, base[..., None]).astype(float) for each in Levels.of(evidence.levels)))
     own, uncovered = ratio(levels.totals, levels.weights), 1 - np.minimum(ratio(levels.weights, evidence.rewards), 1)
-    pairs, shares = comparer.pair_sums(leader, part), ratio(counts, over_arms(counts))
+    pairs, shares = comparer.pair_sums(base, part), ratio(counts, over_arms(counts))
     differences = np.where(pairs.weights > 0, ratio(pairs.differences, pairs.weights), behind[..., None, :])
     shares = ratio(shares * ~np.isnan(differences), over_arms(shares * ~np.isnan(differences)))
     second = over_arms(shares * (means - np.nan_to_num(differences)))

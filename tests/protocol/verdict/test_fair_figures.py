@@ -137,6 +137,16 @@ def test_an_arm_that_breaks_after_a_long_good_record_is_soon_paused():
     assert traffic.visitors_of_a_broken_arm(0, later=5000) < 3000
 
 
+def test_an_arm_with_a_long_record_keeps_its_narrow_interval_when_a_newcomer_leads():
+    with fleet(1, policy={"floor": 0.1}) as (server, [site]):
+        site.play(10_000, site.at_rates({"a": 0.2, "b": 0.1}))
+        server.revise(add_arms=["c"])
+        site.play(1000, site.at_rates({"a": 0.2, "b": 0.1, "c": 0.6}))
+        status = server.status()
+    (low, high), (least, most) = status["intervals"][0], status["intervals"][2]
+    assert status["leader"] == "c" and 0.17 < low < 0.2 < high < 0.23 and least < 0.6 < most
+
+
 def test_a_cost_that_never_varies_trips_its_guardrail():
     with fleet(1, metrics={"cost": {"goal": "min", "limit": 10}}, policy={}) as (server, [site]):
         site.serve([None] * 3000, lambda arm, _: {None: arm == "a", "cost": 30 if arm == "a" else 5})

@@ -76,6 +76,7 @@ def test_a_site_whose_only_arm_is_paused_serves_on_as_it_does_in_the_simulator(s
     assert [set(late["arm"][late["agent"] == agent]) for agent in (0, 1)] == [{1}, {0}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arms", [3, 8, 25])
 def test_a_break_is_noticed_among_many_arms_and_after_one_was_added(arms, server):
     server.create(arms=["a", *map(str, range(arms - 2))], metrics=ERRORS | {"seconds": {}})
