@@ -29,7 +29,7 @@ from fedbandit_protocol.messages.view import View
 
 EPSILON = 1.0
 _SPEC = {"name": "e", "arms": ["a", "b"], "reward": {"kind": "binary"}, "privacy": {"epsilon": EPSILON}}
-_FIRST_BATCH, _RESTARTS, _LATER_DECISIONS = 16, 2, 40
+_FIRST_BATCH, _RESTARTS, _FIRST_EPOCH, _SECOND_EPOCH = 16, 2, 32, 42
 
 
 class _Listener:
@@ -104,12 +104,17 @@ def _transcript(secret, seed, folder, restarts):
 
     site = start()
     (syncer := Syncer(site)).join()
-    serve(["a"], secret), serve(["b"])
     if restarts:
+        serve(["a"], secret), serve(["b"])
         for _ in range(_FIRST_BATCH - 1):
             serve(["a"])
     else:
-        for _ in range(_LATER_DECISIONS):
+        first = [site.decide(None, None) for _ in range(_FIRST_EPOCH)]
+        for decision in first:
+            is_secret = decision is next(each for each in first if each.arm == "a")
+            site.reward(Reward(decision.id, None, secret * is_secret))
+        syncer.sync()
+        for _ in range(_SECOND_EPOCH):
             serve(None)
     site.save()
     syncer.sync()
@@ -120,7 +125,10 @@ def _transcript(secret, seed, folder, restarts):
     site.close()
     shutil.rmtree(folder, ignore_errors=True)
     sums = [round(report["counts"][0] * (report["means"][0] or 0)) for report in listener.reports]
-    return min(sums), listener.reports[-1]["counts"][0] - listener.reports[-1]["counts"][1]
+    served = np.add(
+        listener.reports[-1]["counts"], listener.reports[-1].get("statistics", {}).get("delivery", {}).get("open", 0)
+    )
+    return min(sums) if restarts else sums[0], served[0] - served[1]
 
 
 def _bounds(hits, runs, risk):
@@ -146,7 +154,7 @@ def epsilon_at_least(runs, fault=None, restarts=True, risk=1e-3):
             np.array([_transcript(secret, seed, folder, restarts * _RESTARTS) for seed in range(runs)])
             for secret in (0.0, 1.0)
         ]
-    events = [(0, 0), (0, 1), (0, 2), (1, 1), (1, 9)]
+    events = [(0, 0), (0, 1), (0, 2), (1, 1), (1, 25)]
     found = [0.0]
     for column, least in events:
         hits = [int((each[:, column] >= least).sum()) for each in seen]

@@ -86,7 +86,7 @@ class Features:
             numbers = (numbers - scaling.centres) * scaling.scales
         columns, missing = np.zeros((*coded.shape[:-1], self.columns)), np.isnan(numbers)
         ones = np.where(places == places, places + self.first_columns, 0).astype(np.intp)
-        np.put_along_axis(columns, ones, 1.0, -1)
+        columns.ravel()[ones + np.arange(0, columns.size, self.columns).reshape(*ones.shape[:-1], 1)] = 1.0
         columns[..., 0], columns[..., 1 + count : 1 + 2 * count] = 1.0, missing
         columns[..., self.number_columns] = np.where(missing, 0.0, numbers)
         return columns
@@ -116,7 +116,7 @@ def _text(name: str, value: Any) -> str | None:
 def _number(name: str, value: Any) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not (isinstance(value, Real) or hasattr(value, "as_integer_ratio")):
+    if isinstance(value, bool) or not (hasattr(value, "as_integer_ratio") or isinstance(value, Real)):
         raise InputError(f"context: {shown(name)} takes a number, not {shown(value)}")
     if abs(value) == math.inf:
         raise InputError(f"context: {shown(name)} takes a finite number, not {shown(value)}")
