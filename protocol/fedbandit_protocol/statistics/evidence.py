@@ -114,7 +114,7 @@ class Evidence(Statistic):
         """With `[context]`, a floor makes up for nothing that was gathered without one, so that is dropped."""
         if view.agents:
             self.restart(view.restarts)
-        if spec.context and spec.floor >= 2 * fair_overlap(by_visitor=True):
+        if spec.context and min(spec.floor, 1 / len(spec.arms)) >= 2 * fair_overlap(by_visitor=True):
             levels = Levels.of(self.levels)
             fair = np.asarray((levels.weights >= MOSTLY * levels.offered).all(-1, keepdims=True))
             self._become(self.only(fair))

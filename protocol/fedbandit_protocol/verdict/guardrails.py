@@ -51,6 +51,8 @@ class MetricSums(NamedTuple):
 class Mark(NamedTuple):
     resumed: Array
     sums: dict[str, MetricSums]
+    removed: int
+    """How many agents had been removed. Once that changes, the sums hold other sites, and the mark is void."""
 
 
 @dataclass
@@ -59,20 +61,26 @@ class GuardrailMarks:
 
     def of_trial(self, trial: int) -> "GuardrailMarks":
         def cut(mark: Mark) -> Mark:
-            return Mark(mark.resumed, {k: MetricSums(*(each[trial] for each in v)) for k, v in mark.sums.items()})
+            return mark._replace(sums={k: MetricSums(*(each[trial] for each in v)) for k, v in mark.sums.items()})
 
         return GuardrailMarks({at: cut(mark) for at, mark in self.marks.items()})
 
     def document(self) -> list[dict[str, Any]]:
         return [
-            {"values": at, "resumed": resumed.tolist(), "sums": {k: [a.tolist() for a in v] for k, v in sums.items()}}
-            for at, (resumed, sums) in self.marks.items()
+            {
+                "values": at,
+                "resumed": resumed.tolist(),
+                "sums": {k: [a.tolist() for a in v] for k, v in sums.items()},
+                "removed": removed,
+            }
+            for at, (resumed, sums, removed) in self.marks.items()
         ]
 
     @classmethod
     def from_document(cls, document: list[dict[str, Any]]) -> Self:
         def mark(each: dict[str, Any]) -> Mark:
-            return Mark(np.array(each["resumed"]), {k: MetricSums(*map(np.array, v)) for k, v in each["sums"].items()})
+            sums = {name: MetricSums(*map(np.array, arrays)) for name, arrays in each["sums"].items()}
+            return Mark(np.array(each["resumed"]), sums, each["removed"])
 
         return cls({each["values"]: mark(each) for each in document})
 
@@ -91,7 +99,8 @@ class Guardrails:
     """`repeats` is the factor by which variances are too small."""
 
     def __init__(self, spec: Spec, reports: ReportArrays, marks: GuardrailMarks, repeats: Array) -> None:
-        self._spec, self._reports, self._marks, self._repeats = spec, reports, marks.marks, repeats
+        self._spec, self._reports, self._repeats = spec, reports, repeats
+        self._marks = {at: mark for at, mark in marks.marks.items() if mark.removed == len(spec.removed)}
         self._limited = {name: metric for name, metric in sorted(spec.metrics.items()) if metric.limit is not None}
         self._risk = _RISK / len(spec.arms) / max(1, len(self._limited))
         self._resumed = resumptions(spec)
@@ -117,7 +126,7 @@ class Guardrails:
 
     def pauses(self, leader: Array, playing: Array) -> dict[str, Array]:
         """By metric, a mask of the arms in play that are past its limit, and surely worse in it than an arm that stays.
-        So does the arm that a finished experiment serves, which is the operator's choice."""
+        The arm that a finished experiment serves is the operator's choice, and is never paused."""
         pausable = playing & np.array([arm != self._spec.finished for arm in self._spec.arms])
         breached = {name: breach.sure & pausable for name, breach in self.breaches.items() if breach.sure.any()}
         at_risk = [arms & self._worse(name, leader, playing) for name, arms in breached.items()]
@@ -128,12 +137,14 @@ class Guardrails:
         """With a mark of this moment, if one is due."""
         if not self._limited:
             return None
-        mark = Mark(self._resumed, {name: self._sums(name, leader) for name in self._limited})
+        sums = {name: self._sums(name, leader, for_a_mark=True) for name in self._limited}
+        mark = Mark(self._resumed, sums, len(self._spec.removed))
         marks = with_mark(self._marks, float(self._reports.decisions.sum(-1).max()), mark)
         return None if marks is None else GuardrailMarks(marks)
 
-    def _sums(self, name: str, leader: Array) -> MetricSums:
-        """With many arms, only the pairs with the leader. An arm with no evidence has its own values for a level."""
+    def _sums(self, name: str, leader: Array, for_a_mark: bool = False) -> MetricSums:
+        """With many arms, only the pairs with the leader. An arm with no evidence yet has its own values for a level,
+        but not in a mark, which would later be taken off its evidence."""
         (counts, means, variances), arms = self.tallies[name], len(self._spec.arms)
         anchors = np.broadcast_to(np.arange(arms), counts.shape) if arms <= ALL_PAIRS_SENT else leader[..., None]
         own = np.stack(Levels(counts, counts * means, counts * variances, 0 * counts, counts), axis=-2)
@@ -143,7 +154,9 @@ class Guardrails:
         evidence = statistic.of_metric(sorted(self._spec.metrics).index(name), self._resumed)
         levels = evidence.levels.sum(-3, dtype=float)
         pairs = sums_for(evidence.anchors, evidence.sums, anchors[..., None, :]).sum(-4)
-        return MetricSums(np.where(Levels.of(levels).weights[..., None, :] > 0, levels, own), anchors, pairs)
+        return MetricSums(
+            np.where((Levels.of(levels).weights[..., None, :] > 0) | for_a_mark, levels, own), anchors, pairs
+        )
 
     def _spans(self, name: str, leader: Array) -> list[tuple[MetricSums, float]]:
         """The sums of the whole life, and those since each mark; each with the risk that its test may take."""

@@ -75,6 +75,7 @@ class _Mark(Model):
 class _GuardrailMark(Model):
     values: float
     resumed: list[float]
+    removed: int
     sums: dict[str, Annotated[list[list[Any]], Field(min_length=3, max_length=3)]]
 
 

@@ -8,7 +8,7 @@ from fedbandit_server.storage import transfer
 from fedbandit_server.storage.database import open_database
 from tests.support.plans import plan_of
 from tests.support.reports import ReportingSite
-from tests.support.services import Replica
+from tests.support.services import Replica, report
 from tests.support.visitors import trips
 
 ERRORS = {"errors": {"kind": "binary", "goal": "min", "limit": 0.05}}
@@ -117,3 +117,21 @@ def test_a_metrics_evidence_waits_for_a_batch_of_its_own_values(server):
     assert any(sent["evidence"]["levels"]) and not any(
         sent["metric_evidence"]["levels"] + sent["metric_evidence"]["sums"]
     )
+
+
+@pytest.mark.parametrize("gone", ["an agent", "values without evidence"])
+def test_sums_that_leave_the_totals_are_no_recent_breach(gone, server):
+    """The other site has had no error at all, so the totals less a mark with its values would show nothing else."""
+    server.create(metrics=ERRORS, policy={"name": "fixed"})
+    site, clean = ReportingSite(server, "x"), {"counts": [500] * 2, "means": [0] * 2, "variances": [0] * 2}
+    if gone == "an agent":
+        serve(server, ReportingSite(server, "y"), {"a": 0.0, "b": 0.0})
+    else:
+        server.sync("y", report(0, statistics={"metrics": clean | {"resumed": [0, 0]}}))
+    server.status()
+    if gone == "an agent":
+        serve(server, site, {"a": 0.04, "b": 0.04}, 300)
+        server.revise(remove_agents=["y"])
+    for _ in range(12):
+        serve(server, site, {"a": 0.04, "b": 0.04}, 150)
+        assert not server.status()["metrics"]["errors"]["breached"]
