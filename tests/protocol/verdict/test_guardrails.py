@@ -1,14 +1,19 @@
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
 from fedbandit_lab.simulation.trials import simulate
+from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.reports.report_arrays import ReportArrays
+from fedbandit_protocol.verdict.guardrails import GuardrailMarks, Guardrails
 from fedbandit_server.operations import experiments
 from fedbandit_server.storage import transfer
 from fedbandit_server.storage.database import open_database
 from tests.support.plans import plan_of
 from tests.support.reports import ReportingSite
-from tests.support.services import Replica, report
+from tests.support.services import Replica
 from tests.support.visitors import trips
 
 ERRORS = {"errors": {"kind": "binary", "goal": "min", "limit": 0.05}}
@@ -120,18 +125,18 @@ def test_a_metrics_evidence_waits_for_a_batch_of_its_own_values(server):
 
 
 @pytest.mark.parametrize("gone", ["an agent", "values without evidence"])
-def test_sums_that_leave_the_totals_are_no_recent_breach(gone, server):
-    """The other site has had no error at all, so the totals less a mark with its values would show nothing else."""
-    server.create(metrics=ERRORS, policy={"name": "fixed"})
-    site, clean = ReportingSite(server, "x"), {"counts": [500] * 2, "means": [0] * 2, "variances": [0] * 2}
-    if gone == "an agent":
-        serve(server, ReportingSite(server, "y"), {"a": 0.0, "b": 0.0})
-    else:
-        server.sync("y", report(0, statistics={"metrics": clean | {"resumed": [0, 0]}}))
-    server.status()
-    if gone == "an agent":
-        serve(server, site, {"a": 0.04, "b": 0.04}, 300)
-        server.revise(remove_agents=["y"])
-    for _ in range(12):
-        serve(server, site, {"a": 0.04, "b": 0.04}, 150)
-        assert not server.status()["metrics"]["errors"]["breached"]
+def test_sums_that_leave_the_totals_are_no_recent_breach(gone):
+    """10,000 values with no error are in the mark. Later totals hold 10,500 others, of which 4% are errors."""
+
+    def guardrails(marks, count, rate, with_evidence, **keys):
+        spec = parse(Spec, {"name": "e", "arms": 2, "metrics": ERRORS} | keys)
+        reports = ReportArrays.empty(spec, (1,))
+        metrics, reports.decisions[...] = reports.statistics["metrics"], 2 * count
+        metrics.counts[...], metrics.means[...], metrics.variances[...] = count, rate, rate * (1 - rate)
+        levels = np.array([[1], [rate], [rate * (1 - rate)], [0], [1]]) * count * with_evidence
+        reports.statistics["metric_evidence"].levels[...] = levels
+        return Guardrails(spec, reports, marks, np.ones(1))
+
+    marks = guardrails(GuardrailMarks(), 10_000, 0.0, gone == "an agent").next_marks(np.array(0))
+    later = guardrails(marks, 10_500, 0.04, True, removed=["y"] * (gone == "an agent"))
+    assert not later.breaches["errors"].sure.any()
