@@ -14,7 +14,7 @@ from .statistic import Batching, Encoded, Statistic, are_finite
 
 
 class DeliverySums(NamedTuple):
-    """In the statistic they are one array, (..., 7, arms). An open or silent decision is unanswered."""
+    """In the statistic they are one array, (..., 7, arms)."""
 
     open: Array
     """The decisions whose rewards may yet count."""
@@ -34,6 +34,10 @@ class DeliverySums(NamedTuple):
     @classmethod
     def of(cls, array: Array) -> "DeliverySums":
         return cls(*np.moveaxis(array, -2, 0))
+
+    @property
+    def unanswered(self) -> Array:
+        return np.asarray(self.open + self.silent)
 
 
 _SIGNED = ("surplus", "late_totals")
@@ -87,13 +91,13 @@ class Delivery(Statistic):
         array = self.sums.astype(np.float32)
         sums = DeliverySums.of(array)
         np.maximum(sums.open, 0.0, out=sums.open)
-        sums.surplus[...] *= (sums.open + sums.silent).any(-1, keepdims=True)
+        sums.surplus[...] *= sums.unanswered.any(-1, keepdims=True)
         return type(self)(array)
 
     def of_private_site(self, unreleased: Array) -> Self:
         """What does not depend on any reward: all decisions but those whose rewards have been released are open."""
         own, private = DeliverySums.of(self.sums), np.zeros_like(self.sums)
-        DeliverySums.of(private).open[...] = own.open + own.silent + unreleased
+        DeliverySums.of(private).open[...] = own.unanswered + unreleased
         return type(self)(private)
 
     def withheld(self, earlier: Self, batching: Batching) -> Self:

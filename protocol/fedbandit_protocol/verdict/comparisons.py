@@ -95,6 +95,7 @@ class Comparer:
         gathered = evidence is not None and (evidence.rewards.any() or np.any(self.restarts.number) or spec.privacy)
         self.evidence = evidence if meet and gathered else None
         """None if the means must judge."""
+        self._site_sums: dict[object, SiteSums] = {}
 
     def of_trial(self, trial: int) -> "Comparer":
         restarts = Restarts(*(each[trial] if np.ndim(each) else each for each in self.restarts))
@@ -227,8 +228,11 @@ class Comparer:
         return Difference(estimates - of_arm(estimates, arm), lower - of_arm(upper, arm), upper - of_arm(lower, arm))
 
     def site_sums(self, arm: Array) -> SiteSums:
-        parts = [SiteSums.of(self.pair_sums(arm, part), self.weights[part]) for part in self.reports.parts()]
-        return SiteSums(*np.sum(parts, axis=0))
+        """They take a pass over all reports, and one verdict asks for the same arm's several times."""
+        if (key := (arm.shape, arm.tobytes())) not in self._site_sums:
+            parts = [SiteSums.of(self.pair_sums(arm, part), self.weights[part]) for part in self.reports.parts()]
+            self._site_sums[key] = SiteSums(*np.sum(parts, axis=0))
+        return self._site_sums[key]
 
     def _from_evidence(self, arm: Array) -> Difference:
         sums = self.site_sums(arm)
@@ -271,9 +275,8 @@ class Comparer:
 
     def radius(self, variance: Array, size: Array) -> Array:
         """Of an interval that may be looked at all the time, for a figure from so many decisions."""
-        radius: Array = standard_errors_wide(self.spec, size / self.repeats, self.rho) * np.sqrt(
-            variance * self.repeats
-        )
+        errors = standard_errors_wide(self.spec, size / self.repeats, self.rho)
+        radius: Array = errors * np.sqrt(variance * self.repeats)
         return radius
 
     def _with_bounds(self, value: Array, variance: Array, size: Array, ready: Array) -> Difference:

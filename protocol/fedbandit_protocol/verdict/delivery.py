@@ -42,12 +42,16 @@ def delivery_sums(comparer: Comparer) -> DeliverySums:
     return DeliverySums.of(Delivery.empty(comparer.view["counts"].shape).sums)
 
 
+def _served(comparer: Comparer, sums: DeliverySums) -> Array:
+    return np.asarray(comparer.view["counts"] + sums.unanswered)
+
+
 def delivery_document(comparer: Comparer) -> dict[str, Any]:
     sums = delivery_sums(comparer)
     counts = {
         name: None if comparer.spec.privacy else numbers(getattr(sums, name)) for name in ("silent", "expired", "early")
     }
-    return {"served": numbers(comparer.view["counts"] + sums.open + sums.silent)} | counts
+    return {"served": numbers(_served(comparer, sums))} | counts
 
 
 def doubts(comparer: Comparer, leader: Array, margins: Array, rivals: Array) -> Doubts:
@@ -57,8 +61,7 @@ def doubts(comparer: Comparer, leader: Array, margins: Array, rivals: Array) -> 
         return Doubts(nothing, nothing, nothing)
     if comparer.spec.reward.default is not None:
         return Doubts(nothing, nothing, rivals & _late_could_overturn(comparer, sums, leader, margins))
-    unanswered = sums.open + sums.silent
-    served = comparer.view["counts"] + unanswered
+    unanswered, served = sums.unanswered, _served(comparer, sums)
     could = rivals & (_most_gained(comparer, ratio(unanswered, served), leader) > margins)
     unlike = _not_lost_alike(comparer, sums, served)
     many = unanswered + of_arm(unanswered, leader) > _MANY * (served + of_arm(served, leader))
@@ -82,7 +85,7 @@ def _not_lost_alike(comparer: Comparer, sums: DeliverySums, served: Array) -> Ar
     With E the number that they explain, the surplus has a variance of at most E·(1 - E/ΣE). A policy that keeps no
     probabilities leaves only the arms' shares of all decisions to go by.
     """
-    unanswered = sums.open + sums.silent
+    unanswered = sums.unanswered
     by_shares = unanswered - over_arms(unanswered) * ratio(served, over_arms(served))
     surplus = by_shares if comparer.evidence is None else sums.surplus
     expected = np.maximum(unanswered - surplus, 0.0)
@@ -119,8 +122,8 @@ def what_to_mend(comparer: Comparer, leader: int, found: Doubts, advice: Advice)
 def _sentences(comparer: Comparer, leader: int, found: Doubts, advice: Advice) -> Iterator[str]:
     spec, sums = comparer.spec, delivery_sums(comparer)
     rival = int((found.lost | found.unsent | found.late).argmax())
-    missing = sums.expired if found.late.any() else sums.open + sums.silent
-    parts = ratio(missing, comparer.view["counts"] + sums.open + sums.silent)
+    missing = sums.expired if found.late.any() else sums.unanswered
+    parts = ratio(missing, _served(comparer, sums))
     more, fewer = sorted((leader, rival), key=lambda arm: -parts[arm])
     what = "came too late" if found.late.any() else "has come"
     yield (
