@@ -11,6 +11,7 @@ import numpy as np
 from fedbandit_lab.simulation.trials import in_parallel
 from tests.support import traffic
 from tests.support import verdict_cases as cases
+from tests.support import verdict_measures as measures
 from tests.support.moving_world import WORLDS, names_a_winner
 from tests.support.servers import ServerProcess
 from tests.support.thompson_cases import one_pass_of_clicks
@@ -41,7 +42,7 @@ def healthy(bench: Bench) -> Table:
     yield "Delivery that does no harm", "A winner is ever held up", "A winner in the end"
     found = cases.healthy_deliveries(horizon=5000, seed=bench.seed)
     calls = [(case, range(max(1, bench.trials * 3 // 10))) for case in found.values()]
-    for name, seen in zip(found, in_parallel(cases.held_up, calls), strict=True):
+    for name, seen in zip(found, in_parallel(measures.held_up, calls), strict=True):
         yield name, *(f"{each:.1%}" for each in seen.mean(1))
 
 
@@ -66,7 +67,7 @@ def estimates(bench: Bench) -> Table:
     yield "Rewards", "Estimates", "A metric's"
     found = cases.served_to_all(seed=bench.seed)
     calls = [(case, range(max(1, bench.trials // 2))) for case in found.values()]
-    for (name, case), seen in zip(found.items(), in_parallel(cases.estimates_coverage, calls), strict=True):
+    for (name, case), seen in zip(found.items(), in_parallel(measures.estimates_coverage, calls), strict=True):
         yield name.strip(), f"{seen[0].mean():.1%}", f"{seen[1].mean():.1%}" if case.plan.spec.metrics else ""
 
 
@@ -92,7 +93,7 @@ def coverage(bench: Bench) -> Table:
     yield "Rewards", "Comparisons", "Gain"
     steady = cases.steady_gaps(horizon=4000, seed=bench.seed)
     calls = [(case, range(bench.trials)) for case in steady.values()]
-    for name, covered in zip(steady, in_parallel(cases.coverage, calls), strict=True):
+    for name, covered in zip(steady, in_parallel(measures.coverage, calls), strict=True):
         yield name, *(f"{each:.1%}" for each in covered.mean(1))
 
 

@@ -9,12 +9,10 @@ import numpy as np
 
 from fedbandit_agent.deciding.distribution import Distribution
 from fedbandit_agent.randomness import Stream
-from fedbandit_agent.sources.synthetic import Gaussian, GaussianRewards
+from fedbandit_agent.sources.synthetic import Gaussian
 from fedbandit_lab.simulation.trials import Plan, batches
-from fedbandit_protocol.verdict.estimates import estimates
-from fedbandit_protocol.verdict.metrics import metric_comparer, metric_estimates
-from fedbandit_protocol.verdict.standing import standing
 
+from .skewed_sources import HeavyTailed, orders
 from .thompson_cases import LIVE, bernoulli, gaussian, paced, plan_of, simulation_of
 
 PRIVATE = {"epsilon": 1.0}
@@ -82,45 +80,6 @@ class _SpecialVisitors:
 
     def pull(self, arms, step, counts):
         return np.where(self._special, self._luck.at(step) < 0.2, self._rewards.pull(arms, step, counts))
-
-
-class HeavyTailed(Gaussian):
-    """Log-normal rewards: the exponential of a gaussian source's."""
-
-    def rewards(self, spec, rows):
-        return _LogNormalRewards(spec, rows, self.stated(spec, rows), 0.0, self.noise)
-
-
-class _LogNormalRewards(GaussianRewards):
-    def _centres_and_means(self, stated):
-        return stated, np.exp(stated + self._noise**2 / 2)
-
-    def pull(self, arms, step, counts):
-        return np.exp(super().pull(arms, step, counts))
-
-
-class Orders(Gaussian):
-    """An arm earns its price, or else nothing. `means` are what it earns on average."""
-
-    prices: list[float]
-    spread_of_prices: float = 0.0
-
-    def rewards(self, spec, rows):
-        rewards = _OrdersRewards(spec, rows, self.stated(spec, rows), 0.0, 1.0)
-        rewards.prices, rewards.spread_of_prices = np.array(self.prices), self.spread_of_prices
-        rewards.luck = Stream(spec.seed, rows.trials, rows.names, "buys")
-        rewards.chances = np.array(self.means[0]) / self.prices
-        return rewards
-
-
-class _OrdersRewards(GaussianRewards):
-    def pull(self, arms, step, counts):
-        noise = super().pull(arms, step, counts) - (self.chances * self.prices)[arms]
-        return (self.luck.at(step) < self.chances[arms]) * self.prices[arms] * (1 + self.spread_of_prices * noise)
-
-
-def orders(chances, prices, **keys):
-    return Orders(kind="gaussian", means=np.multiply(chances, prices).tolist(), prices=prices, **keys)
 
 
 def _following(rates, arms, horizon, **keys):
@@ -251,23 +210,6 @@ def healthy_deliveries(horizon=2000, **keys):
     }
 
 
-def held_up(case, trials):
-    """For each trial: whether its delivery ever kept a winner back; and whether it had one in the end."""
-    found = []
-    for batch in batches(case.plan, trials):
-        seen = np.zeros((2, len(batch)), bool)
-
-        def look(simulation, synced, seen=seen):
-            if synced:
-                now = standing(simulation.server.comparer())
-                seen[0] |= now.doubts.any() & ~now.unbeaten.any(-1)
-                seen[1] = now.won
-
-        case.run(batch, look)
-        found.append(seen)
-    return np.concatenate(found, axis=1)
-
-
 def uneven_sites(objective, gap=0.0, **keys):
     """Two arms and six sites of three speeds, which disagree by up to 3σ. On average the first arm leads by `gap`."""
     gaps = np.array([1, 1, 3, 3, 25, 25])
@@ -333,35 +275,6 @@ def steady_gaps(horizon=13_000, **keys):
     }
 
 
-def coverage(case, trials):
-    """For each trial: whether, after every sync, the comparisons held the truth; and whether the gain did."""
-    found = []
-    for batch in batches(case.plan, trials):
-        covered, earned = np.ones((2, len(batch)), bool), np.zeros((2, len(batch)))
-        before = 0.0
-
-        def look(simulation, synced, covered=covered, earned=earned):
-            nonlocal before
-            [cohort], t = simulation.cohorts, simulation.t
-            # The gain's truth: the true means of the arms chosen, less the control's, where that had its chance.
-            pulls, before = cohort.player.pulls - before, cohort.player.pulls.copy()
-            if t > 1:
-                means, chances = (
-                    simulation.truth.means(t),
-                    cohort.player._chooser._distributions[None].probabilities[..., :1],
-                )
-                counted = pulls * (chances >= 0.001)
-                earned += (counted * (means - means[..., :1])).sum((1, 2)), counted.sum((1, 2))
-            if synced and t > 1:
-                comparer, values = simulation.server.comparer(), simulation.truth.values(t)[:, 0]
-                covered[0] &= _holds(comparer.against(np.array(0)), values - values[:, :1]).all(-1)
-                covered[1] &= _holds(comparer.gain(), earned[0] / earned[1])
-
-        case.run(batch, look)
-        found.append(covered)
-    return np.concatenate(found, axis=1)
-
-
 def served_to_all(horizon=3000, **keys):
     """Cases for the estimates. Those with a metric have one whose rate follows the reward's."""
     gaps, metric = np.array([0.0, 0.02, -0.01]), {"metrics": {"m": {"kind": "binary"}}}
@@ -380,37 +293,3 @@ def served_to_all(horizon=3000, **keys):
             gaussian(np.random.default_rng(0).normal(size=(4, 3))), objective="sites", **keys
         ),
     }
-
-
-def estimates_coverage(case, trials):
-    """For each trial: whether, after every sync, all estimates' intervals held the truth; whether the metric's did;
-    and the width of the leader's last one. The truth is the mean of the arm's true means so far."""
-    found = []
-    for batch in batches(case.plan, trials):
-        simulation, seen, totals = case.simulation(batch), np.ones((3, len(batch))), 0.0
-        _copy_rewards_into_the_metric(simulation.cohorts[0].player)
-
-        def look(simulation, synced, seen=seen):
-            nonlocal totals
-            totals = totals + simulation.truth.values(simulation.t)[:, 0] * (simulation.t > 0)
-            if synced and simulation.t > 1:
-                comparer, truth = simulation.server.comparer(), totals / simulation.t
-                own = estimates(comparer, leader := standing(comparer).leader)
-                seen[0] *= _holds(own, truth).all(-1)
-                seen[2] = (own.high - own.low)[np.arange(len(leader)), leader]
-                if comparer.spec.metrics:
-                    seen[1] *= _holds(metric_estimates(metric_comparer(comparer, "m"), leader), truth).all(-1)
-
-        simulation.run(watch=look)
-        found.append(seen)
-    return np.concatenate(found, axis=1)
-
-
-def _copy_rewards_into_the_metric(player):
-    """It is the reward of a second pull of the same arm, for the same visitor."""
-    rewards = player.rewards
-    player._plays_stretches, rewards.metrics = False, lambda arms, t: rewards.pull(arms, t + 10**9, None)[..., None]
-
-
-def _holds(interval, truth):
-    return ~((truth < interval.low) | (truth > interval.high))

@@ -8,6 +8,7 @@ from fedbandit_protocol.reports.registry import STATISTICS
 from fedbandit_protocol.statistics.delivery import Delivery
 from fedbandit_protocol.statistics.evidence import Evidence
 from tests.support import verdict_cases as cases
+from tests.support import verdict_measures as measures
 from tests.support.needs import shared_data
 from tests.support.thompson_cases import bernoulli, one_pass_of_clicks, plan_of
 
@@ -47,7 +48,7 @@ def test_a_clear_gap_gives_the_true_winner(case):
 
 @pytest.mark.parametrize("case", STEADY)
 def test_intervals_hold_the_truth_after_every_sync(case):
-    assert cases.coverage(STEADY[case], range(40)).mean(1).min() >= 0.95
+    assert measures.coverage(STEADY[case], range(40)).mean(1).min() >= 0.95
 
 
 @pytest.mark.parametrize("case", RARE)
@@ -69,13 +70,13 @@ def test_without_the_check_on_delivery_they_would(monkeypatch):
 
 @pytest.mark.parametrize("case", HEALTHY)
 def test_a_harmless_loss_holds_no_winner_up(case):
-    held, won = cases.held_up(HEALTHY[case], range(40)).mean(1)
+    held, won = measures.held_up(HEALTHY[case], range(40)).mean(1)
     assert held <= 0.05 and won > 0
 
 
 @pytest.mark.parametrize("case", SERVED)
 def test_estimates_and_metrics_hold_the_truth_after_every_sync(case):
-    assert cases.estimates_coverage(SERVED[case], range(40))[:2].mean(1).min() >= 0.95
+    assert measures.estimates_coverage(SERVED[case], range(40))[:2].mean(1).min() >= 0.95
 
 
 def test_one_pass_over_a_small_log_of_real_clicks_gives_no_winner():
