@@ -206,7 +206,7 @@ class Agent:
         return Drained(closed_early, reported=self.sync(2 * LAST_SYNC_SECONDS))
 
     def close(self, timeout: float = LAST_SYNC_SECONDS) -> None:
-        """Save, and try a last sync for at most `timeout` seconds."""
+        """Save, and try a last sync for at most `timeout` seconds. With no state, the open windows end now."""
         if (site := self.site).unusable:
             return
         self._stop.set()
@@ -229,15 +229,16 @@ class Agent:
     def _last_sync(self, seconds: float) -> None:
         has_state = self.site.setup.state is not None
         self._upkeep.close_windows()
+        if not has_state:
+            self.site.close_all_windows()
         if not self.syncs.finish(seconds):
             fate = "stay in its state" if has_state else "are lost, as it has no state"
             log.warning("%r could not make a last sync; any rewards since the one before %s", self.name, fate)
         if waiting := self.site.experiment.ledger.rewards_waiting:
-            fate = "if it starts again from its state" if has_state else "never, as it has no state"
             log.warning(
-                "%r leaves %d accepted rewards behind, whose windows are open; they will count %s. "
-                "To stop an agent for good, drain it first",
-                *(self.name, waiting, fate),
+                "%r leaves %d accepted rewards behind, whose windows are open; they will count if it starts again "
+                "from its state. To stop an agent for good, drain it first",
+                *(self.name, waiting),
             )
 
     def __enter__(self) -> Self:

@@ -15,6 +15,14 @@ class Superseded(FedbanditError):
     """This process may report no more: another has taken its name, or the experiment is a new one."""
 
 
+class OtherExperiment(Superseded):
+    """The server has another experiment of this name, as after it was reset."""
+
+    def __init__(self, message: str, experiment_id: str = "") -> None:
+        super().__init__(message)
+        self.experiment_id = experiment_id
+
+
 class StateError(FedbanditError):
     """The state cannot be read or saved."""
 

@@ -15,6 +15,7 @@ from fedbandit_protocol.statistics.tally import Tally
 from .deciding.chooser import Chooser
 from .deciding.decider import Decider
 from .deciding.ledger import Ledger
+from .deciding.records import Overflow
 from .deciding.sticky import Sticky
 from .learning.learner import Learner
 from .learning.reporter import Reporter, sends_variances
@@ -57,14 +58,14 @@ class LocalExperiment:
     """It makes the parts, and takes them together through a revision, a sync or a takeover."""
 
     def __init__(
-        self, briefing: Briefing, agent: str, options: SiteOptions, sticky: Sticky | None, has_state: bool
+        self, briefing: Briefing, agent: str, options: SiteOptions, sticky: Sticky | None, overflow: Overflow | None
     ) -> None:
         self.briefing, self.spec, self._agent, self._options = briefing, briefing.spec, agent, options
-        self._reports_open_windows = has_state and options.serves_application
+        self._reports_open_windows = overflow is not None and options.serves_application
         spec, rows = self.spec, self._rows()
         self.learner = Learner(spec, make_policy(spec, options.own_policy), rows)
         self.chooser = Chooser(self.learner)
-        self.ledger = Ledger(spec, rows.observes[0, 0].tolist(), options.max_open, sticky, journalled=has_state)
+        self.ledger = Ledger(spec, rows.observes[0, 0].tolist(), options.max_open, sticky, overflow)
         self.decider = Decider(self.learner, self.chooser, self.ledger, sticky)
         self.reporter = Reporter(self.learner, options.min_batch)
         self.report: Report | None = None

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar, cast
 
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.reports.registry import Statistics
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from fedbandit_protocol.statistics.statistic import Statistic
-from fedbandit_protocol.statistics.tally import Tally
 
 from .situation import Situation
 
+_S = TypeVar("_S", bound=Statistic)
 Noise = Callable[[Array, Array], Array]
 """Privacy's noise: from a mask of rows and arms, and the counts released so far, to a whole number for each mark."""
 
@@ -27,6 +27,9 @@ class Step:
     """`Learner.unreported`, or else nothing."""
     now: float
     simulated_noise: Noise | None
+
+    def of(self, kind: type[_S]) -> _S:
+        return cast(_S, self.statistics[kind.name])
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,6 @@ class SiteStatistic(Statistic):
     def merged(self, other: Self) -> Self:
         return self
 
-    def going_on_from(self, spec: Spec, reported: Tally) -> Self:
-        """This statistic at a site that takes over from another process's report, which has that tally."""
+    def going_on_from(self, spec: Spec, reported: Statistics) -> Self:
+        """This statistic at a site that takes over from another process's report, which has those."""
         return self

@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.forgetting.memories import Memories
 from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.statistics.noise import noise_variances
 from fedbandit_protocol.statistics.statistic import Statistic
 from fedbandit_protocol.statistics.tally import Tally
 
+from .memories import Memories
 from .randomness import Stream
 
 _T = TypeVar("_T")
@@ -84,6 +85,18 @@ class Situation:
             kept = self.derived[derive] = self.view, self.sent, derive(self)
         found: _T = kept[2]
         return found
+
+    def noise(self, own: Tally) -> Array:
+        """σ² as the view has it, giving way to the estimate from the site's own tally as that outgrows the view."""
+        spec, viewed = self.spec, self.view["counts"]
+        freedom = np.maximum(own.counts - 1, 0.0)
+        local = noise_variances(spec.reward, spec.in_play, own.counts, own.means, own.counts * own.variances, freedom)
+        shared = self.view["noise"] ** 2
+        shared = np.where(viewed > 0, shared, (shared * spec.in_play).max(-1, keepdims=True))
+        total = over_arms(np.maximum(viewed - self.sent.counts, 0.0) + own.counts)
+        part = ratio(np.minimum(over_arms(viewed), total), total)
+        noise: Array = np.maximum(part * shared + (1 - part) * local, 1e-60)
+        return noise
 
     def pooled(self) -> tuple[Array, Array]:
         """All agents' count and mean of each arm: the last view plus own rewards since. The mean is 0 at count 0."""

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from .errors import PROBLEM_MEDIA_TYPE, Problem
+from .errors import PROBLEM_MEDIA_TYPE, Problem, shown
 from .experiment.limits import MAX_BODY_BYTES
 from .experiment.parsing import encode
 
@@ -19,6 +19,7 @@ MAX_HEAD_BYTES = 64 * 2**10
 """A request's line and headers. uvicorn sets no limit on them."""
 _HEAD_TOO_LARGE = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\r\nThe request's headers are too large."
 _UPGRADE = re.compile(rb"(?i)\r\nupgrade:")
+_LOOPBACK = re.compile(r"(?i)(([\w-]+\.)*localhost\.?|127(\.\d{1,3}){3}|\[::1])(:\d+)?")
 _KEEP_ALIVE = 75
 """Seconds: longer than the 60 after which common load balancers drop an idle connection themselves."""
 _NEW_OBJECTS = 20_000
@@ -89,11 +90,20 @@ def bearer_token(headers: Mapping[str, str]) -> bytes | None:
     return token.strip() if scheme.lower() == b"bearer" else None
 
 
-def is_from_another_site(headers: Mapping[str, str]) -> bool:
-    """Whether a web page of another site has had a browser send the request. Names are in lower case.
+def refusal_without_token(headers: Mapping[str, str], token_variable: str, any_host: bool) -> Problem | None:
+    """With no token to lack, any web page could have its visitor's browser use a process on loopback: directly, or
+    under a name of the page's own that it points there. Headers' names are in lower case."""
+    if not (any_host or _LOOPBACK.fullmatch(host := headers.get("host", "localhost"))):
+        cure = f"set {token_variable}, or pass --insecure if the network is trusted"
+        return Problem(
+            "forbidden", f"with no token, only names such as localhost are served, not {shown(host)}; {cure}"
+        )
+    if _is_from_another_site(headers):
+        return Problem("forbidden", "with no token, another site's pages are not served")
+    return None
 
-    With no token to lack, any page could otherwise have its visitor's browser post to a process on loopback.
-    """
+
+def _is_from_another_site(headers: Mapping[str, str]) -> bool:
     if (origin := headers.get("origin")) is None:
         return False
     if (relation := headers.get("sec-fetch-site")) in ("cross-site", "same-site"):

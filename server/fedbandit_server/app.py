@@ -39,7 +39,7 @@ def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
     )
     app.root_path = settings.root_path  # Unlike uvicorn's own, this also suits a proxy that leaves the prefix on.
     worker = Worker(service, settings.wait)
-    tokens, traffic = Authenticator(worker, settings.admin_token), UnsavedTraffic(worker)
+    tokens, traffic = Authenticator(worker, settings), UnsavedTraffic(worker)
     app.state.backend = Backend(settings, worker, tokens, traffic, Watchers(worker), Health(worker))
     app.add_middleware(api.sync_short_cut)
     for router in ROUTERS:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+ADMIN_TOKEN = "FEDBANDIT_ADMIN_TOKEN"
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -14,3 +16,5 @@ class Settings:
     """Seconds for which a lockstep reply waits for its meeting."""
     root_path: str = ""
     """The path prefix under which a proxy shows the server."""
+    insecure: bool = False
+    """Whether a server with no token answers under any host name."""

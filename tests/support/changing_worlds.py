@@ -31,7 +31,13 @@ def changing(means, half_life="auto", noise=None, sync=None, reward=None, **keys
     (_, first), *later = ((t, np.asarray(values, float).tolist()) for t, values in means.items())
     source = {"kind": "bernoulli"} if noise is None else {"kind": "gaussian", "noise": noise}
     source |= {"means": first, "changes": [{"round": t, "means": values} for t, values in later]}
-    reward = {"kind": "binary" if noise is None else "real", "half_life": half_life} | (reward or {})
-    keys = {"name": "changing", "arms": np.shape(first)[-1], "agents": 20, "horizon": 30_000} | keys
+    reward = {"kind": "binary" if noise is None else "real", "half_life": half_life or "never"} | (reward or {})
+    keys = {
+        "name": "changing",
+        "arms": np.shape(first)[-1],
+        "agents": 20,
+        "horizon": 30_000,
+        "policy": {"floor": 0},
+    } | keys
     spec = parse(Spec, keys | {"reward": reward, "sync": {"mode": "live", "interval": 150} | (sync or {})})
     return Plan(spec, parse(SOURCES[source["kind"]], source))

@@ -1,7 +1,6 @@
 """Whether a briefing from the server agrees with the site's own file, and follows from the briefing before it."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 from fedbandit_protocol.errors import InputError, listed, shown, suggestion
@@ -11,7 +10,8 @@ from fedbandit_protocol.experiment.sections import AgentSpec, RewardSpec, SyncSp
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 
-from ..errors import Superseded, Unreachable
+from ..errors import OtherExperiment, Superseded, Unreachable
+from ..storage.state import State
 from .site_file import SiteFile, blaming
 
 log = logging.getLogger("fedbandit")
@@ -23,6 +23,7 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
     earlier settings, and its agents are not compared."""
     spec, keys = briefing.spec, file.keys
     theirs: dict[str, Any] = spec.model_dump(exclude={"agents"}) | {"verdict": spec.verdict_rules.model_dump()}
+    theirs |= {section: spec.explicit_document()[section] for section in ("policy", "reward")}
     with blaming(file.path, file.text):
         ours = {key: keys[key] for key in ("horizon", "seed", "objective", "policy", *_SECTIONS) if key in keys}
         for section in ("policy", *_SECTIONS):
@@ -64,17 +65,18 @@ def _held(spec: Spec, section: str, key: str, stated: object, current: object) -
     return stated if stated in spec.earlier.get(f"{section}.{key}", ()) else current
 
 
-def check_succession(known: Briefing, new: Briefing, state: Path | None) -> None:
+def check_succession(known: Briefing, new: Briefing, state: State | None) -> None:
     """Raise unless what the agent has learned under one briefing still holds under the next.
 
     Statistics know an arm only by its place, so the arms may only have been added to.
     """
     name, ours, theirs = known.spec.name, known.spec.arms, new.spec.arms
-    cure = f"move {state} away" if state else "restart it"
+    cure = f"move {state.path} away" if state else "restart it"
     if new.id != known.id:
-        raise Superseded(
+        raise OtherExperiment(
             f"the server's experiment {name!r} is not the one that this agent has learned in, but another of that "
-            f"name; {cure} to join the new one"
+            f"name; {'restart it' if state and state.is_default else cure} to join the new one",
+            new.id,
         )
     if known.spec.privacy and _privacy_terms(new) != _privacy_terms(known):
         raise Superseded(f"the server has changed the privacy of {name!r}, which no revision may do; this agent stops")
@@ -91,4 +93,4 @@ def check_succession(known: Briefing, new: Briefing, state: Path | None) -> None
 
 def _privacy_terms(briefing: Briefing) -> tuple[object, ...]:
     spec = briefing.spec
-    return spec.privacy, spec.sync.mode, spec.reward.model_dump(exclude={"window"})
+    return spec.privacy, spec.sync.mode, spec.reward.model_dump(exclude={"window", "half_life"})

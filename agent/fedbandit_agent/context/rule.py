@@ -1,32 +1,18 @@
 """From all sites' sums to a visitor's weights."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
-from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.context.regression import Regression
 
-from ..situation import Situation
 from .numbers import Numbers
 
 _LEAST_VARIANCE = 1e-200
 _MODELS_WORTH = 2
 _LEAST_EXPONENT = -600
 """An arm on offer keeps some chance, by which the evidence tells it from one that was not."""
-
-
-def context_sums(s: Situation) -> Array:
-    """With `[context]`, all agents' sums about zero: the last view's, plus this one's since."""
-    own, others = cast(Linear, s.shared[Linear.name]), s.per_view(_other_agents_sums)
-    return own.sums if others is None else own.with_others(s.spec, others)
-
-
-def _other_agents_sums(s: Situation) -> Linear | None:
-    sent, shared = cast(Linear | None, s.shared_sent.get(Linear.name)), s.view.statistics.get(Linear.name)
-    return None if sent is None or shared is None else sent.others(s.spec, shared)
 
 
 @dataclass(frozen=True)
@@ -43,9 +29,11 @@ class RegressionRule:
     sign: float
     width: float
     damping: Array
+    changes: tuple[Array | float, Array | float] = 0.0, 0.0
+    """How far each arm's rewards have lately lain from the model, and the variance of that."""
 
     def __call__(self, context: Array, allowed: Array) -> Array:
-        values, variances = self._beliefs(context)
+        values, variances = map(np.add, self._beliefs(context), self.changes)
         behind = (self.sign * values).max(-1, keepdims=True, where=allowed, initial=-np.inf) - self.sign * values
         exponents = -(behind**2) / np.maximum(2 * self.width**2 * variances, _LEAST_VARIANCE)
         weights: Array = np.exp(np.maximum(exponents, _LEAST_EXPONENT)) * self.damping

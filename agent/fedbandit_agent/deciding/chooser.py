@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, over_arms
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError
 
 from ..learning.learner import Learner
 from ..loading import described
-from ..policies.base import VisitorRule
+from ..policies.base import VisitorRule, with_floor
 from ..randomness import Stream
 from ..situation import Situation
 from .distribution import Distribution
@@ -76,7 +76,7 @@ class Chooser:
         learner = self._learner
         learner.advance(now)
         if all_stale:
-            self._all_stale_at_second = now + (learner.spec.reward.half_life_seconds or np.inf) / _RENEWALS_IN_HALF_LIFE
+            self._all_stale_at_second = now + (learner.spec.half_life_seconds or np.inf) / _RENEWALS_IN_HALF_LIFE
         kept, until = self._distributions.get(None), learner.policy.stale_at(learner.spec, t)
         self._distributions, self._visitor_rule, self._learner_version = {}, None, learner.version
         if until <= t + 1:  # as for the papers' policies, which are asked at every decision
@@ -132,7 +132,7 @@ class Chooser:
         if weights.shape != allowed.shape:
             raise FedbanditError(f"the policy {spec.policy_name} gave the shape {weights.shape}: not one per arm")
         floor = self._learner.policy.least_probability(situation)
-        return _with_floor(weights, allowed, floor) if np.any(floor) else weights
+        return with_floor(weights, allowed, floor) if np.any(floor) else weights
 
     def _ask_policy(self, situation: Situation, allowed: Array, context: Array | None) -> Array:
         policy = self._learner.policy
@@ -150,11 +150,3 @@ class Chooser:
         except Exception as error:  # a user's policy may raise anything
             cause = described(error, type(policy).__module__)
             raise FedbanditError(f"the policy {situation.spec.policy_name} failed: {cause}") from error
-
-
-def _with_floor(weights: Array, allowed: Array, floor: float | Array) -> Array:
-    """p = f + (1 - Σf)·w/Σw for each allowed arm, where f is its floor. Floors of over 1 in all are scaled down."""
-    floors = floor * allowed
-    floors = floors / np.maximum(over_arms(floors), 1.0)
-    probabilities: Array = floors + np.maximum(1 - over_arms(floors), 0.0) * (weights / over_arms(weights))
-    return probabilities

@@ -1,13 +1,15 @@
 """The ledger: a site's open decisions, the rewards that they have had, and when each becomes an outcome.
 
-A decision becomes an outcome as soon as its reward comes. With `[reward] default` or `combine = "sum"` it waits until
-its window closes, so that quick rewards have no head start. Windows close in the order of their decisions, and a
-closed decision is kept for one more window, to recognise a repeated reward.
+A decision becomes an outcome as soon as its reward comes. With `[reward] default`, `combine = "sum"` or `[privacy]` it
+waits until its window closes, so that quick rewards have no head start. Windows close in the order of their
+decisions, and a closed decision is kept for one more window, to recognise a repeated reward.
 """
 
 import hashlib
 import math
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,16 +19,18 @@ from fedbandit_protocol.experiment.limits import MAX_VALUE
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.outcomes import CLOSED, EARLY, OPENED, SILENT
 
-from ..learning.outcome import Outcome
+from ..errors import StateError
+from ..learning.outcome import NO_CHANCES, Outcome
 from ..rewards import Reward, Status
 from .dropped import DroppedArms
-from .records import Record, Records
+from .records import Overflow, Record, Records
 from .sticky import Sticky, Visit
 
 CLOCKS_DIFFER = 10.0
 """The seconds by which a reward's `time` may lie before its own decision."""
 MAX_EVENTS = 1000
 """The most that one decision takes."""
+SLICE = 2000
 _DIGEST_BYTES = 8
 
 
@@ -41,17 +45,18 @@ class Inherited(NamedTuple):
 
 
 class Ledger:
-    """`observes` says for each arm whether the site sees its rewards. If `journalled`, it notes what is `changed`."""
+    """`observes` says for each arm whether the site sees its rewards. A site with state has an `overflow`, and its
+    ledger notes what is `changed`."""
 
     def __init__(
-        self, spec: Spec, observes: list[bool], max_open: int, sticky: Sticky | None, journalled: bool
+        self, spec: Spec, observes: list[bool], max_open: int, sticky: Sticky | None, overflow: Overflow | None
     ) -> None:
         self._max_open, self._sticky = max_open, sticky
-        self.records, self._dropped = Records(), DroppedArms()
+        self.records, self._dropped = Records(overflow), DroppedArms()
         self.first_open = 0
         """The number of the first decision whose window is open."""
         self.inherited: Inherited | None = Inherited(0, 0, 0)
-        self.changed: set[int] | None = set() if journalled else None
+        self.changed: set[int] | None = set() if overflow else None
         """The numbers of the records that have changed since the journal last took them."""
         self.counts: Counter[str] = Counter()
         """Since this run began: rewards by their status, and windows that closed `silent` or `early`."""
@@ -61,13 +66,21 @@ class Ledger:
         self._spec, self._observes, self._features = spec, observes, Features.of(spec)
         self._window, self._window_and_grace = spec.reward.window, spec.reward.window + spec.reward.grace
         self._adds_rewards_up = spec.reward.combine == "sum"
-        self._rewards_count_at_close = self._adds_rewards_up or spec.reward.default is not None
+        self._rewards_count_at_close = self._adds_rewards_up or spec.default_reward is not None
         self._metrics = dict(sorted(spec.metrics.items()))
         self._metrics_count_at_close = any(metric.default is not None for metric in spec.metrics.values())
         self._count_open_decisions()
 
-    def restore(self, records: Records, first_open: int) -> None:
+    def restore(self, records: Records, first_open: int, rows: Iterable[tuple[int, Record]]) -> None:
+        """`records` are empty as yet. The rows have each record in order, and may later have it again."""
         self.records, self.first_open = records, first_open
+        for count, (number, record) in enumerate(rows):
+            if number == records.end:
+                records.append(record)
+            elif records.first <= number < records.end:
+                records.replace(number, record)
+            if count % SLICE == 0:
+                records.move_out(records.end - self._max_open)
         self._count_open_decisions()
 
     def _count_open_decisions(self) -> None:
@@ -81,7 +94,12 @@ class Ledger:
     def _is_pending(self, record: Record) -> bool:
         """Whether the reward of an open decision has yet to enter the tally."""
         waits = record.reward is None or self._rewards_count_at_close
-        return waits and self._observes[record.arm] and not record.withdrawn
+        return waits and self._counts(record)
+
+    def _counts(self, record: Record) -> bool:
+        """Under privacy, a sticky key's further decisions do not: its visitor would spend ε again."""
+        is_further = self._spec.privacy is not None and record.probabilities == NO_CHANCES
+        return self._observes[record.arm] and not (record.withdrawn or is_further)
 
     @property
     def rewards_waiting(self) -> int:
@@ -118,13 +136,13 @@ class Ledger:
         self._note_change(number)
         return _news(record, CLOSED * awaited)
 
-    def openings(self) -> list[Outcome]:
+    def openings(self) -> Iterator[Outcome]:
         """The news of each pending decision, as `open` gave it."""
         records = self.records.between(self.first_open, self.records.end)
-        return [_news(record, OPENED) for record in records if self._is_pending(record)]
+        return (_news(record, OPENED) for record in records if self._is_pending(record))
 
-    def visit(self, number: int) -> Visit:
-        record = self.records[number]
+    def visit(self, number: int, record: Record | None = None) -> Visit:
+        record = record or self.records[number]
         return Visit(record.time, self.records.id_of(number), record.arm, record.probability)
 
     # Rewards
@@ -151,7 +169,7 @@ class Ledger:
 
     def _too_late(self, number: int | None, reward: Reward, value: float) -> list[Outcome]:
         """The news of a reward that would have counted, had it come in time. A decision gives that once."""
-        default = self._spec.reward.default
+        default = self._spec.default_reward
         if number is None or number < self.records.first:
             arm, weight = self._dropped.pop(reward.key if reward.id is None else number), self._dropped.stands_for
         else:
@@ -164,9 +182,9 @@ class Ledger:
     def should_count_unsaved(self, reward: Reward) -> bool:
         """Whether a value that cannot be saved should count even so: a default would take its place, and its retry
         will be known for one."""
-        measure = self._spec.reward if reward.metric is None else self._metrics.get(reward.metric)
-        retry_is_known = reward.event is not None or reward.metric is not None or not self._adds_rewards_up
-        return measure is not None and measure.default is not None and retry_is_known
+        if reward.metric is not None:
+            return reward.metric in self._metrics and self._metrics[reward.metric].default is not None
+        return self._spec.default_reward is not None and (reward.event is not None or not self._adds_rewards_up)
 
     def _admitted(self, reward: Reward) -> float:
         if reward.metric is None:
@@ -204,7 +222,7 @@ class Ledger:
             return "unknown"
         if self._is_a_repeat(record, reward):
             return "duplicate"
-        if not self._observes[record.arm]:
+        if not self._counts(record):
             return "ignored"
         came_late = number < self.first_open or now > record.time + self._window_and_grace
         happened_late = reward.time is not None and reward.time > record.time + self._window
@@ -235,17 +253,26 @@ class Ledger:
         if reward.metric is not None:
             record.metrics = (record.metrics or {}) | {reward.metric: value}
             values = [value if name == reward.metric else math.nan for name in self._metrics]
-            return [self._outcome(number, math.nan, values)] if self._metrics[reward.metric].default is None else []
+            return (
+                [self._outcome(number, record, math.nan, values)]
+                if self._metrics[reward.metric].default is None
+                else []
+            )
         record.reward = value
         if self._rewards_count_at_close:
             return []
         self.pending[record.arm] -= 1
-        return [self._outcome(number, value, events=CLOSED)]
+        return [self._outcome(number, record, value, events=CLOSED)]
 
     def _outcome(
-        self, number: int, reward: float, metrics: list[float] | None = None, inherited: bool = False, events: int = 0
+        self,
+        number: int,
+        record: Record,
+        reward: float,
+        metrics: list[float] | None = None,
+        inherited: bool = False,
+        events: int = 0,
     ) -> Outcome:
-        record = self.records[number]
         context = self._features.coded(record.context) if record.context else None
         return Outcome(
             record.arm, reward, record.time, record.probabilities, context, metrics, number, inherited, events
@@ -255,24 +282,33 @@ class Ledger:
 
     def expire(self, now: float, heard_until: float) -> list[Outcome]:
         """Close the windows that had run out when every feed was last known to be current, and drop the decisions
-        that closed a window before that."""
+        that closed a window before that. One call does at most a `SLICE` of each."""
         records = self.records
         if (
             self.first_open < records.end and records[self.first_open].time > now + CLOCKS_DIFFER
         ):  # a wrong clock made it
-            for record in records.between(records.first, records.end):
-                record.time = min(record.time, now)
+            for number in range(records.first, records.end):
+                records[number].time = min(records[number].time, now)
+        with suppress(StateError):  # They stay in memory, and the next save tells of the disk.
+            records.move_out()
         ran_out = heard_until - self._window_and_grace
         self._drop_before(self._first_made_after(ran_out - self._window, records.first, self.first_open))
         return self._close_before(self._first_made_after(ran_out, self.first_open, records.end))
 
     @property
     def is_over_cap(self) -> bool:
-        return self.records.end - self.first_open > self._max_open
+        oldest = self.records.first_in_memory if self.records.overflow else self.first_open
+        return self.records.end - oldest > self._max_open
 
     def make_room(self) -> list[Outcome]:
-        """Close the oldest 64th of `max_open` decisions early. A quarter of `max_open` closed ones stay."""
+        """Move the oldest 64th of `max_open` decisions to the overflow. With none that works, close them early; a
+        quarter of `max_open` closed ones then stay."""
         stop = self.records.end - 1 - self._max_open + max(1, self._max_open // 64)
+        if self.records.overflow:
+            with suppress(StateError):
+                self.records.move_out(stop)
+                return []
+            stop = max(stop, self.first_open)
         self._drop_before(min(self.first_open, stop - self._max_open // 4))
         return self.close_early(stop)
 
@@ -282,7 +318,11 @@ class Ledger:
         return self._close_before(stop, early=True)
 
     def _first_made_after(self, time: float, start: int, stop: int) -> int:
-        return next((number for number in range(start, stop) if self.records[number].time >= time), stop)
+        """But no more than a slice after `start`, so that no decision waits for very many to close."""
+        stop = min(stop, start + SLICE)
+        return next(
+            (n for n, record in enumerate(self.records.between(start, stop), start) if record.time >= time), stop
+        )
 
     def _close_before(self, stop: int, early: bool = False) -> list[Outcome]:
         outcomes = self._outcomes_at_close(self.first_open, stop, early)
@@ -298,15 +338,17 @@ class Ledger:
         outcomes, inherited_stop = [], self.inherited.stop if self.inherited else 0
         for number, record in enumerate(self.records.between(start, stop), start):
             pending = self._is_pending(record)
-            if pending or (self._metrics_count_at_close and self._observes[record.arm] and not record.withdrawn):
+            if pending or (self._metrics_count_at_close and self._counts(record)):
                 reward, metrics = self._reward_at_close(record), self._metrics_at_close(record)
                 events = CLOSED | SILENT * math.isnan(reward) | EARLY * (early and record.reward is None)
-                outcomes.append(self._outcome(number, reward, metrics, number < inherited_stop, events * pending))
+                outcomes.append(
+                    self._outcome(number, record, reward, metrics, number < inherited_stop, events * pending)
+                )
         return outcomes
 
     def _reward_at_close(self, record: Record) -> float:
         """NaN if there is none, or it has counted already."""
-        reward = self._spec.reward.default if record.reward is None else record.reward
+        reward = self._spec.default_reward if record.reward is None else record.reward
         return self._spec.reward.admit(reward) if reward is not None and self._rewards_count_at_close else math.nan
 
     def _metrics_at_close(self, record: Record) -> list[float] | None:
@@ -327,7 +369,7 @@ class Ledger:
             return
         for number, record in enumerate(self.records.between(self.records.first, stop), self.records.first):
             if self._sticky and record.key is not None and not record.withdrawn:
-                self._sticky.earlier_visits.add(record.key, self.visit(number))
+                self._sticky.earlier_visits.add(record.key, self.visit(number, record))
             if record.reward is None and not record.came_late and self._is_pending(record):
                 for name in (number,) if record.key is None else (number, record.key):
                     self._dropped.add(name, record.arm)

@@ -1,8 +1,9 @@
 """The decisions that a ledger keeps, found by number, by id or by key."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 from fedbandit_protocol.context.features import Given
 
@@ -31,29 +32,66 @@ class Record:
     """Whether a reward has been counted as too late for it, in this run."""
 
 
+class Overflow(Protocol):
+    """Where the oldest records wait, when there are too many for memory. Its calls may raise `StateError`."""
+
+    def write(self, records: Iterable[tuple[int, Record]]) -> None: ...
+
+    def read(self, start: int, stop: int) -> Iterator[Record]: ...
+
+    def of_key(self, key: str) -> list[int]: ...
+
+    def drop_before(self, stop: int) -> None: ...
+
+
 class Records:
-    """Decisions are numbered in order, and those from `first` up to `end` are kept.
+    """Decisions are numbered in order, and those from `first` up to `end` are kept: the newest in memory, and perhaps
+    the others in an overflow. To change a record, get it by its number.
 
     A decision's id is a prefix and its number. Half of the prefix is the `tag` of these records, and half marks this
     run of the agent, as a crash may leave numbers to be used again.
     """
 
-    def __init__(self, first: int = 0, tag: str | None = None, earlier_runs: dict[str, range] | None = None) -> None:
-        self.first = self.end = first
+    def __init__(
+        self,
+        overflow: Overflow | None = None,
+        first: int = 0,
+        tag: str | None = None,
+        earlier_runs: dict[str, range] | None = None,
+    ) -> None:
+        self.overflow = overflow
+        self.first = self.first_in_memory = self.end = first
         self.tag = tag or secrets.token_hex(_TAG_DIGITS // 2)
         self._prefix = f"{self.tag}{secrets.token_hex(_TAG_DIGITS // 2)}-"
         self._earlier_runs = earlier_runs or {}
         self._run_start = max((numbers.stop for numbers in self._earlier_runs.values()), default=first)
         self._records: list[Record] = []
+        self._fetched: dict[int, Record] = {}
+        """Those of the overflow that have been got by their numbers, and may have been changed."""
         self._latest_of_key: dict[str, int] = {}
         self._previous_of_key: dict[int, int] = {}
         """For a decision whose key has had an earlier one, that one's number."""
 
     def __getitem__(self, number: int) -> Record:
-        return self._records[number - self.first]
+        if number >= self.first_in_memory:
+            return self._records[number - self.first_in_memory]
+        if number not in self._fetched:
+            self._fetched[number] = next(self.between(number, number + 1))
+        return self._fetched[number]
 
-    def between(self, start: int, stop: int) -> list[Record]:
-        return self._records[start - self.first : stop - self.first]
+    def replace(self, number: int, record: Record) -> None:
+        """With a later state of the same decision."""
+        if number >= self.first_in_memory:
+            self._records[number - self.first_in_memory] = record
+        else:
+            self._fetched[number] = record
+
+    def between(self, start: int, stop: int) -> Iterator[Record]:
+        if self.overflow and start < self.first_in_memory:
+            for number, record in enumerate(self.overflow.read(start, min(stop, self.first_in_memory)), start):
+                yield self._fetched.get(number, record)
+        places = range(max(start - self.first_in_memory, 0), stop - self.first_in_memory)
+        yield from map(self._records.__getitem__, places)
 
     def append(self, record: Record) -> int:
         """Keep the record, and give its number."""
@@ -65,22 +103,39 @@ class Records:
             self._latest_of_key[record.key] = number
         return number
 
+    def move_out(self, stop: int = 0) -> None:
+        """Put the records before `stop` into the overflow, and with them those that have been fetched from it."""
+        if self.overflow and (self._fetched or stop > self.first_in_memory):
+            moving = enumerate(self.between(self.first_in_memory, stop), self.first_in_memory)
+            self.overflow.write([*self._fetched.items(), *moving])
+            self._fetched = {}
+            self._free_memory_before(stop)
+
     def drop_before(self, stop: int) -> None:
-        for number, record in enumerate(self.between(self.first, stop), self.first):
+        if self.overflow and self.first < self.first_in_memory:
+            self.overflow.drop_before(stop)
+            self._fetched = {number: record for number, record in self._fetched.items() if number >= stop}
+        self._free_memory_before(stop)
+        self.first = stop
+
+    def _free_memory_before(self, stop: int) -> None:
+        for number, record in enumerate(self.between(self.first_in_memory, stop), self.first_in_memory):
             if record.key is not None:
                 self._previous_of_key.pop(number, None)
                 if self._latest_of_key[record.key] == number:
                     del self._latest_of_key[record.key]
-        del self._records[: stop - self.first]
-        self.first = stop
+        del self._records[: max(stop - self.first_in_memory, 0)]
+        self.first_in_memory = max(stop, self.first_in_memory)
 
     def of_key(self, key: str) -> Iterator[int]:
         """The numbers of the key's decisions, latest first, but for withdrawn ones."""
         number = self._latest_of_key.get(key, -1)
-        while number >= self.first:
+        while number >= self.first_in_memory:
             if not self[number].withdrawn:
                 yield number
             number = self._previous_of_key.get(number, -1)
+        if self.overflow and self.first < self.first_in_memory:
+            yield from (number for number in self.overflow.of_key(key) if not self[number].withdrawn)
 
     # Ids
 

@@ -1,1 +1,1 @@
-"""`half_life` at a site: fading its sums, and joining them with the other sites'."""
+"""`half_life`: following a world that changes. A site does it alone, from its own rewards and the growth of views."""

@@ -5,12 +5,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, cells_of, flat
+from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.forgetting.recent import FadingSums, Recent
+from fedbandit_protocol.statistics.noise import noise_variances
 from fedbandit_protocol.statistics.outcomes import Outcomes
+from fedbandit_protocol.statistics.tally import Tally
 
 from ..site_statistic import SiteStatistic
+
+_MOST_FREEDOM = 2000.0
+"""Beyond so many of an arm's rewards, the oldest fade."""
 
 
 @dataclass(frozen=True)
@@ -24,28 +28,29 @@ class NeighbourNoise(SiteStatistic):
     hides the arm's recovery.
 
     It holds only for rewards in the order of their decisions. Those that close in another order may be alike for that
-    reason: requests that began together end with the fastest first.
+    reason: requests that began together end with the fastest first. They add their squares about the arm's mean.
     """
 
     name: ClassVar[str] = "neighbour noise"
-    blank: ClassVar[float] = np.nan
 
+    freedom: Array
+    squares: Array
+    """How many squared distances there have been, and their sum."""
+    moves: Array
+    """How many of them were not 0."""
+    count: Array
+    mean: Array
+    """Of the arm's rewards, which fade as the squares do."""
     last: Array
     """Each arm's last reward, which waits for its second neighbour."""
     last_time: Array
     """When the decision of that reward was made."""
     last_square: Array
     """The last reward's squared distance from the one before it."""
-    freedom: Array
-    """How many squared distances there have been since the last `take`."""
-    squares: Array
-    """The sum of those squared distances."""
-    in_order: Array
-    """How many of the rewards since the last `take` had a later decision than the reward before."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
-        return Recent.needed(spec) and spec.reward.kind == "real"
+        return spec.half_life is not None and spec.reward.kind == "real" and not (spec.context or spec.privacy)
 
     def add(self, outcomes: Outcomes) -> None:
         seen = outcomes.rewards == outcomes.rewards
@@ -54,6 +59,7 @@ class NeighbourNoise(SiteStatistic):
         cells, rewards = cells[by_arm], outcomes.rewards[seen][by_arm]
         times = np.broadcast_to(outcomes.times, seen.shape)[seen][by_arm]
         first, final = np.diff(cells, prepend=-1) != 0, np.diff(cells, append=-1) != 0
+        follows = ~first | (flat(self.count)[cells] > 0)
 
         def previous(values: Array, last: Array) -> Array:
             """For each reward, that of the one before. `last` has it for an arm's first, and gets its final one."""
@@ -61,23 +67,29 @@ class NeighbourNoise(SiteStatistic):
             flat(last)[cells[final]] = values[final]
             return found
 
-        steps = (rewards - previous(rewards, self.last)) ** 2
-        for sums, terms in (
-            (self.freedom, steps == steps),
-            (self.squares, np.nan_to_num(np.fmin(steps, previous(steps, self.last_square)))),
-            (self.in_order, ~(times <= previous(times, self.last_time))),
-        ):
-            flat(sums)[:] = np.nan_to_num(flat(sums)) + np.bincount(cells, terms, sums.size)
+        def by_cell(terms: Array) -> Array:
+            return np.bincount(cells, terms, self.last.size)
 
-    def take(self, counts: Array, freedom: Array, squares: Array) -> tuple[Array, Array]:
-        """The sums since the last call. An arm keeps the given ones unless all its `counts` rewards came in order."""
-        valid = self.in_order == counts
-        taken = np.where(valid, self.freedom, freedom), np.where(valid, self.squares, squares)
-        self.last_square[~valid] = np.nan
-        self.freedom[...] = self.squares[...] = self.in_order[...] = 0.0
-        return taken
+        steps = follows * (rewards - previous(rewards, self.last)) ** 2
+        nearer = np.minimum(steps, previous(steps, self.last_square))
+        out_of_order = by_cell(follows & (times <= previous(times, self.last_time))) > 0
+        count, mean, new = flat(self.count), flat(self.mean), by_cell(np.ones(len(cells)))
+        count += new
+        mean += ratio(by_cell(rewards - mean[cells]), count)
+        flat(self.squares)[:] += by_cell(np.where(out_of_order[cells], (rewards - mean[cells]) ** 2, nearer))
+        flat(self.freedom)[:] += by_cell(follows)
+        flat(self.moves)[:] += by_cell(steps > 0)
+        left = _MOST_FREEDOM / np.maximum(self.freedom, _MOST_FREEDOM)
+        for values in (self.freedom, self.squares, self.moves, self.count):
+            values *= left
 
-    def with_last_rewards(self, sums: FadingSums) -> FadingSums:
-        """A last reward that lies far off is an outlier or a break. Until the next one tells, this site takes it for
-        noise, and so tries the arm again soon."""
-        return sums._replace(squares=sums.squares + np.nan_to_num(self.last_square)[..., None, :])
+    def variances(self, spec: Spec, tally: Tally, lifetime: Array) -> Array:
+        """σ² = (squares + k·lifetime) / (freedom + k), with k = 2(freedom + 1)/(moves + 1).
+
+        `lifetime` is all sites' noise. It counts for as long as this site has seen few rewards differ, as with rare
+        orders. A last reward that lies far off is an outlier or a break. Until the next one tells, it is taken for
+        noise, so that the arm is tried again soon.
+        """
+        weight = 2 * (self.freedom + 1) / (self.moves + 1)
+        squares, freedom = self.squares + self.last_square + weight * lifetime, self.freedom + weight
+        return noise_variances(spec.reward, spec.in_play, tally.counts, tally.means, squares, freedom)

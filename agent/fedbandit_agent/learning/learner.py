@@ -13,12 +13,14 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array, widened
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.messages.view import CONTENDING, View
 from fedbandit_protocol.reports.registry import Statistics, needed_statistics
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from fedbandit_protocol.statistics.statistic import SharedStatistic, Statistic
 from fedbandit_protocol.statistics.tally import Tally
 
+from ..forgetting.forgetting import follow_the_world
+from ..forgetting.growth import has_memories
 from ..policies import Policy
 from ..randomness import Stream
 from ..rows import Rows
@@ -69,7 +71,8 @@ class Learner:
         self._kinds = needed_statistics(spec) | {kind.name: kind for kind in SITE_STATISTICS if kind.needed(spec)}
         self.needs_probabilities = any(kind.needs_probabilities for kind in self._kinds.values())
         """Whether an outcome must bring every arm's probability."""
-        self.view_fields = (*policy.view_fields, *(f for kind in self._kinds.values() for f in kind.view_fields(spec)))
+        further = [name for kind in self._kinds.values() for name in kind.view_fields(spec)]
+        self.view_fields = (*policy.view_fields, *further, *[CONTENDING] * spec.floor_ends)
         self._longest_queue = min(_MOST_QUEUED, _MOST_QUEUED_CELLS // math.prod(rows.shape))
 
     def empty_statistics(self) -> Statistics:
@@ -136,14 +139,15 @@ class Learner:
 
     def replace_statistics(self, statistics: Statistics, unreported: Statistics | None) -> None:
         self._empty_queue()
+        if statistics is not self._statistics:
+            self.situation.memories = None
         self._statistics, self._unreported = statistics, unreported
         self._note_change()
 
     def go_on_from(self, reported: Statistics) -> None:
         """Put another process's reported statistics in place of all but the `unreported` ones."""
-        tally = cast(Tally, reported[Tally.name])
         joined = {
-            name: own.going_on_from(self.spec, tally).map(np.copy)
+            name: own.going_on_from(self.spec, reported).map(np.copy)
             if isinstance(own, SiteStatistic)
             else own.merged(reported[name])
             for name, own in (self.unreported or self.empty_statistics()).items()
@@ -156,6 +160,8 @@ class Learner:
         step = Step(self.situation, self._statistics, self._unreported or {}, now, self._simulated_noise)
         for statistic in self._site_statistics:
             statistic.advance(step)
+        if has_memories(self.spec):
+            self.situation.memories = follow_the_world(step)
         self.steps += 1
 
     def situation_at(self, t: int, pending: Sequence[int] | Array) -> Situation:
@@ -214,5 +220,4 @@ class Learner:
         self._site_statistics = [each for each in self._statistics.values() if isinstance(each, SiteStatistic)]
         self.situation.shared = {k: each for k, each in self._statistics.items() if isinstance(each, SharedStatistic)}
         self.situation.at_site = {each.name: each for each in self._site_statistics}
-        self.situation.memories = None
         self.version += renew

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.reports.registry import Statistics, needed_statistics
@@ -14,7 +15,8 @@ from fedbandit_protocol.statistics.delivery import Delivery
 from fedbandit_protocol.statistics.statistic import Batching
 from fedbandit_protocol.statistics.tally import Tally
 
-from ..forgetting.forgetting import Forgetting
+from ..context.batches import VisitorBatches
+from ..forgetting.surprises import Surprises
 from ..policies import Policy
 from ..privacy.batches import Batches
 from .learner import Learner
@@ -22,7 +24,7 @@ from .learner import Learner
 
 class Reporter:
     """An arm stays as it was in the last report until it has `min_batch` new rewards. Under `[privacy]` a report
-    holds the noisy releases in place of the tally."""
+    holds the noisy releases in place of the tally, and with `[context]` the sums of whole batches of visitors."""
 
     def __init__(self, learner: Learner, min_batch: int = 1) -> None:
         self._learner, self._min_batch = learner, min_batch
@@ -43,8 +45,8 @@ class Reporter:
         if rows is not None and self.last is not None:
             report[~rows] = self.last[~rows]
         self.last_had_surprise = bool(self.surprised().any())
-        if self._forgetting:
-            self._forgetting.note_report(... if rows is None else rows)
+        if self._surprises:
+            self._surprises.note_report(... if rows is None else rows)
         self.last = report
         return report
 
@@ -69,17 +71,17 @@ class Reporter:
     # Surprises: with `half_life`, rewards that the other sites should hear of before the schedule's next sync
 
     @property
-    def _forgetting(self) -> Forgetting | None:
-        return cast(Forgetting | None, self._learner.statistics.get(Forgetting.name))
+    def _surprises(self) -> Surprises | None:
+        return cast(Surprises | None, self._learner.situation.at_site.get(Surprises.name))
 
     def surprised(self) -> Array:
         """A mask of the rows that have a surprise to report, as of the learner's last step.
 
         Under `min_batch` none has, as the timing of a sync would tell of a single reward.
         """
-        if self._forgetting is None or self._min_batch > 1:
+        if self._surprises is None or self._min_batch > 1:
             return np.zeros(self._learner.rows.shape[:2], bool)
-        return self._forgetting.surprised(self._learner.situation)
+        return self._surprises.surprised
 
     def has_new_surprise(self) -> bool:
         """Whether a row is `surprised`, if the learner has advanced since this was last asked."""
@@ -107,6 +109,9 @@ def _sendable(learner: Learner) -> Statistics:
         batches, delivery = cast(Batches, statistics[Batches.name]), cast(Delivery, statistics[Delivery.name])
         private = batches.released_tally(learner.spec), delivery.of_private_site(batches.waiting)
         statistics = statistics | {each.name: each for each in private}
+    if learner.spec.context:
+        gone = cast(VisitorBatches, statistics[VisitorBatches.name]).sums
+        statistics = statistics | {Linear.name: replace(cast(Linear, statistics[Linear.name]), sums=gone)}
     return {name: statistics[name].reported() for name in needed_statistics(learner.spec)}
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, over_arms
 from fedbandit_protocol.experiment.policies import Settings
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import PLAIN_FIELDS
@@ -65,3 +65,11 @@ def first_of(preferred: Array, otherwise: Array) -> Array:
     """Row by row: the first mask if it marks any arm, else the second."""
     chosen: Array = preferred | (otherwise & ~preferred.any(-1, keepdims=True))
     return chosen
+
+
+def with_floor(weights: Array, allowed: Array, floor: float | Array) -> Array:
+    """p = f + (1 - Σf)·w/Σw for each allowed arm, where f is its floor. Floors of over 1 in all are scaled down."""
+    floors = floor * allowed
+    floors = floors / np.maximum(over_arms(floors), 1.0)
+    probabilities: Array = floors + np.maximum(1 - over_arms(floors), 0.0) * (weights / over_arms(weights))
+    return probabilities

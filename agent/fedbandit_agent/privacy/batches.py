@@ -11,6 +11,7 @@ import numpy as np
 from fedbandit_protocol.arrays import Array, cells_of, flat, ratio
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.privacy import bounded_variances, noisy_variances, release_variance, steps
+from fedbandit_protocol.reports.registry import Statistics
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from fedbandit_protocol.statistics.tally import Tally
 
@@ -79,7 +80,7 @@ class Batches(SiteStatistic):
         variances = noisy_variances(spec, self.released, self.released_means, self.releases)
         return Tally.filled(self.released.copy(), self.released_means, variances, spec)
 
-    def going_on_from(self, spec: Spec, reported: Tally) -> Self:
-        counts, means, variances = reported
+    def going_on_from(self, spec: Spec, reported: Statistics) -> Self:
+        counts, means, variances = reported[Tally.name]
         releases = np.maximum(counts * (variances - bounded_variances(spec, means)) / release_variance(spec), 0.0)
         return replace(self, released=counts.copy(), released_means=means.copy(), releases=releases.round())

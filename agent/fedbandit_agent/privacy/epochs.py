@@ -11,18 +11,18 @@ earlier releases, on the scale of decisions.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, Self, cast
+from typing import ClassVar, Self
 
 import numpy as np
 
 from fedbandit_protocol.arrays import NO_ARM, Array, over_arms, ratio, widened
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.privacy import bounded_variances, epoch_length, first_batch, next_batch, release_variance
+from fedbandit_protocol.reports.registry import Statistics
 from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.statistics.levels import Levels
 from fedbandit_protocol.statistics.outcomes import Outcomes
 from fedbandit_protocol.statistics.pairs import PairSums
-from fedbandit_protocol.statistics.tally import Tally
 
 from ..site_statistic import SiteStatistic, Step
 from .batches import Batches
@@ -62,7 +62,7 @@ class Epochs(SiteStatistic):
         tables, counts, steps = (widened(each, arms) for each in (self.tables, self.counts, self.steps))
         return type(self)(tables, counts, steps, self.began, self.seen)
 
-    def going_on_from(self, spec: Spec, reported: Tally) -> Self:
+    def going_on_from(self, spec: Spec, reported: Statistics) -> Self:
         return self.map(np.zeros_like)
 
     def add(self, outcomes: Outcomes) -> None:
@@ -86,8 +86,8 @@ class Epochs(SiteStatistic):
 
     def advance(self, step: Step) -> None:
         """Release the slots whose epochs have ended, and then the batches that are full."""
-        spec, batches = step.situation.spec, cast(Batches, step.statistics[Batches.name])
-        evidence = cast(Evidence, step.statistics[Evidence.name])
+        spec, batches = step.situation.spec, step.of(Batches)
+        evidence = step.of(Evidence)
         assert spec.privacy
         self.seen[...] = over_arms(batches.released + batches.waiting)
         ended = self.counts.any(-1) & (self.seen >= self.began + epoch_length(spec, self.began))

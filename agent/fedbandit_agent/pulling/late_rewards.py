@@ -30,7 +30,11 @@ def most_open(spec: Spec, mean_delay: float, gap: int, measure: Measure) -> int:
     """For how many decisions of one agent the reward, or a metric, can be awaited at once."""
     reward = spec.reward
     seconds = min(reward.window + reward.grace, spec.horizon or math.inf)
-    return int((min(seconds, _LONGEST_DELAY * mean_delay) if measure.default is None else seconds) / gap) + 2
+    return int((min(seconds, _LONGEST_DELAY * mean_delay) if _default(spec, measure) is None else seconds) / gap) + 2
+
+
+def _default(spec: Spec, measure: Measure) -> float | None:
+    return spec.default_reward if measure is spec.reward else measure.default
 
 
 class LateRewards:
@@ -43,7 +47,7 @@ class LateRewards:
         spec, rows = learner.spec, learner.rows
         self._rules, self._mean_delay, self._gap = spec.reward, mean_delay, gap
         measure = spec.reward if metric is None else spec.metrics[metric]
-        self._default, self._length = measure.default, most_open(spec, mean_delay, gap, measure)
+        self._default, self._length = _default(spec, measure), most_open(spec, mean_delay, gap, measure)
         self._is_its_metric = None if metric is None else np.array(sorted(spec.metrics)) == metric
         if self._length * rows.shape[-1] > MAX_CELLS:
             raise InputError("with source.delay, reward.window keeps too many decisions open; shorten it", "window")

@@ -61,7 +61,7 @@ class Player:
         self._pending = np.zeros(rows.shape[-1]) if self._late is None else self._late.pending
         self._rounds_in_a_time = gap if spec.sync.mode == "live" else 1
         """The policy's time is the round; but live, it is the agent's own count of decisions."""
-        varies_by_round = self._late or spec.context or spec.reward.half_life_seconds
+        varies_by_round = self._late or spec.context or spec.half_life_seconds
         self._plays_stretches = rewards.pulls_many and not varies_by_round
 
     def renews_at(self, round: int) -> bool:

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem, shown
-from fedbandit_protocol.web import bearer_token, is_from_another_site, json_response, problem_response
+from fedbandit_protocol.web import bearer_token, json_response, problem_response, refusal_without_token
 
 from ..agent import Agent
 from ..errors import Superseded
@@ -21,11 +21,12 @@ from .metrics import AgentMetrics
 from .ofrep import add_ofrep
 from .routes import add_routes
 
+LISTEN_TOKEN = "FEDBANDIT_LISTEN_TOKEN"
 OPEN_PATHS = ("/livez", "/readyz")
 """Where there is a token, every other path needs it."""
 
 
-def create_app(agents: Sequence[Agent], token: str | None = None) -> FastAPI:
+def create_app(agents: Sequence[Agent], token: str | None = None, insecure: bool = False) -> FastAPI:
     app = FastAPI(title="fedbandit sidecar", version=version("fedbandit"), docs_url=None, redoc_url=None)
     by_experiment = Agents(agents)
     add_routes(app, by_experiment)
@@ -56,7 +57,7 @@ def create_app(agents: Sequence[Agent], token: str | None = None) -> FastAPI:
 
     for kind in (FedbanditError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _answer_error)
-    app.add_middleware(_AccessCheck, token=token)
+    app.add_middleware(_AccessCheck, token=token, insecure=insecure)
     return app
 
 
@@ -75,8 +76,8 @@ async def _answer_error(request: Request, error: Exception) -> Response:
 
 
 class _AccessCheck:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, (token or "").encode()
+    def __init__(self, app: ASGIApp, token: str | None, insecure: bool) -> None:
+        self._app, self._token, self._insecure = app, (token or "").encode(), insecure
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
@@ -84,10 +85,8 @@ class _AccessCheck:
             headers = Headers(scope=scope)
             given = [headers.get("x-api-key", "").encode("latin-1").strip(), bearer_token(headers) or b""]
             if not self._token:
-                if is_from_another_site(headers):
-                    answer = problem_response(
-                        Problem("forbidden", "a web page may not use a sidecar that has no token")
-                    )
+                if refusal := refusal_without_token(headers, LISTEN_TOKEN, self._insecure):
+                    answer = problem_response(refusal)
             elif not any(hmac.compare_digest(each, self._token) for each in given):
                 answer = problem_response(
                     Problem("unauthenticated", "send the sidecar's token as Authorization: Bearer, or as X-API-Key")

@@ -5,6 +5,7 @@ The lock guards the experiment and whatever is saved with it. Nobody holds it wh
 
 import math
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from fedbandit_protocol.messages.briefing import Briefing
 
 from ..config.agreement import check_succession
 from ..deciding.decider import Decision
+from ..deciding.ledger import SLICE
 from ..deciding.sticky import Sticky
 from ..errors import StateError, Superseded
 from ..feeds.positions import FeedPositions
@@ -23,11 +25,15 @@ from ..learning.outcome import Outcome
 from ..local_experiment import LocalExperiment
 from ..rewards import Reward, Status
 from ..storage.decision_log import DecisionLog, Line
+from ..storage.overflow import OverflowFile
 from ..storage.sticky_keys import StickyKeys
 from ..storage.store import Store
 from ..sync.session import Session
 from .clock import SiteClock
 from .setup import Setup
+
+_BETWEEN_SLICES = 0.001
+"""Seconds, for a waiting decision to get the lock."""
 
 
 class Progress(NamedTuple):
@@ -57,6 +63,7 @@ class Site:
         self._store = None if setup.state is None else Store(setup.state, setup.name)
         self._experiment: LocalExperiment | None = None
         self._sticky_keys: StickyKeys | None = None
+        self._overflow = OverflowFile(setup.state.path.with_suffix(".overflow")) if setup.state else None
         self._next_sync = self._saves_begun = self._saves_done = 0
         self._saved_progress: Progress | None = None
         self.sync_is_due = False
@@ -78,6 +85,8 @@ class Site:
         with self._lock:
             if self._sticky_keys is not None:
                 self._sticky_keys.close()
+            if self._overflow is not None:
+                self._overflow.close()
         self.setup.close()
 
     # The experiment
@@ -106,7 +115,7 @@ class Site:
                 self.setup.check(briefing)
                 self._begin(briefing)
                 return
-            check_succession(experiment.briefing, briefing, self.setup.state.path if self.setup.state else None)
+            check_succession(experiment.briefing, briefing, self.setup.state)
             self.setup.check(briefing)
             if briefing.spec != experiment.spec:
                 experiment.revise(briefing)
@@ -120,7 +129,7 @@ class Site:
             path = setup.state.path.with_suffix(".keys") if setup.state else None
             self._sticky_keys = self._sticky_keys or StickyKeys(path)
             sticky = Sticky(briefing.id, self._sticky_keys)
-        self._experiment = LocalExperiment(briefing, setup.name, setup.options, sticky, setup.state is not None)
+        self._experiment = LocalExperiment(briefing, setup.name, setup.options, sticky, self._overflow)
         return self._experiment
 
     # Decisions
@@ -212,15 +221,23 @@ class Site:
 
     def close_windows(self) -> None:
         """Close those that have run out, once each feed is known to have brought all that was sent within them."""
+        while self._close_a_slice():
+            time.sleep(_BETWEEN_SLICES)
+
+    def _close_a_slice(self) -> bool:
+        """Whether there may be more to do."""
         with self.locked() as experiment:
-            now = self.clock.now()
-            self._learn(experiment.ledger.expire(now, self.feeds.all_heard_until(now)))
+            now, ledger = self.clock.now(), experiment.ledger
+            first, first_open = ledger.records.first, ledger.first_open
+            self._learn(ledger.expire(now, self.feeds.all_heard_until(now)))
+            return max(ledger.records.first - first, ledger.first_open - first_open) >= SLICE
 
     def close_all_windows(self) -> int:
         """Close them now, and give the number of decisions that were still pending."""
         with self.locked() as experiment:
-            pending = sum(experiment.ledger.pending)
-            self._learn(experiment.ledger.close_early(experiment.ledger.records.end))
+            ledger, pending = experiment.ledger, sum(experiment.ledger.pending)
+            while ledger.first_open < ledger.records.end:
+                self._learn(ledger.close_early(min(ledger.first_open + SLICE, ledger.records.end)))
             return pending
 
     def _learn(self, outcomes: list[Outcome]) -> None:

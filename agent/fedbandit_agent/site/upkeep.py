@@ -38,8 +38,9 @@ class UpkeepThread:
         site, logged, pause = self._site, None, 0.0
         while not self._stop.wait(max(pause, UPKEEP_SECONDS)):
             began = time.thread_time()
-            if site.joined:
-                self.close_windows()
+            with suppress(StateError):  # The overflow's disk has failed, so the save will tell.
+                if site.joined:
+                    self.close_windows()
             with suppress(StateError):  # It is in `save_error`.
                 if site.needs_saving:
                     site.save()

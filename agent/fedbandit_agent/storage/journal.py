@@ -4,7 +4,7 @@ An entry of the journal is [tables, rows]. A row is a record's number, the place
 and its other fields. Of several rows with one number, the last holds.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..deciding.ledger import Ledger
@@ -64,17 +64,13 @@ class Journal:
     def restore(self, ledger: Ledger, summary: list[Any], entries: Iterable[list[Any]]) -> bool:
         """Give the ledger the decisions of earlier runs. False if the entries lack some that the summary names."""
         tag, first, closed, end, runs = summary
-        found: dict[int, Record] = {}
-        shared: dict[bytes | None, bytes | None] = {}
-        for tables, rows in entries:
-            tables = [shared.setdefault(table, table) for table in tables]
-            for number, table, arm, probability, time, key, context, *rest in rows:
-                found[number] = Record(arm, probability, tables[table], time, key, tuple(context), *rest)
-        if any(number not in found for number in range(first, end)):
-            return False
-        records = Records(first, tag, {prefix: range(*ends) for prefix, ends in runs.items()})
-        for number in range(first, end):
-            records.append(found[number])
-        ledger.restore(records, closed)
+        records = Records(ledger.records.overflow, first, tag, {prefix: range(*ends) for prefix, ends in runs.items()})
         self._saved_until = end
-        return True
+        ledger.restore(records, closed, _records_of(entries))
+        return bool(records.end == end)
+
+
+def _records_of(entries: Iterable[list[Any]]) -> Iterator[tuple[int, Record]]:
+    for tables, rows in entries:
+        for number, table, arm, probability, time, key, context, *rest in rows:
+            yield number, Record(arm, probability, tables[table], time, key, tuple(context), *rest)

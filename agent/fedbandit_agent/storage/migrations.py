@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from fedbandit_protocol.experiment.parsing import parse_reply
+from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.old_documents import current_report, current_spec
 from fedbandit_protocol.privacy import most_releases
 from fedbandit_protocol.statistics.levels import Levels
 from fedbandit_protocol.statistics.tally import Tally
 
+from ..context.batches import VisitorBatches
 from .arrays import packed, unpacked
 
 Facts = dict[str, Any]
@@ -52,27 +56,33 @@ def _facts_of_format_3(facts: Facts) -> Facts:
     for name, position in positions.items():
         if name.startswith("mqtt") and isinstance(position, dict) and "marks" in position:
             position.setdefault("topics", [re.sub(r"^[^/]*//[^/]*/| \([0-9]+\)$", "", name)])
+    if "briefing" in facts:
+        facts["briefing"]["spec"] = current_spec(facts["briefing"]["spec"])
+    if "report" in facts:
+        facts["report"] = current_report(facts["report"])
+    if "view" in facts:
+        view, tally, shared = facts["view"]
+        view.get("statistics", {}).pop("recent", None)
+        facts["view"] = [view, tally, {name: arrays[:2] for name, arrays in shared.items() if name == "linear"}]
     if learner := facts.get("learner"):
-        epsilon = facts["briefing"]["spec"].get("privacy", {}).get("epsilon")
-        learner["statistics"] = _statistics_of_format_3(learner["statistics"], epsilon)
-        learner["unreported"] = _statistics_of_format_3(learner.pop("own_news"), epsilon)
+        spec = parse_reply(Spec, facts["briefing"]["spec"])
+        learner["statistics"] = _statistics_of_format_3(learner["statistics"], spec)
+        learner["unreported"] = _statistics_of_format_3(learner.pop("own_news"), spec)
         learner.setdefault("inherited", None)
     return facts
 
 
-def _statistics_of_format_3(statistics: dict[str, list[Any]], epsilon: float) -> dict[str, list[Any]]:
-    """Format 2 kept the scale of `batches` with them, and not their releases. It packed several of `forgetting`'s
-    arrays into one, and its evidence had no levels."""
-    if old := statistics.get("batches"):
-        statistics["batches"] = [*old[:4], packed(most_releases(epsilon, unpacked(old[2])) * 1.0)]
+def _statistics_of_format_3(statistics: dict[str, list[Any]], spec: Spec) -> dict[str, list[Any]]:
+    """Format 2 kept the scale of `batches` with them, and not their releases. Its evidence had no levels, and all
+    of its `linear` had been reported. Its memories held other sites' clocks, and are built anew from the tally."""
+    if spec.privacy and (old := statistics.get("batches")):
+        statistics["batches"] = [*old[:4], packed(most_releases(spec.privacy.epsilon, unpacked(old[2])) * 1.0)]
     if old := statistics.get("evidence"):
         statistics["evidence"] = [*old, packed(np.zeros((1, 1, len(Levels._fields), unpacked(old[1]).shape[-1])))]
-    if old := statistics.get("forgetting"):
-        per_arm = [packed(row) for each in old[:5] for row in np.moveaxis(unpacked(each), -2, 0)]
-        statistics["forgetting"] = [*per_arm, *old[5:]]
-    if "scatter" in statistics:
-        statistics["neighbour noise"] = statistics.pop("scatter")
-    return statistics
+    if old := statistics.get("linear"):
+        statistics["linear"] = old[:2]
+        statistics[VisitorBatches.name] = [old[0], *map(packed, [*VisitorBatches.start(spec, (1, 1))][1:])]
+    return {name: each for name, each in statistics.items() if name not in ("recent", "forgetting", "scatter")}
 
 
 def _entry_of_format_3(entries: Iterable[list[Any]], first: int) -> list[Any]:

@@ -42,10 +42,10 @@ def file_stem(name: str) -> str:
 
 
 class State:
-    """Its calls must not overlap, but may come from any thread."""
+    """Its calls must not overlap, but may come from any thread. `is_default` if no user has named its folder."""
 
-    def __init__(self, folder: Path, experiment: str) -> None:
-        self.folder, self._experiment = folder.resolve(), experiment
+    def __init__(self, folder: Path, experiment: str, is_default: bool = False) -> None:
+        self.folder, self._experiment, self.is_default = folder.resolve(), experiment, is_default
         self.path = self.folder / f"{file_stem(experiment)}.state"
         self.facts: dict[str, Any] = {}
         """The facts as they were found."""
@@ -106,6 +106,17 @@ class State:
             if not users:
                 del _folders[self.folder]
                 lock.close()
+
+    def exchange(self, old_id: str, new_id: str) -> Path:
+        """Once it is closed: put its files into a folder of their own, which is given, and bring back any that were put
+        aside in that way for the experiment with the new id."""
+        aside, earlier = (self.folder / "earlier" / file_stem(each) for each in (old_id, new_id))
+        with self._reading():
+            aside.mkdir(parents=True, exist_ok=True)
+            for source, target in ((self.folder, aside), (earlier, self.folder)):
+                for path in sorted(source.glob(f"{self.path.stem}.*")):
+                    path.replace(target / path.name)
+        return aside
 
     def damaged(self, why: object) -> StateError:
         return StateError(

@@ -1,7 +1,6 @@
 """`agent`: one site, which pulls its sources or serves decisions."""
 
 import signal
-import socket
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,12 +12,13 @@ import typer
 
 from fedbandit_agent.config.agreement import check_agreement
 from fedbandit_agent.config.site_file import SiteFile, blaming, read_site_file
+from fedbandit_agent.errors import StateError
 from fedbandit_agent.local_experiment import SiteOptions
 from fedbandit_agent.policies import load_policy_class
 from fedbandit_agent.pulling.puller import Puller
 from fedbandit_agent.secrets import secret
 from fedbandit_agent.site.setup import Setup
-from fedbandit_agent.storage.state import State
+from fedbandit_agent.storage.state import State, file_stem
 from fedbandit_agent.sync.connection import Connection
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.parsing import check_agent_name
@@ -27,7 +27,7 @@ from .. import options
 from ..listening import address_of, bind
 from ..output import logs
 
-_LISTEN_TOKEN = "FEDBANDIT_LISTEN_TOKEN"
+_DEFAULT_STATE = Path("fedbandit-state")
 
 
 def agent(
@@ -35,8 +35,19 @@ def agent(
     name: Annotated[str, typer.Option(envvar="FEDBANDIT_NAME", help="This agent's name.")],
     server: options.Server = options.DEFAULT_SERVER,
     state: Annotated[
-        Path | None, typer.Option(envvar="FEDBANDIT_STATE", metavar="DIR", help="Keep state here, and resume from it.")
+        Path | None,
+        typer.Option(
+            envvar="FEDBANDIT_STATE",
+            metavar="DIR",
+            help="Keep state here, and resume from it. With --listen, by default under fedbandit-state/.",
+        ),
     ] = None,
+    no_state: Annotated[
+        bool,
+        typer.Option(
+            "--no-state", envvar="FEDBANDIT_NO_STATE", help="Keep none: a crash then loses what has not been reported."
+        ),
+    ] = False,
     listen: Annotated[
         str | None,
         typer.Option(envvar="FEDBANDIT_LISTEN", metavar="HOST:PORT", help="Serve decisions here, as a sidecar."),
@@ -66,12 +77,12 @@ def agent(
     def setup(file: SiteFile) -> Setup:
         own = load_policy_class(policy, file.path.parent) if policy else file.own_policy()
         link = Connection(server, token or secret(file.site.token_env), ca)
-        kept = None if state is None else State(state, file.site.name)
         own_say = SiteOptions(own, file.site.min_batch, file.site.max_open, listen is not None, file.epsilon)
         log = file.path.parent / file.site.decision_log if file.site.decision_log and listen is not None else None
         with blaming(file.path, file.text):
             for feed in file.feeds:
                 feed.prepare(file.path.parent)
+        kept = None if no_state else _state(state, name, file.site.name, by_default=listen is not None)
         return Setup(file.site.name, name, link, kept, own_say, plain, partial(check_agreement, file), log, file.feeds)
 
     if listen is None:
@@ -82,12 +93,24 @@ def agent(
                 raise InputError(f"{file.path}: [[feeds]] reward the decisions of a sidecar; add --listen HOST:PORT")
         _pull([(file, setup(file)) for file in sites], stay)
     else:
-        from fedbandit_agent.sidecar.process import serve  # an agent that pulls is spared FastAPI
+        from fedbandit_agent.sidecar.app import LISTEN_TOKEN  # an agent that pulls is spared FastAPI
+        from fedbandit_agent.sidecar.process import serve
 
-        listen_token = secret(_LISTEN_TOKEN)
-        with _bound(listen, listen_token is not None, insecure) as listener:
+        listen_token, (host, port) = secret(LISTEN_TOKEN), _address(listen)
+        with bind(
+            host, port, guarded=listen_token is not None, insecure=insecure, token_variable=LISTEN_TOKEN
+        ) as listener:
             announce = partial(typer.echo, f"Serving decisions on {address_of(listener)}")
-            serve([setup(file) for file in sites], listener, listen_token, announce)
+            serve([partial(setup, file) for file in sites], listener, listen_token, insecure, announce)
+
+
+def _state(folder: Path | None, agent: str, experiment: str, by_default: bool) -> State | None:
+    if folder is not None or not by_default:
+        return None if folder is None else State(folder, experiment)
+    try:
+        return State(_DEFAULT_STATE / file_stem(agent), experiment, is_default=True)
+    except StateError as error:
+        raise StateError(f"{error}. --state DIR names another folder, and --no-state keeps none") from None
 
 
 def _pull(sites: list[tuple[SiteFile, Setup]], stay: bool) -> None:
@@ -113,9 +136,8 @@ def _pull(sites: list[tuple[SiteFile, Setup]], stay: bool) -> None:
         time.sleep(0.1)
 
 
-def _bound(listen: str, guarded: bool, insecure: bool) -> socket.socket:
+def _address(listen: str) -> tuple[str, int]:
     host, _, port = listen.rpartition(":")
     if not (port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 2**16):
         raise InputError(f"--listen takes HOST:PORT, such as 127.0.0.1:8100, not {shown(listen)}")
-    host = host.strip("[]") or "127.0.0.1"
-    return bind(host, int(port), guarded=guarded, insecure=insecure, token_variable=_LISTEN_TOKEN)
+    return host.strip("[]") or "127.0.0.1", int(port)

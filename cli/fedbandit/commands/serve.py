@@ -17,7 +17,7 @@ from fedbandit_server.app import create_app
 from fedbandit_server.jobs.service import Service
 from fedbandit_server.operations import spec_files
 from fedbandit_server.serving import HttpServer
-from fedbandit_server.settings import Settings
+from fedbandit_server.settings import ADMIN_TOKEN, Settings
 from fedbandit_server.storage.database import open_database
 
 from ..listening import address_of, bind
@@ -25,7 +25,6 @@ from ..options import Db, Insecure, LogJson, Quiet, database_url
 from ..output import logs
 
 logger = logging.getLogger(__name__)
-_ADMIN_TOKEN = "FEDBANDIT_ADMIN_TOKEN"
 
 
 def serve(
@@ -64,8 +63,8 @@ def serve(
     if not (sync_rate == 0 or 1e-6 <= sync_rate < math.inf):
         raise InputError(f"--sync-rate is a positive number, or 0 for no limit, not {sync_rate}")
     logs.configure(log_json, quiet)
-    token = secret(_ADMIN_TOKEN)
-    settings = Settings(token, sync_rate, sync_burst, wait, f"/{root_path.strip('/')}".rstrip("/"))
+    token = secret(ADMIN_TOKEN)
+    settings = Settings(token, sync_rate, sync_burst, wait, f"/{root_path.strip('/')}".rstrip("/"), insecure)
     specs: dict[Path, Spec] = {}
     for path in files or []:
         from fedbandit_agent.config.site_file import load_experiment  # a server without files is spared it
@@ -79,7 +78,7 @@ def serve(
             logger.warning("%s: %s", path, note)
         del experiment  # It may hold a large table.
 
-    with bind(host, port, guarded=token is not None, insecure=insecure, token_variable=_ADMIN_TOKEN) as listener:
+    with bind(host, port, guarded=token is not None, insecure=insecure, token_variable=ADMIN_TOKEN) as listener:
         line = f"Listening on {address_of(listener, 'https' if tls_cert else 'http')}"
         with open_database(database_url(db)) as engine:
             service = Service(engine)

@@ -68,8 +68,9 @@ def _described(spec: Spec, fleet: int | None = None) -> Findings:
         agents = f"{fleet or len(spec.agents):,}" + ("" if fleet else f": {listed([a.name for a in spec.agents], 6)}")
     schedule = f"every = {sync.every:,}" if sync.growth is None else f"growth = {sync.growth:g}"
     further = {
-        "forgets": reward.half_life
-        and ("as it finds best" if reward.half_life == "auto" else f"half in {reward.half_life:g} s"),
+        "floor": "an even share until an arm is ruled out" if spec.floor_ends else spec.floor and f"{spec.floor:.3g}",
+        "forgets": spec.half_life
+        and ("as it finds best" if spec.half_life == "auto" else f"half in {spec.half_life:g} s"),
         "context": spec.context and f"{listed(sorted(spec.context), 6)}: {spec.context_columns:,} columns for each arm",
         "metrics": spec.metrics and listed(sorted(spec.metrics)),
         "sticky": spec.sticky and f"a key keeps its arm for {spec.sticky:,.0f} s",
@@ -97,9 +98,10 @@ def _on_server(experiment: Experiment, briefing: Briefing | None) -> tuple[str, 
     if briefing is None:
         return "server", "answers, and has no experiment of this name yet: add it with `fedbandit create`"
     file = experiment.file
+    ours, theirs = experiment.spec.explicit_document(briefing.spec), briefing.spec.explicit_document()
     if briefing.spec.revision > 1:
         check_agreement(file, briefing)
-    elif found := differences(experiment.spec.document(), briefing.spec.document()):
+    elif found := differences(ours, theirs, sorted({*ours, *theirs} - {"old_defaults"})):
         raise InputError(
             f"{file.path}: it does not match the server's experiment: {'; '.join(found[:3])}. "
             "If it is one site's file, add --name"

@@ -21,7 +21,7 @@ _JOINS = 20
 def sync_rounds(spec: Spec, gap: int, horizon: int) -> Iterator[int]:
     """The rounds after which one agent syncs by the schedule. `interval` counts only live, and with `half_life`."""
     live, due, t = spec.sync.mode == "live", 0, 0
-    step, interval = gap if live else 1, math.ceil(spec.sync.interval) if live and spec.reward.half_life else horizon
+    step, interval = gap if live else 1, math.ceil(spec.sync.interval) if live and spec.half_life else horizon
     while t < horizon:
         yield t
         due = next_sync(spec.sync, due) if t >= due * step else due
@@ -31,7 +31,7 @@ def sync_rounds(spec: Spec, gap: int, horizon: int) -> Iterator[int]:
 
 def sync_count(spec: Spec, gap: int, horizon: int) -> int:
     """The syncs by the schedule of one agent that plays to the horizon."""
-    if spec.sync.every is not None and not spec.reward.half_life:
+    if spec.sync.every is not None and not spec.half_life:
         return 1 + -(-horizon // (spec.sync.every * (gap if spec.sync.mode == "live" else 1)))
     return sum(1 for _ in sync_rounds(spec, gap, horizon))
 

@@ -10,12 +10,12 @@ from fedbandit_protocol.aggregation.aggregate import aggregate, needs_only_plain
 from fedbandit_protocol.arrays import NO_ARM, Array
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import FIELDS, LEADING, SUSPECTED, View
+from fedbandit_protocol.messages.view import CONTENDING, FIELDS, LEADING, SUSPECTED, View
 from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
-from fedbandit_protocol.verdict.review import review, suspected
+from fedbandit_protocol.verdict.review import contenders, review, suspected
 from fedbandit_protocol.verdict.standing import Standing, naming_leader
 
 
@@ -32,7 +32,7 @@ class SimulatedServer:
         self._now, self._leader = 0.0, np.full(len(permitted), NO_ARM)
         self.playing = np.tile(spec.in_play, (len(permitted), 1))
         """Each trial's arms that are neither retired nor paused."""
-        self._suspected = np.zeros(self.playing.shape, bool)
+        self._suspected, self._contenders = np.zeros((2, *self.playing.shape), bool)
         self._view: View | None = None
         self._sites, self._changes = [names[i] for i in in_name_order], ChangeDetector()
 
@@ -45,7 +45,7 @@ class SimulatedServer:
             now = np.full(reports.decisions.shape, self._now)
             rates = decision_rate(before.decisions[:, slots], before.at[:, slots], reports.decisions, now)
             reports = replace(reports, at=now, rates=rates)
-        elif self._spec.reward.half_life_seconds:
+        elif self._spec.half_life_seconds:
             self._now, reports = float(t), replace(reports, at=np.full(reports.decisions.shape, float(t)))
         self.reports[:, slots], self._view = reports, None
 
@@ -67,7 +67,7 @@ class SimulatedServer:
                 variances[...] = Tally.filled(counts, means, np.nan, self._spec).variances
             self._view = aggregate(self._spec, self.reports, FIELDS, self._now)
         view = naming_leader(self._view, self._leader) if LEADING in fields else self._view
-        view = view.marking(SUSPECTED, self._suspected)
+        view = view.marking(SUSPECTED, self._suspected).marking(CONTENDING, self._contenders)
         return self._with_restarts(replace(view, fields={name: view[name] for name in fields}))
 
     def _with_restarts(self, view: View) -> View:
@@ -82,4 +82,5 @@ class SimulatedServer:
         for paused in found.pauses.values():
             self.playing = self.playing & ~paused
         self._leader, self._suspected = found.standing.leader, suspected(comparer, self.playing)
+        self._contenders = contenders(self._spec, found.standing)
         return found.standing

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedbandit_agent.deciding.chooser import Chooser
+from fedbandit_agent.forgetting.surprises import Surprises
 from fedbandit_agent.learning.learner import Learner
 from fedbandit_agent.learning.reporter import sends_variances
 from fedbandit_agent.policies import Policy
@@ -57,7 +58,7 @@ class Simulation:
         assert spec.agents and spec.horizon
         self.spec, self.policy, self.delay, self.horizon = spec, policy, delay, spec.horizon
         self.live = spec.sync.mode == "live"
-        self._heeds_surprises = self.live and bool(spec.reward.half_life) and min_batch == 1 and not spec.context
+        self._heeds_surprises = Surprises.needed(spec) and min_batch == 1
         shape = len(trials), len(spec.agents), len(spec.arms)
         observed, permitted = np.empty((2, *shape), dtype=bool)
         self.cohorts = []
@@ -147,7 +148,7 @@ class Simulation:
             self._sync_the_surprised(t, [c for c in self.cohorts if c not in due and (t + 1) % c.gap == 0])
         if not due:
             return False
-        changed = [cohort for cohort in due if cohort.has_news or self.spec.sync.extras or self.spec.reward.half_life]
+        changed = [cohort for cohort in due if cohort.has_news or self.spec.sync.extras or self.spec.half_life]
         for cohort in changed:
             cohort.sent = cohort.reporter.next_arrays(t)
         if self.live and t > 0:

@@ -14,9 +14,8 @@ import numpy as np
 
 from ..arrays import Array, ratio
 from ..experiment.spec import Spec
-from ..messages.view import FIELDS, LEADING, PLAIN_FIELDS, SUSPECTED, View
+from ..messages.view import FIELDS, LEVELLED, MARKS, PLAIN_FIELDS, View
 from ..reports.report_arrays import ReportArrays
-from ..statistics.statistic import Moment
 from .estimate import estimate
 from .sharing import SharedTotals, shared_statistics
 from .sums import CENTRED, FitSums, PlainSums, Reference, WeightedSums, reference_figures, sums_over_agents
@@ -34,9 +33,6 @@ class Totals:
 
     def part(self, kind: type[_Sums]) -> _Sums:
         return kind._make(self.sums[name] for name in kind._fields)
-
-    def moment(self, now: float) -> Moment:
-        return Moment(now, self.sums["counts"].sum(-1))
 
     def plus(self, other: "Totals") -> "Totals":
         highs = {key: np.maximum(high, other.highs[key]) for key, high in self.highs.items()}
@@ -64,17 +60,12 @@ def aggregate(spec: Spec, reports: ReportArrays, fields: Collection[str] = FIELD
     if needs_only_plain_sums(spec, fields):
         return make_view(spec, add_up(spec, reports, None), fields)
     reference = reference_figures(spec, reports, now)
-    totals = add_up(spec, reports, reference)
-    shared = shared_totals(spec, reports, reference, totals)
-    return replace(make_view(spec, totals, fields), statistics=shared.for_view() if shared else {})
+    view = make_view(spec, add_up(spec, reports, reference), fields)
+    return replace(view, statistics=SharedTotals.of(spec, reports).for_view())
 
 
 def needs_only_plain_sums(spec: Spec, fields: Collection[str]) -> bool:
     return all(name in PLAIN_FIELDS for name in fields) and not shared_statistics(spec)
-
-
-def shared_totals(spec: Spec, reports: ReportArrays, reference: Reference, totals: Totals) -> SharedTotals | None:
-    return SharedTotals.of(spec, reports, reference, totals.moment(reference.now)) if shared_statistics(spec) else None
 
 
 def add_up(spec: Spec, reports: ReportArrays, reference: Reference | None) -> Totals:
@@ -107,7 +98,8 @@ def make_view(spec: Spec, totals: Totals, fields: Collection[str]) -> View:
     if not found.keys() >= set(fields):
         weighted = None if spec.objective == "pooled" else totals.part(WeightedSums)
         found |= estimate(spec, plain, totals.part(FitSums), weighted)._asdict()
-        found[LEADING] = found[SUSPECTED] = np.zeros(plain.counts.shape)  # A review marks these, as totals cannot.
+        found[LEVELLED] = ratio(plain.rewards - plain.offsets, plain.counts, np.nan)
+        found |= dict.fromkeys(MARKS, np.zeros(plain.counts.shape))  # A review marks these, as totals cannot.
     extras = {}
     for name, combine in spec.sync.extras.items():
         if combine in ("sum", "mean"):

@@ -1,15 +1,14 @@
 """The sums over all sites of the statistics that a view holds."""
 
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import cast
+from dataclasses import dataclass
+
+import numpy as np
 
 from ..arrays import Array
 from ..experiment.spec import Spec
 from ..reports.registry import needed_statistics
 from ..reports.report_arrays import ReportArrays
-from ..statistics.statistic import Moment, SharedStatistic, Sums
-from .sums import Reference, site_weights
+from ..statistics.statistic import SharedStatistic
 
 
 def shared_statistics(spec: Spec) -> dict[str, type[SharedStatistic]]:
@@ -19,33 +18,19 @@ def shared_statistics(spec: Spec) -> dict[str, type[SharedStatistic]]:
 @dataclass(frozen=True)
 class SharedTotals:
     spec: Spec
-    reference: Reference
-    now: Moment
-    sums: dict[str, Sums]
+    sums: dict[str, Array]
 
     @classmethod
-    def of(cls, spec: Spec, reports: ReportArrays, reference: Reference, now: Moment) -> "SharedTotals":
-        def of_part(part: ReportArrays) -> "SharedTotals":
-            weights = site_weights(spec, part, reference.now, reference.median)
-            shared = cast(dict[str, SharedStatistic], part.shared)
-            for each in shared.values():
-                each.arrive(now)
-            return cls(
-                spec, reference, now, {k: each.summed(spec, now, part.at, weights) for k, each in shared.items()}
-            )
+    def of(cls, spec: Spec, reports: ReportArrays) -> "SharedTotals":
+        shared = {name: each for name, each in reports.statistics.items() if isinstance(each, SharedStatistic)}
+        parts = reports.parts() if shared else []
+        return cls(
+            spec, {name: np.sum([each[part].summed() for part in parts], axis=0) for name, each in shared.items()}
+        )
 
-        return reduce(cls._plus, (of_part(reports[part]) for part in reports.parts()))
-
-    def replacing(self, old: ReportArrays | None, new: ReportArrays, now: Moment) -> "SharedTotals":
-        spec, kinds = self.spec, shared_statistics(self.spec)
-        totals = replace(self, now=now, sums={k: kinds[k].faded(spec, v, self.now, now) for k, v in self.sums.items()})
-        if old is not None:
-            totals = totals._plus(self.of(spec, old, self.reference, now), -1.0)
-        return totals._plus(self.of(spec, new, self.reference, now))
-
-    def _plus(self, other: "SharedTotals", factor: float = 1.0) -> "SharedTotals":
-        sums = {name: {k: v + factor * other.sums[name][k] for k, v in own.items()} for name, own in self.sums.items()}
-        return replace(self, sums=sums)
+    def replacing(self, old: ReportArrays | None, new: ReportArrays) -> "SharedTotals":
+        added, taken = self.of(self.spec, new).sums, {} if old is None else self.of(self.spec, old).sums
+        return SharedTotals(self.spec, {k: sums - taken.get(k, 0.0) + added[k] for k, sums in self.sums.items()})
 
     def for_view(self) -> dict[str, dict[str, Array]]:
-        return {k: kind.for_view(self.spec, self.sums[k], self.now) for k, kind in shared_statistics(self.spec).items()}
+        return {name: kind.for_view(self.spec, self.sums[name]) for name, kind in shared_statistics(self.spec).items()}

@@ -11,11 +11,12 @@ import numpy as np
 from ..arrays import Array, over_arms, ratio, widened
 from ..experiment.spec import Spec
 from ..reports.report_arrays import ReportArrays
+from ..statistics.offsets import Offsets
 from .levels import arm_effects, site_levels
 
 TINY = 1e-9
 """Counts may be fractional. Smaller ones than this are raised to it, so that dividing by them cannot overflow."""
-CENTRED = frozenset({"residuals", "levels", "all_levels"})
+CENTRED = frozenset({"residuals", "levels", "all_levels", "offsets"})
 """The sums that lie near zero by design. Other sums hold the same values uncancelled."""
 _NEWCOMER = 0.01
 """Under `sites`, a site has its full weight once it has made this part of the median site's decisions."""
@@ -27,6 +28,7 @@ class PlainSums(NamedTuple):
     means: Array  # Σ x
     counts: Array  # Σ n
     rewards: Array  # Σ n·x
+    offsets: Array  # Σ of the sites' `Offsets`
 
 
 class FitSums(NamedTuple):
@@ -91,8 +93,12 @@ def sums_over_agents(
     spec: Spec, reports: ReportArrays, reference: Reference | None
 ) -> list[PlainSums | FitSums | WeightedSums]:
     """The plain sums; with `reference` the fit's too, and the weighted ones unless the objective is `pooled`."""
-    counts, means, _ = reports.tally
-    terms: list[PlainSums | FitSums | WeightedSums] = [PlainSums(counts > 0, means, counts, counts * means)]
+    (counts, means, _), offsets = reports.tally, reports.statistics.get(Offsets.name)
+    terms: list[PlainSums | FitSums | WeightedSums] = [
+        PlainSums(
+            counts > 0, means, counts, counts * means, offsets.totals if isinstance(offsets, Offsets) else 0 * counts
+        )
+    ]
     if reference is not None:
         counts, effects = _counts(reports), widened(reference.effects, counts.shape[-1], np.nan)
         residuals, free = means - np.where(effects == effects, effects, 0.0), counts

@@ -19,9 +19,7 @@ from ..statistics.outcomes import Outcomes
 from ..statistics.statistic import (
     Batching,
     Encoded,
-    Moment,
     SharedStatistic,
-    Sums,
     are_finite,
     gathered,
     in_single,
@@ -38,8 +36,6 @@ class Linear(SharedStatistic):
     """Each arm's upper triangle, row by row, (..., arms, entries)."""
     centres: Array
     """(..., numbers). At a site they are 0."""
-    aged: Array
-    """The seconds by which it has been faded in all, (..., 1)."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
@@ -48,7 +44,7 @@ class Linear(SharedStatistic):
     @classmethod
     def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:
         entries, numbers = _sizes(spec)
-        return cls(np.zeros((*rows, len(spec.arms), entries)), np.zeros((*rows, numbers)), np.zeros((*rows, 1)))
+        return cls(np.zeros((*rows, len(spec.arms), entries)), np.zeros((*rows, numbers)))
 
     def add(self, outcomes: Outcomes) -> None:
         if outcomes.columns is None:
@@ -66,92 +62,78 @@ class Linear(SharedStatistic):
             # Σ z·zᵀ. `@` would wake the BLAS threads of the user's process, which then spin for a tenth of a second.
             self.sums[..., arm, entries] += np.einsum("...in,...jn->...ij", part, part)[..., first, second]
 
-    def fade(self, half_life: float, elapsed: Array) -> None:
-        self.sums[...] *= np.exp2(-elapsed / half_life)[..., None, None]
-        self.aged[..., 0] += elapsed
-
     def about_zero(self) -> Array:
         """`sums` as they would be with centres of 0."""
         return _moved(self.sums, self.centres) if self.centres.any() else self.sums.astype(float)
 
     def merged(self, other: Self) -> Self:
         sums = self.about_zero() + other.about_zero()
-        return type(self)(sums, np.zeros_like(self.centres), np.maximum(self.aged, other.aged))
+        return type(self)(sums, np.zeros_like(self.centres))
 
     def widened(self, arms: int) -> Self:
-        room = [(0, 0)] * (self.sums.ndim - 2) + [(0, arms - self.sums.shape[-2]), (0, 0)]
-        return replace(self, sums=np.pad(self.sums, room))
+        return replace(self, sums=with_more_arms(self.sums, arms))
 
     def reported(self) -> Self:
         sums, centres = _centred(self.about_zero(), self.centres.shape[-1])
-        return type(self)(sums.astype(np.float32), centres, self.aged.copy())
+        return type(self)(sums.astype(np.float32), centres)
 
     def withheld(self, earlier: Self, batching: Batching) -> Self:
         """The centres are worked out again, as they are means over all arms."""
-        before = earlier.about_zero() * decay(batching.spec, self.aged - earlier.aged)[..., None]
-        sums = np.where(batching.released[..., None], self.about_zero(), before)
-        return type(self)(sums, np.zeros_like(self.centres), self.aged).reported()
+        sums = np.where(batching.released[..., None], self.about_zero(), earlier.about_zero())
+        return type(self)(sums, np.zeros_like(self.centres)).reported()
 
     def encoded(self) -> Encoded:
         own = self if self.sums.dtype == np.float32 else self.reported()
-        return {"centres": in_single(own.centres), "aged": [own.aged.item()], "sums": in_single(own.sums)}
+        return {"centres": in_single(own.centres), "sums": in_single(own.sums)}
 
     @classmethod
     def check(cls, spec: Spec, encoded: Encoded, arms: int) -> None:
         entries, numbers = _sizes(spec)
-        sizes = {"centres": numbers, "aged": 1, "sums": arms * entries}
+        sizes = {"centres": numbers, "sums": arms * entries}
         if not (
             encoded.keys() == sizes.keys()
             and all(are_finite(encoded[name], size) for name, size in sizes.items())
             and np.diagonal(as_matrices(np.reshape(encoded["sums"], (arms, -1))), axis1=1, axis2=2).min() >= 0
         ):
             raise InputError(
-                f"statistics.linear takes `centres`, `aged` and `sums`, with {numbers}, 1 and {sizes['sums']} finite "
+                f"statistics.linear takes `centres` and `sums`, with {numbers} and {sizes['sums']} finite "
                 "numbers, no square being negative"
             )
 
     @classmethod
     def decoded(cls, spec: Spec, encoded: Sequence[Encoded], arms: int) -> Self:
         sums = gathered(encoded, "sums").reshape(len(encoded), arms, -1).astype(np.float32)
-        return cls(sums, gathered(encoded, "centres"), gathered(encoded, "aged"))
+        return cls(sums, gathered(encoded, "centres"))
 
-    def summed(self, spec: Spec, now: Moment, reported_at: Array, weights: Array) -> Sums:
+    def summed(self) -> Array:
         """Every reward counts alike, whatever its site's weight."""
-        return {"sums": (self.about_zero() * decay(spec, now.seconds - reported_at)[..., None, None]).sum(-3)}
+        return np.asarray(self.about_zero().sum(-3))
 
     @classmethod
-    def faded(cls, spec: Spec, sums: Sums, since: Moment, now: Moment) -> Sums:
-        return {"sums": sums["sums"] * decay(spec, np.array(now.seconds - since.seconds))}
-
-    @classmethod
-    def for_view(cls, spec: Spec, sums: Sums, now: Moment) -> dict[str, Array]:
-        centred, centres = _centred(sums["sums"], _sizes(spec)[1])
+    def for_view(cls, spec: Spec, sums: Array) -> dict[str, Array]:
+        centred, centres = _centred(sums, _sizes(spec)[1])
         return {"centres": centres, "sums": centred.reshape(*centred.shape[:-2], -1)}
-
-    def others(self, spec: Spec, shared: Mapping[str, Array]) -> Self:
-        """For a site's report, the other sites' part of the view that answered it."""
-        sums = self.from_view(spec, shared).about_zero() - self.about_zero()
-        return type(self)(sums, np.zeros_like(self.centres), self.aged)
-
-    def with_others(self, spec: Spec, others: Self) -> Array:
-        """At a site, all sites' sums about zero."""
-        sums: Array = self.sums + others.sums * decay(spec, self.aged - others.aged)[..., None]
-        return sums
 
     @classmethod
     def from_view(cls, spec: Spec, shared: Mapping[str, Array]) -> Self:
         rows, entries = shared["sums"].shape[:-1], _sizes(spec)[0]
         sums = shared["sums"].reshape(*rows, -1, entries)
-        return cls(sums, shared["centres"], np.zeros((*rows, 1))).widened(len(spec.arms))
+        return cls(sums, shared["centres"]).widened(len(spec.arms))
 
 
-def decay(spec: Spec, seconds: Array) -> Array:
-    return np.exp2(-np.maximum(seconds, 0.0) / (spec.reward.half_life_seconds or np.inf))
+def with_more_arms(values: Array, arms: int) -> Array:
+    """`widened`, for arms on the last axis but one."""
+    return np.pad(values, [(0, 0)] * (values.ndim - 2) + [(0, arms - values.shape[-2]), (0, 0)])
 
 
 def as_matrices(sums: Array) -> Array:
     """From (..., entries) to (..., size, size)."""
     return sums.take(_entry_of_cell(isqrt(2 * sums.shape[-1])), -1)
+
+
+def as_triangles(matrices: Array) -> Array:
+    rows, columns = _upper(matrices.shape[-1])
+    return matrices[..., rows, columns]
 
 
 def number_means(sums: Array, numbers: int) -> tuple[Array, Array]:
@@ -171,9 +153,7 @@ def shifted(matrices: Array, shifts: Array) -> Array:
 
 
 def _moved(sums: Array, shifts: Array) -> Array:
-    matrices = shifted(as_matrices(sums.astype(float)), shifts)
-    rows, columns = _upper(matrices.shape[-1])
-    return matrices[..., rows, columns]
+    return as_triangles(shifted(as_matrices(sums.astype(float)), shifts))
 
 
 def _centred(sums: Array, numbers: int) -> tuple[Array, Array]:

@@ -40,11 +40,13 @@ class Regression:
     """σ², (..., 1)."""
 
     @classmethod
-    def fit(cls, spec: Spec, sums: Array, prior: tuple[Array, Array] | None = None) -> "Regression":
+    def fit(
+        cls, spec: Spec, sums: Array, prior: tuple[Array, Array] | None = None, rounding: Array | float = 1.0
+    ) -> "Regression":
         """θ = A⁻¹·Σ x(r - mean), with A = Σ x·xᵀ + diag λ and the covariance σ²·A⁻¹.
 
         `sums` are about zero. `prior` gives each arm a weight and a mean, which count as rewards of the average
-        visitor.
+        visitor. `rounding` is how many times their usual rounding error the sums may have.
         """
         features = Features.of(spec)
         matrices, centres, spreads = _scaled(features, sums)
@@ -60,7 +62,7 @@ class Regression:
             known += prior[0][:, None, None] * average[..., None] * average[..., None, :]
             targets = targets + (prior[0] * (prior[1] - mean))[..., None] * average
             squares = squares + prior[0] * (prior[1] - mean) ** 2
-        fitted = _with_fitted_ridges(spec, features, known, targets, squares.sum(-1), mean[..., 0])
+        fitted = _with_fitted_ridges(spec, features, known, targets, squares.sum(-1), mean[..., 0], rounding)
         return cls(features, Scaling(centres, 1 / spreads), products, mean, *fitted)
 
     def predict(self, columns: Array) -> tuple[Array, Array]:
@@ -68,6 +70,14 @@ class Regression:
         column, (*rows, arms, size) = columns[..., :, None], self.weights.shape
         products = (self.covariances.reshape(*rows, -1, size) @ column).reshape(*rows, arms, size)
         return (self.weights @ column)[..., 0], (products @ column)[..., 0]
+
+    def residuals(self, sums: Array) -> Array:
+        """Σ (r - the arm's value for the visitor), from the sums of the columns and of r: (..., arms, columns + 1)."""
+        columns, numbers = sums[..., :-1].copy(), self.features.number_columns
+        given = columns[..., :1] - columns[..., numbers.stop : 2 * numbers.stop - 1]
+        centres, scales = (each[..., None, :] for each in self.scaling)
+        columns[..., numbers] = (columns[..., numbers] - given * centres) * scales
+        return np.asarray(sums[..., -1] - self.mean * sums[..., 0] - (self.weights * columns).sum(-1))
 
 
 def _number_spreads(features: Features, sums: Array) -> tuple[Array, Array]:
@@ -87,7 +97,13 @@ def _scaled(features: Features, sums: Array) -> tuple[Array, Array, Array]:
 
 
 def _with_fitted_ridges(
-    spec: Spec, features: Features, products: Array, targets: Array, squares: Array, mean: Array
+    spec: Spec,
+    features: Features,
+    products: Array,
+    targets: Array,
+    squares: Array,
+    mean: Array,
+    rounding: Array | float,
 ) -> tuple[Array, Array, Array]:
     """For each feature, over its columns in all arms: γ = Σ (1 - λ·A⁻¹) and λ = σ²·γ / Σθ², within 1 and n/arms."""
     counts = products[..., 0, 0]
@@ -100,7 +116,7 @@ def _with_fitted_ridges(
     next_ridges = np.ones((*count.shape, features.columns))
     for _ in range(_REFITS + 1):
         ridges, matrices = next_ridges[..., None, :], products.copy()
-        matrices[..., diagonal, diagonal] += ridges[..., seen] + _ROUNDING * sizes
+        matrices[..., diagonal, diagonal] += ridges[..., seen] + _ROUNDING * rounding * sizes
         inverses = np.linalg.inv(matrices)
         weights = (inverses @ targets[..., None])[..., 0]
         used = np.maximum(1 - ridges[..., seen] * inverses[..., diagonal, diagonal], 0.0).sum(-2)

@@ -1,6 +1,6 @@
 """The built-in policies' settings. The server runs no policy, but must refuse a revision that no agent could follow."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -28,15 +28,23 @@ class Prior(Model):
 
 
 class ThompsonSettings(Settings):
-    floor: float = Field(0.0, ge=0, le=1)
+    floor: float | Literal["auto"] | None = None
+    """`Spec.floor` and `Spec.floor_ends` say what it means."""
     scale: float = Field(1.0, ge=0, le=1e6)
     prior: dict[Name, Prior] = Field(default_factory=dict, max_length=MAX_ARMS)
+
+    @field_validator("floor", mode="before")
+    @classmethod
+    def _probability_or_auto(cls, floor: object) -> object:
+        if floor != "auto" and not (isinstance(floor, int | float) and not isinstance(floor, bool) and 0 <= floor <= 1):
+            raise InputError(f'give "auto", or a probability from 0 to 1, not {shown(floor)}')
+        return floor
 
     def check(self, spec: Spec) -> list[str]:
         playing = set(spec.arms) - set(spec.retired)
         sizes = [len(playing.intersection(a.allowed) if a.allowed else playing) for a in spec.agents or []]
         arms = max(sizes, default=len(playing))
-        if self.floor * arms > 1 + 1e-9:
+        if isinstance(self.floor, float) and self.floor * arms > 1 + 1e-9:
             raise InputError(
                 f"policy.floor: {arms} arms cannot each have a probability of {self.floor:g}; the most is 1/{arms}",
                 "floor",

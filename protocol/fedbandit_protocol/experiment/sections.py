@@ -112,14 +112,15 @@ class RewardSpec(Measure):
     sigma: float | None = Field(None, ge=1e-15, le=MAX_VALUE)
     window: float = Field(600.0, gt=0, le=1e9)
     grace: float = Field(0.0, ge=0, le=1e9)
-    half_life: float | Literal["auto"] | None = None
+    half_life: float | Literal["auto", "never"] | None = None
+    """`Spec.half_life` has what it means where it is left out."""
     combine: Literal["first", "sum"] | None = None
 
     @field_validator("half_life", mode="before")
     @classmethod
-    def _seconds_or_auto(cls, value: Any) -> Any:
-        if value not in (None, "auto") and not (type(value) in (int, float) and 1e-3 <= value <= 1e9):
-            raise InputError(f'give "auto", or seconds from 0.001 to 1e9, not {shown(value)}')
+    def _seconds_or_a_word(cls, value: Any) -> Any:
+        if value not in (None, "auto", "never") and not (type(value) in (int, float) and 1e-3 <= value <= 1e9):
+            raise InputError(f'give "auto", "never", or seconds from 0.001 to 1e9, not {shown(value)}')
         return value
 
     @model_validator(mode="after")
@@ -132,10 +133,6 @@ class RewardSpec(Measure):
     def scale(self) -> float:
         """σ: as stated, or 1, or 1/2 for binary rewards."""
         return self.sigma or (0.5 if self.kind == "binary" else 1.0)
-
-    @property
-    def half_life_seconds(self) -> float | None:
-        return None if self.half_life == "auto" else self.half_life
 
 
 class MetricSpec(Measure):

@@ -22,6 +22,8 @@ FORMAT = 1
 DEFAULT_POLICY = "thompson"
 NUMBER: Final = "number"
 _MAX_POLICY_BYTES = 65_536
+_SPREAD_WITH_NO_WINNER = 0.05
+"""The part of the decisions that `floor = "auto"` spreads over all arms where no one arm need win."""
 
 # What a left-out objective or schedule means. It is part of the format, so that a file and a PUT of its keys agree.
 _OBJECTIVES = {"feducb-ue": "sites", "gossip-ucb": "sites", "pf-ucb": "sites"} | dict.fromkeys(
@@ -109,6 +111,8 @@ class Spec(Model):
     """How many agents' reports have been merged into one."""
     earlier: dict[str, list[JsonValue]] = Field(default_factory=dict, exclude_if=_is_empty)
     """The values that settings had before they were revised, by keys such as `policy.floor`. None is for left out."""
+    old_defaults: bool = Field(False, exclude_if=_is_empty)
+    """Set on an experiment that was stored before 0.3.0: left out, `floor` is 0 and `half_life` "never"."""
 
     @model_validator(mode="before")
     @classmethod
@@ -180,9 +184,43 @@ class Spec(Model):
         return str(self.policy["name"])
 
     @property
+    def _defaults(self) -> tuple[float | str, Literal["auto", "never"]]:
+        """Of `floor` and `half_life`."""
+        automatic = self.policy_name == DEFAULT_POLICY and self.sync.mode == "live" and not self.old_defaults
+        return ("auto", "auto") if automatic else (0, "never")
+
+    @property
+    def _floor(self) -> JsonValue:
+        return self._defaults[0] if self.policy.get("floor") is None else self.policy["floor"]
+
+    @property
     def floor(self) -> float:
-        floor = self.policy.get("floor")
-        return floor if isinstance(floor, int | float) else 0.0
+        """The least probability of each arm, for as long as the experiment runs."""
+        if self._floor == "auto" and not self.floor_ends:
+            return _SPREAD_WITH_NO_WINNER / int(self.in_play.sum())
+        return self._floor if isinstance(self._floor, int | float) else 0.0
+
+    @property
+    def floor_ends(self) -> bool:
+        """Whether the arms that the verdict has not ruled out get a share, which takes one arm that can win."""
+        return self._floor == "auto" and not self.context and self.objective != "personal"
+
+    @property
+    def half_life(self) -> float | Literal["auto"] | None:
+        """None if no reward is ever forgotten."""
+        half_life = self.reward.half_life or self._defaults[1]
+        return None if half_life == "never" else half_life
+
+    @property
+    def half_life_seconds(self) -> float | None:
+        return None if self.half_life == "auto" else self.half_life
+
+    @property
+    def default_reward(self) -> float | None:
+        """What a decision with no reward counts as. Under privacy it must count, or the counts would tell of it."""
+        if self.privacy and self.reward.default is None:
+            return self.reward.bounds[self.reward.goal == "min"]
+        return self.reward.default
 
     @property
     def has_guardrails(self) -> bool:
@@ -250,6 +288,14 @@ class Spec(Model):
         keys = self.model_dump(exclude={"agents"}, exclude_none=True)
         return keys | ({} if self.agents is None else {"agents": [agent.document() for agent in self.agents]})
 
+    def explicit_document(self, stored: "Spec | None" = None) -> dict[str, Any]:
+        """With `thompson`'s `floor` and `half_life` written out, as they are meant here or in the `stored` spec."""
+        keys = self.document()
+        if self.policy_name != DEFAULT_POLICY:
+            return keys
+        floor, half_life = (stored or self)._defaults
+        return keys | {"policy": {"floor": floor} | keys["policy"], "reward": {"half_life": half_life} | keys["reward"]}
+
 
 def without_paused(allowed: Array, playing: Array) -> Array:
     """Each site's allowed arms that are in play. A site that a pause would leave with none goes on with its own."""
@@ -258,7 +304,7 @@ def without_paused(allowed: Array, playing: Array) -> Array:
 
 
 def _check_combinations(spec: Spec) -> None:
-    policy, half_life = spec.policy_name, spec.reward.half_life
+    policy, half_life = spec.policy_name, spec.half_life
     if half_life is not None and policy != DEFAULT_POLICY:
         raise InputError(f"reward.half_life needs policy.name = {DEFAULT_POLICY!r}, not {shown(policy)}", "half_life")
     if spec.context:
@@ -266,8 +312,6 @@ def _check_combinations(spec: Spec) -> None:
             raise InputError(
                 f"[context] does not go with policy.name = {shown(policy)}, whose paper has none", "context"
             )
-        if half_life == "auto":
-            raise InputError('[context] does not go with reward.half_life = "auto"; give it in seconds', "half_life")
         if spec.objective == "personal":
             advice = "declare the site as a category instead"
             raise InputError(f'[context] does not go with objective = "personal"; {advice}', "objective")
@@ -283,8 +327,8 @@ def _check_combinations(spec: Spec) -> None:
             raise InputError(f"[privacy] needs policy.name = 'thompson' or 'fixed', not {shown(policy)}", "privacy")
         if not spec.reward.is_bounded:
             raise InputError('[privacy] needs bounded rewards: [reward] min and max, or kind = "binary"', "privacy")
-        others = {"[context]": spec.context, "[metrics]": spec.metrics, "reward.half_life": half_life}
-        if used := [key for key, value in (others | {"sync.extras": spec.sync.extras}).items() if value]:
+        others = {"[context]": spec.context, "[metrics]": spec.metrics, "sync.extras": spec.sync.extras}
+        if used := [key for key, value in others.items() if value]:
             raise InputError(f"[privacy] does not go with {used[0]}, whose sums have no noise", "privacy")
     if spec.sticky and spec.sync.mode == "lockstep":
         raise InputError('`sticky` is for the keys of an application, so it needs sync.mode = "live"', "sticky")

@@ -2,18 +2,18 @@
 
 from ..context.linear import Linear
 from ..experiment.spec import Spec
-from ..forgetting.recent import Recent
 from ..statistics.delivery import Delivery
 from ..statistics.evidence import Evidence
 from ..statistics.gain import Gain
 from ..statistics.metric_evidence import MetricEvidence
 from ..statistics.metrics import Metrics
+from ..statistics.offsets import Offsets
 from ..statistics.shared_keys import SharedKeys
 from ..statistics.statistic import Statistic
 from ..statistics.tally import Tally
 from ..statistics.zeros import Zeros
 
-_KINDS = Tally, Evidence, Gain, Zeros, Delivery, SharedKeys, Recent, Linear, Metrics, MetricEvidence
+_KINDS = Tally, Evidence, Gain, Zeros, Delivery, SharedKeys, Offsets, Linear, Metrics, MetricEvidence
 STATISTICS: dict[str, type[Statistic]] = {kind.name: kind for kind in _KINDS}
 
 Statistics = dict[str, Statistic]

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array, numbers, ratio, widened
 from ..experiment.spec import Spec
 from ..messages.report import Report
-from ..statistics.statistic import Encoded, SharedStatistic, Statistic
+from ..statistics.statistic import Encoded, Statistic
 from ..statistics.tally import Tally
 from .registry import Statistics, needed_statistics
 
@@ -37,7 +37,7 @@ class ReportArrays:
 
     @property
     def shared(self) -> Statistics:
-        return {name: each for name, each in self.statistics.items() if isinstance(each, SharedStatistic)}
+        return {name: each for name, each in self.statistics.items() if each.in_views}
 
     @classmethod
     def of(cls, statistics: Statistics, extras: Mapping[str, Array], decisions: Array) -> Self:

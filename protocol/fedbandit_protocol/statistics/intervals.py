@@ -12,8 +12,8 @@ _RHO = 100.0
 
 
 def standard_errors_wide(spec: Spec, size: Array, rho: float) -> Array:
-    """The `boundary` for one of the arms, which share the risk that `confidence` leaves."""
-    return boundary(size, rho, (1 - spec.verdict_rules.confidence) / len(spec.arms))
+    """The `boundary` of each of the K - 1 comparisons with the leader. They share the `confidence`."""
+    return boundary(size, rho, (1 - spec.verdict_rules.confidence) / max(len(spec.arms) - 1, 1))
 
 
 def boundary(size: Array, rho: float, risk: float) -> Array:

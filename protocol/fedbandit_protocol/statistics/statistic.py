@@ -41,6 +41,8 @@ class Statistic(ABC):
     """Whether `add` reads the outcomes' probabilities, which an agent must then keep for each open decision."""
     shown: ClassVar[bool] = True
     """Whether the status and `result.json` give its merge over all sites as it is."""
+    in_views: ClassVar[bool] = False
+    """Whether views hold all sites' part of it, so that a site must know its own part of the one that it has."""
 
     @classmethod
     @abstractmethod
@@ -151,17 +153,6 @@ def are_finite(values: list[Any] | None, size: int) -> bool:
     return values is not None and len(values) == size and None not in values and max(map(abs, values), default=0) < 1e38
 
 
-Sums = dict[str, Array]
-
-
-class Moment(NamedTuple):
-    """Now, on either clock that a statistic may fade by."""
-
-    seconds: float
-    rewards: Any
-    """All sites' together: a number, or in a simulation one for each trial."""
-
-
 @dataclass(frozen=True)
 class SharedStatistic(Statistic):
     """A statistic that also travels back: the view holds all sites' part of it, for a policy to learn from.
@@ -169,19 +160,13 @@ class SharedStatistic(Statistic):
     A server adds the sites' terms up, and follows a new report by taking the old one's terms out again.
     """
 
-    def arrive(self, now: Moment) -> None:
-        """Called, on the reports as the server keeps them, before `summed`."""
+    in_views: ClassVar[bool] = True
 
     @abstractmethod
-    def summed(self, spec: Spec, now: Moment, reported_at: Array, weights: Array) -> Sums:
-        """Over the agents, which are the last axis of rows. `weights` are theirs in the objective."""
-
-    @classmethod
-    @abstractmethod
-    def faded(cls, spec: Spec, sums: Sums, since: Moment, now: Moment) -> Sums:
-        """What `summed` would give now."""
+    def summed(self) -> Array:
+        """Over the agents, which are the last axis of rows."""
 
     @classmethod
     @abstractmethod
-    def for_view(cls, spec: Spec, sums: Sums, now: Moment) -> dict[str, Array]:
+    def for_view(cls, spec: Spec, sums: Array) -> dict[str, Array]:
         """Each array has the trials, if any, and then one axis."""

@@ -17,6 +17,7 @@ from ..statistics.pairs import PairSums
 from .comparisons import Comparer, Restarts, SiteSums
 from .guardrails import GuardrailMarks
 from .marks import with_mark
+from .recent import RecentMarks
 from .standing import Standing, best_among, larger_is_better
 
 _MOST_GROUPS, _MOST_CELLS = 32, 1000
@@ -38,6 +39,10 @@ class ChangeDetector:
     """By the rewards at the time: each group's `PairSums`, (..., groups, 4, arms). NaN from before the winner."""
     guardrails: GuardrailMarks = field(default_factory=GuardrailMarks)
     """The marks by which a guardrail notices that an arm has broken lately. They are saved with the others."""
+    recent: RecentMarks = field(default_factory=RecentMarks)
+    """On a server, those that the recent estimates go by."""
+    contenders: list[int] = field(default_factory=list)
+    """On a server, the arms that views mark as `contending`."""
 
     def look(self, comparer: Comparer, standing: Standing, sites: Sequence[str]) -> bool:
         """Take the verdict as it stands now. False if there was nothing to note."""
@@ -97,10 +102,23 @@ class ChangeDetector:
         """Of one experiment."""
         marks = [{"rewards": at, "sums": mark.tolist()} for at, mark in self.marks.items()]
         own = {"restarts": [*map(int, self.restarts)], "winner": int(self.winner), "sites": self.sites, "marks": marks}
-        return own | ({"guardrails": self.guardrails.document()} if self.guardrails.marks else {})
+        further = {
+            "guardrails": self.guardrails.document(),
+            "recent": self.recent.document(),
+            "contenders": self.contenders,
+        }
+        return own | {name: each for name, each in further.items() if each}
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:
         marks = {mark["rewards"]: np.array(mark["sums"], dtype=float) for mark in document["marks"]}
         guardrails = GuardrailMarks.from_document(document.get("guardrails", []))
-        return cls(Restarts(*document["restarts"]), document["winner"], document["sites"], marks, guardrails)
+        return cls(
+            Restarts(*document["restarts"]),
+            document["winner"],
+            document["sites"],
+            marks,
+            guardrails,
+            RecentMarks.from_document(document.get("recent", [])),
+            document.get("contenders", []),
+        )

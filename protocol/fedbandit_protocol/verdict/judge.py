@@ -13,6 +13,7 @@ from .comparisons import Comparer
 from .delivery import delivery_document
 from .estimates import estimates, shown_against
 from .metrics import metric_documents
+from .recent import RecentEstimates
 from .standing import Standing, best_among, well_known
 from .warnings import warnings_of
 from .wording import Wording
@@ -52,7 +53,12 @@ class Verdict:
 
 
 def judge(
-    comparer: Comparer, found: Standing, sites: Sequence[str], absent: int = 0, first_decision_at: float | None = None
+    comparer: Comparer,
+    found: Standing,
+    sites: Sequence[str],
+    absent: int = 0,
+    first_decision_at: float | None = None,
+    recent: RecentEstimates | None = None,
 ) -> Verdict:
     """`sites` names the reports' rows, and `absent` counts the agents that are overdue. `first_decision_at` is a time
     by which the first decision had been made."""
@@ -64,7 +70,7 @@ def judge(
     site_leaders = _site_leaders(comparer, sites) if spec.objective == "personal" else None
     advice, visitors = Advice(spec), context_figures(spec, comparer.view, comparer.eligible)
     outcome: Outcome = "winner" if found.won else "tie" if found.tied else "changed" if changed else "running"
-    warnings = list(warnings_of(comparer, found, sites, warnings_advice := Advice(spec)))
+    warnings = list(warnings_of(comparer, found, sites, warnings_advice := Advice(spec), recent))
     stop = stopping(comparer, outcome, leader, visitors, bool(warnings), absent)
     message = Wording(comparer, found, sites, advice).message(site_leaders, first_decision_at, stop == SAFE_TO_STOP)
     values, low, high = map(numbers, estimates(comparer, found.leader))

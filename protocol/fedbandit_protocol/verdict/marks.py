@@ -9,14 +9,16 @@ _LEAST_STEP = 0.002
 
 
 def with_mark(marks: dict[float, _T], values: float, mark: _T) -> dict[float, _T] | None:
-    """The marks, by the count of values at the time, with one more; None if it is too soon for that.
-
-    They lie further apart the older they are, so that some mark is near any moment of change.
-    """
+    """The marks, by the count of values at the time, with one more; None if it is too soon for that."""
     kept = {at: each for at, each in marks.items() if at <= values}  # a site may have been removed
     if kept and values <= max(kept) * (1 + _LEAST_STEP):
         return None if len(kept) == len(marks) else kept
-    kept[values] = mark
-    if len(ats := list(kept)) > _MOST:
-        del kept[ats[min(range(1, _MOST), key=lambda i: (ats[i + 1] - ats[i - 1]) / (values - ats[i]))]]
-    return kept
+    return thinned(kept | {values: mark})
+
+
+def thinned(marks: dict[float, _T]) -> dict[float, _T]:
+    """Without the most crowded for its age, if there are too many. So some mark is near any moment of change."""
+    if len(ats := list(marks)) <= _MOST:
+        return marks
+    crowded = ats[min(range(1, _MOST), key=lambda i: (ats[i + 1] - ats[i - 1]) / (ats[-1] - ats[i]))]
+    return {at: mark for at, mark in marks.items() if at != crowded}

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import NO_ARM, Array
 from ..experiment.spec import Spec
 from ..statistics.evidence import Evidence
 from .changes import ChangeDetector
 from .comparisons import Comparer
 from .standing import Standing, standing
+
+_MOST_RIVALS = 9
+"""Spread over more, the floor would be too thin to rule any out."""
 
 
 class Review(NamedTuple):
@@ -24,8 +27,8 @@ class Review(NamedTuple):
 
 
 def can_act(spec: Spec) -> bool:
-    """Whether a review could start the evidence anew, or pause an arm."""
-    return Evidence.needed(spec) or bool(spec.metrics)
+    """Whether a review could start the evidence anew, pause an arm, or end a floor."""
+    return Evidence.needed(spec) or bool(spec.metrics) or spec.floor_ends
 
 
 def review(comparer: Comparer, changes: ChangeDetector, sites: Sequence[str], playing: Array) -> Review:
@@ -49,3 +52,12 @@ def suspected(comparer: Comparer, playing: Array) -> Array:
     """A mask of the arms in play that are past a guardrail where they are served. While there is one, agents give
     the other arms a share of the traffic, so that it can be told whether those do better."""
     return np.asarray(playing & np.any([each.suspected for each in comparer.guardrails.breaches.values()], axis=0))
+
+
+def contenders(spec: Spec, found: Standing) -> Array:
+    """A mask of the arms that `floor = "auto"` is for: the leader, and the nearest rivals that it has not beaten.
+    After a tie there are none."""
+    leader = (np.arange(len(spec.arms)) == found.leader[..., None]) & (found.leader != NO_ARM)[..., None]
+    behind = np.where(found.unbeaten, np.nan_to_num(-spec.reward.sign * found.differences.value), np.inf)
+    nearest = behind.argsort(-1, kind="stable").argsort(-1) < _MOST_RIVALS
+    return np.asarray((leader | (found.unbeaten & nearest)) & ~found.tied[..., None])

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..arrays import NO_ARM, ratio
 from ..errors import shown
-from ..forgetting.memories import recent_estimates
 from ..statistics.evidence import Evidence
 from .advice import Advice
 from .comparisons import Comparer
+from .recent import RecentEstimates
 from .standing import Standing, best_among
 from .suspects import suspect
 from .wording import marked, some_sites
@@ -19,10 +19,12 @@ _FAR = 30
 _ALL_ONES = 5
 
 
-def warnings_of(comparer: Comparer, standing: Standing, sites: Sequence[str], advice: Advice) -> Iterator[str]:
+def warnings_of(
+    comparer: Comparer, standing: Standing, sites: Sequence[str], advice: Advice, recent: RecentEstimates | None
+) -> Iterator[str]:
     leader = int(standing.leader)
-    if standing.won:
-        yield from _recently_overtaken(comparer, leader)
+    if standing.won and recent:
+        yield from _recently_overtaken(comparer, leader, recent)
     yield from _guardrails(comparer, advice)
     if comparer.view["counts"].any():
         yield from _only_successes(comparer)
@@ -33,10 +35,8 @@ def warnings_of(comparer: Comparer, standing: Standing, sites: Sequence[str], ad
         yield from _missing_evidence(comparer, sites)
 
 
-def _recently_overtaken(comparer: Comparer, winner: int) -> Iterator[str]:
+def _recently_overtaken(comparer: Comparer, winner: int, recent: RecentEstimates) -> Iterator[str]:
     """Traffic follows a change long before the evidence is sure of it."""
-    if (recent := recent_estimates(comparer.spec, comparer.view)) is None:
-        return
     spec, (estimates, counts) = comparer.spec, recent
     ahead = comparer.eligible & (counts > counts[winner]) & (spec.reward.sign * (estimates - estimates[winner]) > 0)
     if (rival := int(best_among(spec, estimates, ahead))) != NO_ARM:
@@ -73,7 +73,7 @@ def _out_of_line(comparer: Comparer, leader: int, sites: Sequence[str], advice: 
 def _only_successes(comparer: Comparer) -> Iterator[str]:
     spec, (counts, means, _) = comparer.spec, comparer.reports.tally
     unanswered = comparer.reports.decisions.sum() - counts.sum()
-    possible = spec.reward.kind == "binary" and spec.reward.default is None and spec.sync.mode == "live"
+    possible = spec.reward.kind == "binary" and spec.default_reward is None and spec.sync.mode == "live"
     if possible and counts.sum() >= _ALL_ONES and unanswered > 0 and (means[counts > 0] == 1).all():
         yield (
             f"Every reward so far is 1, and {unanswered:,.0f} decisions have had none, which count for nothing. If you "

@@ -93,9 +93,9 @@ class Wording:
         return ""
 
     def _how_to_finish(self) -> str:
-        """Not where the experiment is meant to run for ever, or to serve different arms to different visitors."""
+        """Not where the file asks to follow change, or to serve different arms to different visitors."""
         spec = self._spec
-        if spec.finished is not None or spec.reward.half_life or spec.context:
+        if spec.finished is not None or spec.reward.half_life not in (None, "never") or spec.context:
             return ""
         return self._revise("To serve it to all", "--finish", spec.arms[self._first])
 
@@ -103,9 +103,9 @@ class Wording:
         spec = self._spec
         if spec.finished is not None:
             return self._revise("To choose again", "--reopen")
-        if spec.reward.half_life:
+        if spec.half_life:
             return ""
-        if spec.policy_name == DEFAULT_POLICY and not spec.context:
+        if spec.policy_name == DEFAULT_POLICY:
             return self._revise("To have agents follow such changes", "--set", "reward.half_life=auto")
         playing = spec.in_play[spec.arm_index[overturned]]
         return self._revise("To take its traffic away", "--pause-arm", overturned) if playing else ""
@@ -201,22 +201,17 @@ class Wording:
 
     def _how_to_narrow(self) -> str:
         spec = self._spec
-        if spec.policy_name == "fixed" or spec.floor > 0:
+        if spec.policy_name == "fixed" or spec.floor > 0 or spec.floor_ends:
             return "More rewards will narrow the intervals."
         if spec.policy_name == DEFAULT_POLICY:
             return f"Without a floor, arms that trail are chosen too rarely to expect a winner.{self._set_a_floor()}"
         return (
             "A policy that seldom chooses the arms that trail may never give a winner. If you need one, "
-            f"start a new experiment with the policy {DEFAULT_POLICY} and floor = {self._fair_floor:g}."
+            f'start a new experiment with the policy {DEFAULT_POLICY} and floor = "auto".'
         )
-
-    @property
-    def _fair_floor(self) -> float:
-        fair = 0.2 / int(self._spec.in_play.sum())
-        return round(fair, -math.floor(math.log10(fair)))
 
     def _set_a_floor(self) -> str:
         return (
-            self._revise("If you need one, set a floor", "--set", f"policy.floor={self._fair_floor:g}")
-            or f" If you need one, start a new experiment with [policy] floor = {self._fair_floor:g}."
+            self._revise("If you need one, set a floor", "--set", "policy.floor=auto")
+            or ' If you need one, start a new experiment with [policy] floor = "auto".'
         )

@@ -99,7 +99,7 @@ class ExperimentState:
         self.reports.name_leader(leader, Timer(at - self.reviews.seconds, 3 * self.reviews.seconds))
 
     def identity(self) -> dict[str, Any]:
-        return {"id": self.id, "spec": self.spec.document()}
+        return {"id": self.id, "spec": self.spec.explicit_document()}
 
     def admits(self, agent: str) -> bool:
         if agent in self.removed or agent == FOLDED or (agent in self.members and self.members[agent].folded):
@@ -182,7 +182,7 @@ class ExperimentState:
     def can_follow(self, spec: Spec) -> bool:
         """Whether `revise` will do. Otherwise the reports must be read again."""
         old = self.spec
-        same = (spec.folded, spec.reward.half_life, spec.control) == (old.folded, old.reward.half_life, old.control)
+        same = (spec.folded, spec.half_life, spec.control) == (old.folded, old.half_life, old.control)
         return same and self.removed.issubset(spec.removed)
 
     def revise(self, revisions: Revisions) -> None:

@@ -14,12 +14,13 @@ from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.experiment.schedule import round_of_meeting
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.messages.view import FIELDS, LEADING, SUSPECTED, View
+from fedbandit_protocol.messages.view import CONTENDING, FIELDS, LEADING, SUSPECTED, View
 from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
-from fedbandit_protocol.verdict.review import can_act, review, suspected
+from fedbandit_protocol.verdict.recent import RecentEstimates, recent_estimates
+from fedbandit_protocol.verdict.review import can_act, contenders, review, suspected
 from fedbandit_protocol.verdict.standing import Standing, naming_leader, standing
 
 from .member import Member
@@ -169,12 +170,27 @@ class ReportTable:
         if self._changes.restarts != comparer.restarts:
             self._judged, self._leader_lifetime = None, Timer()
         self._suspected = suspected(comparer, self._spec.in_play)
+        self._note_for_replicas(comparer, found.standing)
         return found.pauses
+
+    def _note_for_replicas(self, comparer: Comparer, found: Standing) -> None:
+        spec, changes = self._spec, self._changes
+        arms = np.flatnonzero(contenders(spec, found)).tolist() if spec.floor_ends else []
+        marks = changes.recent.with_view(comparer.view, float(comparer.reports.at.max())) if spec.half_life else None
+        if marks or arms != changes.contenders:
+            changes.contenders, changes.recent, self.changes_unsaved = arms, marks or changes.recent, True
+
+    def recent(self) -> RecentEstimates | None:
+        return recent_estimates(self.comparer(), self.standing().leader, self._changes.recent)
+
+    def _marking_contenders(self, view: View) -> View:
+        """As of the last review, which may have been another replica's."""
+        return view.marking(CONTENDING, np.isin(np.arange(len(self._spec.arms)), self._changes.contenders))
 
     def meeting_view(self) -> View:
         """The exact view, which also names the leader if agents need that."""
         self.review()
-        view = self.exact_view()
+        view = self._marking_contenders(self.exact_view())
         return naming_leader(view, self.standing().leader) if Evidence.view_fields(self._spec) else view
 
     # Live
@@ -190,6 +206,8 @@ class ReportTable:
         view = self._running[plain].view()
         if LEADING in fields:
             view = naming_leader(view, self._recent_leader(float(view["counts"].sum()), now))
+        if CONTENDING in fields:
+            view = self._marking_contenders(view)
         if SUSPECTED in fields:
             view = view.marking(SUSPECTED, self._recently_suspected(now))
         return replace(view, restarts=restarts) if (restarts := int(self._changes.restarts.number)) else view
@@ -228,7 +246,7 @@ class ReportTable:
     def _as_arrays(self, members: Sequence[Member], reports: Sequence[Report]) -> ReportArrays:
         arrays = ReportArrays.from_reports(self._spec, reports)
         if (spec := self._spec).sync.mode == "lockstep":
-            if not spec.reward.half_life_seconds:
+            if not spec.half_life_seconds:
                 return arrays
             return replace(
                 arrays, at=np.array([round_of_meeting(spec.sync, spec.horizon, r.seq) for r in reports], float)

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from fedbandit_protocol.aggregation.aggregate import add_up, make_view, shared_totals
+from fedbandit_protocol.aggregation.aggregate import add_up, make_view
+from fedbandit_protocol.aggregation.sharing import SharedTotals
 from fedbandit_protocol.aggregation.sums import reference_figures
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
@@ -24,7 +25,7 @@ class RunningTotals:
         agents, cells = len(reports.decisions), reports.tally.counts.size
         self._spec, self._reference = spec, None if plain else reference_figures(spec, reports, now)
         self._totals = add_up(spec, reports, self._reference)
-        self._shared = self._reference and shared_totals(spec, reports, self._reference, self._totals)
+        self._shared = SharedTotals.of(spec, reports)
         large = cells > _LARGE_CELLS
         self._allowance = 0 if cells <= _FEW_CELLS else agents if plain or large else agents // 2
         """How many more reports they may follow."""
@@ -45,16 +46,13 @@ class RunningTotals:
         )
         if totals is None:
             return False
-        if self._shared:
-            now = max(self._shared.now.seconds, float(new.at.max()))
-            self._shared = self._shared.replacing(old, new, totals.moment(now))
-        self._totals, self._view = totals, None
+        self._totals, self._shared, self._view = totals, self._shared.replacing(old, new), None
         return True
 
     def view(self) -> View:
         if self._view is None:
             view = make_view(self._spec, self._totals, FIELDS if self._reference else PLAIN_FIELDS)
-            self._view = replace(view, statistics=self._shared.for_view()) if self._shared else view
+            self._view = replace(view, statistics=self._shared.for_view())
         return self._view
 
 

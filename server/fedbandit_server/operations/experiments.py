@@ -18,6 +18,8 @@ from . import folding
 from .transaction import Transaction
 
 logger = logging.getLogger(__name__)
+_SERVERS_OWN = {"revision", "earlier", "folded", "resumed", "old_defaults"}
+"""The keys of a spec that no file has."""
 
 
 def names(transaction: Transaction) -> list[str]:
@@ -77,10 +79,8 @@ def delete(transaction: Transaction) -> None:
 
 
 def _check_same(connection: Connection, experiment: ExperimentState, spec: Spec) -> None:
-    theirs = {
-        key: value for key, value in experiment.spec.document().items() if key not in ("earlier", "folded", "resumed")
-    }
-    different = revisions.differences(spec.document() | {"revision": experiment.spec.revision}, theirs)
+    ours, theirs = spec.explicit_document(experiment.spec), experiment.spec.explicit_document()
+    different = revisions.differences(ours, theirs, sorted({*ours, *theirs} - _SERVERS_OWN))
     kept = schema.revisions.c
     earlier = select(kept.revision).where(kept.experiment == experiment.key, kept.digest == spec_digest(spec))
     if different and connection.execute(earlier).first() is None:
@@ -98,5 +98,5 @@ def _add_revision(transaction: Transaction, key: int, spec: Spec, change: bytes 
 
 def spec_digest(spec: Spec) -> str:
     """Stands for an earlier revision's spec. Defaults are left out, so that a key added in future changes nothing."""
-    keys = spec.model_dump(exclude={"revision", "earlier", "folded", "resumed"}, exclude_defaults=True)
+    keys = spec.model_dump(exclude=_SERVERS_OWN, exclude_defaults=True)
     return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()

@@ -11,7 +11,7 @@ from . import experiments
 from .transaction import Transaction
 
 _SECTIONS = ("policy", "verdict", "sync", "reward", "values")
-_OPERATORS = ("retired", "paused", "removed", "finished", "revision", "earlier", "folded", "resumed")
+_OPERATORS = ("retired", "paused", "removed", "finished", "revision", "earlier", "folded", "resumed", "old_defaults")
 
 
 def apply(transaction: Transaction, spec: Spec) -> list[str]:
@@ -56,7 +56,7 @@ def _change(current: Spec, file: Spec, by_operator: list[dict[str, Any]]) -> rev
 
 
 def _not_in_force(current: Spec, file: Spec) -> list[str]:
-    ours, theirs = file.document(), current.document()
+    ours, theirs = file.explicit_document(current), current.explicit_document()
     dropped = [arm for arm in current.arms if arm not in file.arm_index and arm not in current.retired]
     keys = sorted((ours.keys() | theirs.keys()) - {*_OPERATORS, "arms"})
     found = revisions.differences(ours, theirs, keys)

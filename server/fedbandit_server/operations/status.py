@@ -12,9 +12,8 @@ from fedbandit_protocol import RELEASE
 from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.forgetting.memories import recent_estimates
 from fedbandit_protocol.messages.briefing import briefing_document
-from fedbandit_protocol.messages.view import FIELDS, LEADING, SUSPECTED
+from fedbandit_protocol.messages.view import FIELDS, LEVELLED, MARKS
 from fedbandit_protocol.verdict.judge import Verdict, judge
 
 from ..model.experiment import ExperimentState
@@ -83,7 +82,7 @@ def _short_verdict(transaction: Transaction) -> dict[str, Any]:
     if not timer.has_run_out(transaction.now) and revision == transaction.experiment.spec.revision:
         return kept
     verdict, experiment = _verdict(transaction), transaction.experiment
-    shares, recent = recent_shares(experiment), recent_estimates(experiment.spec, experiment.reports.exact_view())
+    shares, recent = recent_shares(experiment), experiment.reports.recent()
     estimates = np.array(verdict.estimates, float) if recent is None else recent.estimates
     top = np.argsort(-shares, stable=True)[:MAX_ARMS_IN_METRICS]
     columns = zip(top.tolist(), numbers(shares[top]), numbers(estimates[top]), strict=True)
@@ -110,9 +109,9 @@ def status(
     absent = _absent(experiment, members, transaction.now)
     wanted = [member for member in members if find.casefold() in member.name.casefold()] if find else members
     first = (sorted(wanted, key=lambda member: member.name not in absent) if absent else wanted)[:agents]
-    recent, whole_life = recent_estimates(experiment.spec, view), since is None and until is None
+    recent, whole_life = experiment.reports.recent(), since is None and until is None
     return experiment.identity() | {
-        "view": replace(view, statistics={}).document([name for name in FIELDS if name not in (LEADING, SUSPECTED)]),
+        "view": replace(view, statistics={}).document([name for name in FIELDS if name not in (*MARKS, LEVELLED)]),
         **verdict.document(),
         "site_leaders": leaders and {member.name: leaders[member.name] for member in first if member.name in leaders},
         "shares": numbers(recent_shares(experiment)),
@@ -161,9 +160,8 @@ def _verdict(transaction: Transaction) -> Verdict:
         points = history.points(transaction.connection, experiment, transaction.now)
         first_decision_at = next((point["time"] for point in points if point["decisions"]), None)
     absent = len(_absent(experiment, _members(experiment), transaction.now))
-    return judge(
-        comparer, experiment.reports.standing(), experiment.reports.compared_names(), absent, first_decision_at
-    )
+    reports = experiment.reports
+    return judge(comparer, reports.standing(), reports.compared_names(), absent, first_decision_at, reports.recent())
 
 
 def _members(experiment: ExperimentState) -> list[Member]:

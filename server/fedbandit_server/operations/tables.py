@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fedbandit_protocol.arrays import NO_ARM, Array, numbers
-from fedbandit_protocol.forgetting.memories import recent_estimates
 from fedbandit_protocol.verdict.estimates import estimates
 
 from ..model.experiment import ExperimentState
@@ -92,6 +91,6 @@ def _cells(experiment: ExperimentState, names: list[str], arms: Array) -> dict[s
 def _ranked_arms(experiment: ExperimentState, priority: Array) -> Array:
     """Their positions: by priority, then those in play, and then the best first."""
     spec, reports = experiment.spec, experiment.reports
-    recent = recent_estimates(spec, reports.exact_view())
+    recent = reports.recent()
     values = estimates(reports.comparer(), reports.standing().leader).value if recent is None else recent.estimates
     return np.lexsort((-spec.reward.sign * values, ~spec.in_play, -priority))

@@ -12,7 +12,6 @@ from sqlalchemy import Connection, select
 
 from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.experiment.parsing import encode
-from fedbandit_protocol.forgetting.memories import recent_estimates
 from fedbandit_protocol.verdict.comparisons import Comparer
 from fedbandit_protocol.verdict.estimates import estimates
 
@@ -87,7 +86,7 @@ def _point(experiment: ExperimentState) -> bytes:
     """`removed` is a checksum of the agents that are left out, so that their past is not taken for news."""
     removed = {"removed": zlib.crc32(encode(sorted(experiment.removed)))} if experiment.removed else {}
     view = experiment.reports.exact_view()
-    recent = recent_estimates(experiment.spec, view)
+    recent = experiment.reports.recent()
     comparer, leader = experiment.reports.comparer(), experiment.reports.standing().leader
     rows = {"estimates": estimates(comparer, leader).value, "counts": view["counts"], "means": view["pooled_means"]}
     rows |= {"shares": recent_shares(experiment).round(4)} | ({} if recent is None else {"recent": recent.estimates})

@@ -20,13 +20,13 @@ from sqlalchemy.exc import IntegrityError
 from fedbandit_protocol.errors import FedbanditError, InputError, shown, suggestion
 from fedbandit_protocol.experiment.parsing import AgentName, Model, encode, parse
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.messages.old_documents import current_point, current_report, current_spec, current_view
 from fedbandit_protocol.messages.report import Count, Report, Seq, Tag
 from fedbandit_protocol.reports.validation import check_report
 
 from ..model.member import STRANGERS
 from . import schema, store
 from .database import insert_new, snapshot
-from .old_documents import current_point, current_view
 
 FORMAT = "fedbandit-export"
 VERSION = 3
@@ -79,12 +79,20 @@ class _GuardrailMark(Model):
     sums: dict[str, Annotated[list[list[Any]], Field(min_length=3, max_length=3)]]
 
 
+class _RecentMark(Model):
+    time: float
+    counts: list[Count]
+    totals: list[float]
+
+
 class _Detector(Model):
     restarts: Annotated[list[int], Field(min_length=3, max_length=3)]
     winner: int
     sites: list[str]
     marks: list[_Mark]
     guardrails: list[_GuardrailMark] | None = None
+    recent: list[_RecentMark] | None = None
+    contenders: list[int] | None = None
 
 
 class _Changes(Model):
@@ -193,6 +201,7 @@ class _Reader:
     def __init__(self, connection: Connection, replace: bool) -> None:
         self._connection, self._replace = connection, replace
         self._records: int | None = None
+        self._version = VERSION
         self._key: int | None = None
         self._spec: Spec | None = None
         self._sizes: set[int] = set()
@@ -220,7 +229,10 @@ class _Reader:
             self.ended = True
         elif kind == "experiment":
             self._flush()
-            self._add_experiment(parse(_Experiment, record))
+            experiment = parse(_Experiment, record)
+            if self._version < VERSION:
+                experiment = parse(_Experiment, record | {"spec": current_spec(experiment.spec.document())})
+            self._add_experiment(experiment)
         elif isinstance(kind, str) and kind in _PARTS:
             self._add_part(*_PARTS[kind], record, len(line))
         else:
@@ -235,7 +247,7 @@ class _Reader:
             raise InputError(
                 f"version {shown(header.get('version'))} needs a newer fedbandit; this one reads {VERSION}"
             )
-        self._records = 0
+        self._records, self._version = 0, header["version"]
 
     def _add_experiment(self, record: _Experiment) -> None:
         name = record.spec.name
@@ -249,6 +261,8 @@ class _Reader:
 
     def _add_part(self, table: Table, model: type[Model], record: dict[str, Any], size: int) -> None:
         part = parse(model, record)
+        if isinstance(part, _Agent) and part.report and self._version < VERSION:
+            part = parse(model, record := record | {"report": current_report(record["report"])})
         if isinstance(part, _History):
             record["point"] = current_point(record["point"])
         if isinstance(part, _Meeting):

@@ -7,12 +7,13 @@ from collections import Counter
 from starlette.datastructures import Headers
 
 from fedbandit_protocol.errors import Problem
-from fedbandit_protocol.web import bearer_token, is_from_another_site
+from fedbandit_protocol.web import bearer_token, refusal_without_token
 
 from ..jobs.worker import Worker
 from ..operations import tokens
 from ..operations.tokens import Grant
 from ..operations.transaction import NO_EXPERIMENT
+from ..settings import ADMIN_TOKEN, Settings
 
 ADMIN = Grant("admin")
 _FEW_LOOK_UPS, _READ_FOR_ONE_LOOK_UP = 100, 20
@@ -50,8 +51,8 @@ def allows(access: Access, grant: Grant, experiment: str | None, agent: str | No
 class Authenticator:
     """Finds out what a request's token opens. It remembers good tokens until any token is revoked."""
 
-    def __init__(self, worker: Worker, admin_token: str | None) -> None:
-        self._worker = worker
+    def __init__(self, worker: Worker, settings: Settings) -> None:
+        self._worker, self._insecure, admin_token = worker, settings.insecure, settings.admin_token
         self._admin = None if admin_token is None else tokens.digest_of(admin_token.encode())
         self._grants: dict[str, Grant] = {}
         self._look_ups: Counter[str] = Counter()
@@ -59,8 +60,8 @@ class Authenticator:
 
     async def identify(self, headers: Headers) -> Grant:
         if self._admin is None:
-            if is_from_another_site(headers):
-                raise Problem("forbidden", "another site's pages may not use this server")
+            if refusal := refusal_without_token(headers, ADMIN_TOKEN, self._insecure):
+                raise refusal
             return ADMIN
         if (token := bearer_token(headers)) is None:
             how = "sent as `Authorization: Bearer TOKEN`; a command takes it from --token or FEDBANDIT_TOKEN"

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.statistics.noise import noise_variances
+from fedbandit_protocol.messages.view import LEVELLED
 
 from ...situation import Situation
 
@@ -35,20 +35,27 @@ class Beliefs:
 
 
 def recent_beliefs(s: Situation) -> Beliefs:
-    """Those of one of the memories, which is drawn by its weight. It serves until the probabilities are stale."""
+    """Those of one of the memories, which is drawn by its weight. It serves until the probabilities are stale.
+
+    Every reward counts alike in a memory. Under `sites`, each arm is moved by what that does to its lifetime mean.
+    """
     assert s.memories
-    counts, means, noise, weights, _ = s.memories
-    drawn = (weights[..., :-1, :].cumsum(-2) <= s.uniform()[..., None, :1]).sum(-2, keepdims=True)
-    counts, means = (np.take_along_axis(values, drawn, -2)[..., 0, :] for values in (counts, means))
-    known = (s.view["counts"] > 0) | (s.tally.counts > 0)
-    return Beliefs(means * s.spec.reward.sign, counts, noise[..., 0, :], known, counts)
+    own, viewed = s.tally.counts, s.view["counts"]
+    # Under privacy they last so long that a draw would be a gamble.
+    counts, means = s.memories.drawn(np.full((1, 1, 1), 0.5) if s.spec.privacy else s.uniform()[..., :1])
+    everyone, means = np.maximum(viewed - s.sent.counts, 0.0) + own, means * s.spec.reward.sign
+    if s.spec.objective == "sites" and LEVELLED in s.view.fields:
+        shifts = np.nan_to_num(s.view["estimates"] - s.view[LEVELLED])
+        means = means + (shifts - ratio(over_arms(viewed * shifts), over_arms(viewed))) * (viewed > 0)
+    depth = np.maximum(own, everyone * (over_arms(own) + 1) / (over_arms(everyone) + 1))
+    return Beliefs(means, counts, s.memories.noise[..., 0, :], everyone > 0, depth)
 
 
 def beliefs(s: Situation) -> Beliefs:
     own, sent, viewed = s.tally, s.sent, s.view["counts"]
     everyone = np.maximum(viewed - sent.counts, 0.0) + own.counts
     shared = np.where(viewed > 0, s.view["estimates"], 0.0)
-    noise = _noise(s, everyone) if _needs_noise(s) else _MOST_BINARY_NOISE
+    noise = s.noise(own) if _needs_noise(s) else _MOST_BINARY_NOISE
     traffic = (over_arms(own.counts) + 1) / (over_arms(everyone) + 1)
     if s.spec.objective == "pooled":
         surplus = own.counts * (own.means - shared) - sent.counts * (sent.means - shared)
@@ -73,19 +80,6 @@ def has_known_noise(spec: Spec) -> bool:
 def _needs_noise(s: Situation) -> bool:
     """Where it is known, the estimate matters only beside the sites' spread."""
     return not has_known_noise(s.spec) or s.spec.objective == "personal" or not s.tally.counts.all()
-
-
-def _noise(s: Situation, everyone: Array) -> Array:
-    """σ² as the view has it, giving way to the agent's own estimate as its unreported rewards outgrow the view."""
-    own, viewed = s.tally, s.view["counts"]
-    freedom = np.maximum(own.counts - 1, 0.0)
-    local = noise_variances(s.spec.reward, s.spec.in_play, own.counts, own.means, own.counts * own.variances, freedom)
-    shared = s.view["noise"] ** 2
-    shared = np.where(viewed > 0, shared, (shared * s.spec.in_play).max(-1, keepdims=True))
-    total = over_arms(everyone)
-    part = ratio(np.minimum(over_arms(viewed), total), total)
-    noise: Array = np.maximum(part * shared + (1 - part) * local, _TINY**2)
-    return noise
 
 
 def _over_sites(

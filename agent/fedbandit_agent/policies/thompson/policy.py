@@ -13,10 +13,13 @@ from fedbandit_protocol.messages.view import LEADING, SUSPECTED
 from fedbandit_protocol.privacy import epoch_length
 
 from ...context.numbers import Numbers
-from ...context.rule import RegressionRule, context_sums
+from ...context.rule import RegressionRule
+from ...context.sums import FadingSums, all_sites_sums
 from ...situation import Situation
-from ..base import Policy, VisitorRule, first_of
+from ..base import Policy, VisitorRule, first_of, with_floor
 from .beliefs import Beliefs, beliefs, has_known_noise, recent_beliefs
+from .changes import changes_from_model, with_outages
+from .floor import ending_floor
 from .probabilities import chances
 
 _WIDTH = 0.85
@@ -24,7 +27,7 @@ _WIDTH = 0.85
 mean regret is higher."""
 _RECENT_WIDTH, _CONTEXT_WIDTH = 0.65, 0.55
 """The width where rewards are forgotten, and where there is context. Both bring exploration of their own."""
-_WATCHFUL = 15
+_WATCHFUL, _WATCHFUL_WITH_CONTEXT = 32, 200
 """With `half_life = "auto"`, the most decisions that share their probabilities."""
 _SWEEP = 0.02
 """The part of a fair share that goes to an arm which only other sites have tried."""
@@ -58,6 +61,7 @@ class Thompson(ThompsonSettings, Policy):
     def probabilities(self, s: Situation) -> Array:
         belief = beliefs(s) if s.memories is None else recent_beliefs(s)
         belief = belief.with_prior(*self._prior_left(s, belief)) if self.prior else belief
+        belief, probes = with_outages(s, belief)
         centres, errors = _normal(s, belief)
         life = self.stale_at(s.spec, s.t) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
@@ -69,21 +73,23 @@ class Thompson(ThompsonSettings, Policy):
             weights = np.where(over_arms(weights) > 0, weights, first_of(local, s.allowed) / arms)
 
         damped: Array = weights / (1 + (s.pending / 2 + weights * (life / 16)) / (belief.depth + 1))
-        return damped
+        floors = np.maximum(ending_floor(s, centres, errors, belief.known), probes)
+        return with_floor(damped, s.allowed, floors) if floors.any() else damped
 
     def least_probability(self, s: Situation) -> float | Array:
         """While an arm is past a guardrail, the others need traffic to show whether they do better. Among many
         arms, reports compare the others with the leader, so that gets half of it."""
         if SUSPECTED not in s.view.fields or not s.view[SUSPECTED].any():
-            return self.floor
+            return s.spec.floor
         suspected = (s.view[SUSPECTED] * s.allowed).any(-1, keepdims=True)
         even = 1 / s.spec.in_play.sum()
         shares = (even + s.view[LEADING]) / 2 if LEADING in s.view.fields else even
-        return np.asarray(np.maximum(self.floor, suspected * _SPREAD_WHILE_SUSPECTED * shares))
+        return np.asarray(np.maximum(s.spec.floor, suspected * _SPREAD_WHILE_SUSPECTED * shares))
 
     def for_visitors(self, s: Situation) -> VisitorRule:
-        sums = context_sums(s)
-        model = Regression.fit(s.spec, sums, self.prior_of_arms(s.spec) if self.prior else None)
+        fading = cast(FadingSums | None, s.at_site.get(FadingSums.name))
+        sums, rounding = (fading.sums, fading.rounding) if fading else (all_sites_sums(s), 1.0)
+        model = Regression.fit(s.spec, sums, self.prior_of_arms(s.spec) if self.prior else None, rounding)
         damping = 1 / (1 + s.pending / 2 / (np.abs(sums[..., 0]) + 1))
         return RegressionRule(
             model,
@@ -91,6 +97,7 @@ class Thompson(ThompsonSettings, Policy):
             s.spec.reward.sign,
             _CONTEXT_WIDTH * max(self.scale, 1e-9),
             damping,
+            changes_from_model(s),
         )
 
     def _prior_left(self, s: Situation, belief: Beliefs) -> tuple[Array, Array]:
@@ -118,9 +125,9 @@ class Thompson(ThompsonSettings, Policy):
         if spec.privacy:
             return t + int(epoch_length(spec, np.array(t - 1)))
         if spec.context:
-            return t + max(1, min(t // 4, 1000))
+            return t + max(1, min(t // 4, _WATCHFUL_WITH_CONTEXT if spec.half_life == "auto" else 1000))
         until = self.valid_until(t, len(spec.arms))
-        return min(until, t + _WATCHFUL + len(spec.arms) // 8) if spec.reward.half_life == "auto" else until
+        return min(until, t + _WATCHFUL + len(spec.arms) // 8) if spec.half_life == "auto" else until
 
 
 def _normal(s: Situation, belief: Beliefs) -> tuple[Array, Array]:
