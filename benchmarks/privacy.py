@@ -20,17 +20,11 @@ _PLOT = Path(__file__).parents[1] / "docs" / "images" / "regret-epsilon.png"
 
 def audit(bench: Bench) -> Table:
     runs = 10 * bench.trials
-    yield (
-        f"ε = {auditing.EPSILON:g}, {runs:,} runs of each sequence",
-        "ε is at least: with restarts",
-        "With free choices",
-    )
+    yield f"ε is at least, where it is {auditing.EPSILON:g}; {runs:,} runs of each sequence", *auditing.FORMS
     faults = [None, *auditing.FAULTS]
-    found = in_parallel(
-        auditing.epsilon_at_least, [(runs, fault, restarts) for fault in faults for restarts in (True, False)]
-    )
+    found = in_parallel(auditing.epsilon_at_least, [(runs, fault, form) for fault in faults for form in auditing.FORMS])
     for fault in faults:
-        yield fault or "the agent as it is", f"{next(found):.2f}", f"{next(found):.2f}"
+        yield fault or "the agent as it is", *(f"{next(found):.2f}" for _ in auditing.FORMS)
 
 
 def regret(bench: Bench) -> Table:

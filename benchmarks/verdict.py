@@ -20,13 +20,15 @@ from .tables import Bench, Table, main
 
 
 def ties(bench: Bench) -> Table:
-    yield "Arms that tie", "False winners"
+    yield "Arms that tie", "False winners", "With no setting"
     tied = cases.moving_ties(seed=bench.seed) | cases.uneven_ties(seed=bench.seed)
     if path := bench.file("flights_daily.csv"):
         tied["Three arms at the daily rates of three airports"] = cases.flights(path, seed=bench.seed)
-    calls = [(case, range(bench.trials)) for case in tied.values()]
-    for name, first in zip(tied, in_parallel(cases.Case.first_winners, calls), strict=True):
-        yield name, f"{np.isfinite(first['decisions']).mean():.1%}"
+    trials, fewer = range(bench.trials), range(max(1, bench.trials // 4))
+    calls = [call for case in tied.values() for call in ((case, trials), (case.with_no_setting(), fewer))]
+    found = (f"{np.isfinite(first['decisions']).mean():.1%}" for first in in_parallel(cases.Case.first_winners, calls))
+    for name in tied:
+        yield name, next(found), next(found)
 
 
 def misleading(bench: Bench) -> Table:

@@ -65,7 +65,8 @@ class Memories(NamedTuple):
     def of(cls, spec: Spec, sums: Sums, scores: Array, noise: Array | None, usual: Array) -> "Memories":
         """With n an arm's count, x its mean, and m the mean of all the memory's rewards: (n·x + p·m)/(n + p).
 
-        Rates need no `noise`. `usual` stands in for m in a memory that has no rewards left.
+        Rates need no `noise`. `usual` stands in for m in a memory that has no rewards left. With `[context]` they
+        are residuals, and m is 0.
         """
         counts, totals = sums
         rewards, total = (over_arms(values * spec.in_play) for values in sums)
@@ -74,7 +75,7 @@ class Memories(NamedTuple):
             means = ((totals + _PRIOR_COUNT * (total + 0.5) / (rewards + 1)) / (counts + _PRIOR_COUNT)).clip(0.0, 1.0)
             noise = np.maximum(means[longest] * (1 - means[longest]), _LEAST_RATE)
             return cls(counts + _PRIOR_COUNT, means, noise, weights, _PRIOR_COUNT, are_rates=True)
-        level, noise = (total + 1e-6 * usual[..., None]) / (rewards + 1e-6), noise[..., None, :]
+        level, noise = (total + 1e-6 * usual[..., None]) / (rewards + 1e-6) * (not spec.context), noise[..., None, :]
         known = (counts[longest] > 0) * spec.in_play
         between = ratio(over_arms(known * (sums.means[longest] - level[longest]) ** 2), over_arms(known * 1.0))
         prior = 1 / (1 / _PRIOR_COUNT + np.minimum(ratio(between, noise), 1e4))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedbandit_agent.deciding.ledger import SLICE
 from fedbandit_agent.deciding.sticky import Sticky
 from fedbandit_agent.local_experiment import LocalExperiment, SiteOptions
 from fedbandit_agent.rewards import Reward
@@ -20,7 +21,7 @@ class ReportingSite:
         spec = (briefing := self._briefing()).spec
         self.keys = StickyKeys(None) if spec.sticky else None
         sticky = self.keys and Sticky(str(spec.seed), self.keys)
-        self.experiment = LocalExperiment(briefing, name, SiteOptions(**options), sticky, False)
+        self.experiment = LocalExperiment(briefing, name, SiteOptions(**options), sticky, None)
         self.random = np.random.default_rng(list(name.encode()))
 
     def _briefing(self):
@@ -79,7 +80,8 @@ class ReportingSite:
         experiment, self._seq = self.experiment, self._seq + 1
         if (briefing := self._briefing()).spec.revision > experiment.spec.revision:
             experiment.revise(briefing)
-        self._learn(self.ledger.expire(self._replica.clock(), self._replica.clock()))
+        for _ in range(1 + (self.ledger.records.end - self.ledger.records.first) // SLICE):
+            self._learn(self.ledger.expire(self._replica.clock(), self._replica.clock()))
         experiment.make_report(self._seq, self._replica.clock())
         sent = experiment.report.document() | {"fields": list(experiment.learner.view_fields)}
         experiment.take_view(View.from_document(self._replica.sync(self._name, sent)))

@@ -38,6 +38,12 @@ def plan_of(source: Any, **keys: Any) -> Plan:
     return Plan(Spec.model_validate(defaults | arms | keys), source, metered=False)
 
 
+def never_forgetting(source: Any, **keys: Any) -> Plan:
+    """`plan_of` for live sites whose traffic need not follow the world, which are several times as quick to play."""
+    plan = plan_of(source, **keys)
+    return varied(plan, reward=plan.spec.reward.model_dump() | {"half_life": "never"})
+
+
 def varied(plan: Plan, **keys: Any) -> Plan:
     """The same instances under other keys."""
     return replace(plan, spec=Spec.model_validate(plan.spec.document() | keys))

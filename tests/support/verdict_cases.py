@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +13,7 @@ from fedbandit_agent.sources.synthetic import Gaussian
 from fedbandit_lab.simulation.trials import Plan, batches
 
 from .skewed_sources import HeavyTailed, orders
-from .thompson_cases import LIVE, bernoulli, gaussian, paced, plan_of, simulation_of
+from .thompson_cases import LIVE, bernoulli, gaussian, never_forgetting, paced, simulation_of, varied
 
 PRIVATE = {"epsilon": 1.0}
 
@@ -29,6 +29,11 @@ class Case:
     """The part of the visitors who may get only the first arm, and who convert at 20%."""
     lost: Callable | None = None
     """From the arms and rewards to the chance that each reward comes too late. The source needs a `delay`."""
+
+    def with_no_setting(self):
+        """The same world under a live `thompson` with its defaults."""
+        keys = {"policy": {}, "sync": LIVE, "reward": self.plan.spec.reward.model_dump(exclude={"half_life"})}
+        return replace(self, plan=varied(self.plan, **keys))
 
     def simulation(self, trials):
         simulation = simulation_of(self.plan, trials)
@@ -94,7 +99,7 @@ def moving_ties(horizon=13_000, **keys):
 
     def case(source, offered=None, special_visitors=0.0, **own):
         defaults = {"agents": 10, "horizon": horizon, "sync": LIVE, "policy": {"floor": 0.05}}
-        return Case(plan_of(source, **defaults | keys | own), offered or {}, special_visitors)
+        return Case(never_forgetting(source, **defaults | keys | own), offered or {}, special_visitors)
 
     rising, step = np.linspace(0.05, 0.1, 100), [0.05] * 3 + [0.15] * 7
     waves = 0.08 + 0.03 * np.sin(np.linspace(0, 4 * np.pi, 100, endpoint=False))
@@ -104,7 +109,7 @@ def moving_ties(horizon=13_000, **keys):
     return {
         "Three arms; the rate rises from 5% to 10%": case(_following(rising, 3, horizon)),
         "The same, floor 0.01": case(_following(rising, 3, horizon), policy={"floor": 0.01}),
-        "The same, no floor": case(_following(rising, 3, horizon), policy={}),
+        "The same, no floor": case(_following(rising, 3, horizon), policy={"floor": 0}),
         "The same, `fixed` at 80, 10, 10": case(
             _following(rising, 3, horizon), policy={"name": "fixed", "weights": [80, 10, 10]}
         ),
@@ -144,7 +149,7 @@ def moving_ties(horizon=13_000, **keys):
 
 
 def _live(source, lost=None, **keys):
-    return Case(plan_of(source, **{"agents": 10, "sync": LIVE, "policy": {"floor": 0.05}} | keys), lost=lost)
+    return Case(never_forgetting(source, **{"agents": 10, "sync": LIVE, "policy": {"floor": 0.05}} | keys), lost=lost)
 
 
 def rare_orders(horizon=20_000, **keys):
@@ -216,7 +221,7 @@ def uneven_sites(objective, gap=0.0, **keys):
     leads = np.array([1.0, 0.5, -2.0, -2.5, 1.5, -1.0])
     leads += gap - np.average(leads, weights=1 / gaps if objective in ("traffic", "pooled") else None)
     source = gaussian(np.arange(6)[:, None] + leads[:, None] * [0.5, -0.5])
-    return Case(plan_of(source, agents=paced(gaps.tolist()), objective=objective, sync=LIVE, **keys))
+    return Case(never_forgetting(source, agents=paced(gaps.tolist()), objective=objective, sync=LIVE, **keys))
 
 
 def uneven_ties(horizon=13_000, **keys):
@@ -238,7 +243,7 @@ def flights(path, rounds_a_day=36, **keys):
     rates = [[[hits / all_] * 3 for _, (hits, all_) in sorted(days[day].items())] for day in sorted(days)]
     source = bernoulli(rates[0], {i * rounds_a_day + 1: row for i, row in enumerate(rates) if i})
     sized = {"agents": 3, "horizon": len(rates) * rounds_a_day, "sync": LIVE, "policy": {"floor": 0.05}}
-    return Case(plan_of(source, **sized | keys))
+    return Case(never_forgetting(source, **sized | keys))
 
 
 def clear_gaps(**keys):
@@ -246,11 +251,11 @@ def clear_gaps(**keys):
     keys = {"policy": {"floor": 0.1}} | keys
     ten = {"agents": 10} | keys
     return {
-        "Binary, 0.53 against four at 0.5": Case(plan_of(bernoulli([0.53] + [0.5] * 4), **ten)),
-        "Binary, 0.01 against four at 0.005": Case(plan_of(bernoulli([0.01] + [0.005] * 4), **ten)),
-        "Real, 0.1σ above four others": Case(plan_of(gaussian([3.1] + [3.0] * 4), **ten)),
+        "Binary, 0.53 against four at 0.5": Case(never_forgetting(bernoulli([0.53] + [0.5] * 4), **ten)),
+        "Binary, 0.01 against four at 0.005": Case(never_forgetting(bernoulli([0.01] + [0.005] * 4), **ten)),
+        "Real, 0.1σ above four others": Case(never_forgetting(gaussian([3.1] + [3.0] * 4), **ten)),
         "Real, 0.2σ above 29 others, floor 0.02": Case(
-            plan_of(gaussian([3.2] + [3.0] * 29), **ten | {"policy": {"floor": 0.02}, "agents": 5})
+            never_forgetting(gaussian([3.2] + [3.0] * 29), **ten | {"policy": {"floor": 0.02}, "agents": 5})
         ),
         "Sites differ, `traffic`, 0.2σ": uneven_sites("traffic", 0.2, **keys),
         "Sites differ, `sites`, 0.5σ": uneven_sites("sites", 0.5, **keys),
@@ -262,14 +267,14 @@ def steady_gaps(horizon=13_000, **keys):
 
     def case(source, **own):
         defaults = {"agents": 10, "horizon": horizon, "sync": LIVE, "policy": {"floor": 0.05}}
-        return Case(plan_of(source, verdict={"control": "0"}, **defaults | keys | own))
+        return Case(never_forgetting(source, verdict={"control": "0"}, **defaults | keys | own))
 
     gaps, sites = np.array([0.0, 0.02, -0.01]), np.random.default_rng(0).normal(size=(10, 3))
     rising = {horizon * i // 20: 0.05 + 0.01 * i + gaps for i in range(1, 20)}
     return {
         "Binary; a rate that rises from 5% to 24%": case(bernoulli(0.05 + gaps, rising)),
         "The same, `fixed`": case(bernoulli(0.05 + gaps, rising), policy={"name": "fixed"}),
-        "The same, no floor": case(bernoulli(0.05 + gaps, rising), policy={}),
+        "The same, no floor": case(bernoulli(0.05 + gaps, rising), policy={"floor": 0}),
         "Real; sites differ, `sites`": case(gaussian(sites), objective="sites"),
         "Log-normal, σ = 1": case(HeavyTailed(kind="gaussian", means=[0.0, 0.2, -0.2], noise=1.0)),
     }

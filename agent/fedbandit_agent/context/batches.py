@@ -36,9 +36,7 @@ class VisitorBatches(SiteStatistic):
     covariances: Array
     """The Σ r·(x - mean x) that has yet to go, (..., arms, columns)."""
     unusual: Array
-    """How many unusual rewards, such as clicks, that rests on, (..., arms, 1)."""
-    numbers: Array
-    """How many of the features are numbers, (..., arms, 1)."""
+    """How many unusual rewards, such as clicks, that rests on: in all, and of visitors who had each number."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
@@ -48,8 +46,9 @@ class VisitorBatches(SiteStatistic):
     def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:
         shape, columns = (*rows, len(spec.arms)), spec.context_columns
         places = min(LEAST_VISITORS + columns + 2, _MOST_WAITING)
-        queue, covariances, unusual = (np.zeros((*shape, size)) for size in (places * (columns + 1), columns, 1))
-        return cls(Linear.start(spec, rows).sums, queue, covariances, unusual, unusual + len(Features.of(spec).numbers))
+        sizes = places * (columns + 1), columns, 1 + len(Features.of(spec).numbers)
+        queue, covariances, unusual = (np.zeros((*shape, size)) for size in sizes)
+        return cls(Linear.start(spec, rows).sums, queue, covariances, unusual)
 
     def widened(self, arms: int) -> Self:
         return self.map(lambda values: with_more_arms(values, arms))
@@ -85,7 +84,7 @@ class VisitorBatches(SiteStatistic):
         if not len(cells):
             return
         waiting = self._queues[cells]
-        going = _in_company(waiting, int(self.numbers.flat[0]))
+        going = _in_company(waiting, self.unusual.shape[-1] - 1)
         going &= going.sum(-1, keepdims=True) >= LEAST_VISITORS
         self._add(cells, waiting * going[..., None])
         stuck = (waiting[:, -1:, 0] > 0) & ~going.any(-1, keepdims=True)
@@ -100,9 +99,9 @@ class VisitorBatches(SiteStatistic):
         products, present, rewards = np.einsum("cpi,cpj->cij", batches, batches), batches[..., 0] > 0, batches[..., -1]
         average = products[:, 0, :-1] * ratio(products[:, 0, -1:], products[:, 0, :1])
         covariances[cells] += products[:, :-1, -1] - average
-        others = (present & (rewards != usual) for usual in (0.0, rewards.max(-1, keepdims=True)))
-        unusual[cells] += np.minimum(*(each.sum(-1, keepdims=True) for each in others))
-        due = (unusual[cells] > 1) & present.any(-1, keepdims=True)
+        has, usual = _has_numbers(batches, unusual.shape[-1] - 1), (0.0, rewards.max(-1, keepdims=True))
+        unusual[cells] += np.minimum(*((has * (rewards != each)[..., None]).sum(1) for each in usual))
+        due = (unusual[cells] != 1).all(-1, keepdims=True) & present.any(-1, keepdims=True)
         products[:, :-1, -1] = average + covariances[cells] * due
         sums[cells] += as_triangles(products)
         covariances[cells] *= ~due
@@ -112,11 +111,17 @@ class VisitorBatches(SiteStatistic):
 def _in_company(visitors: Array, numbers: int) -> Array:
     """A mask of the most visitors among whom none is alone: in a category or in lacking a number, or as the only one
     of those to have some number."""
-    kept, missing = visitors[..., 0] > 0, slice(1 + numbers, 1 + 2 * numbers)
-    groups = np.concatenate([visitors[..., :1], visitors[..., missing.start : -1]], axis=-1)
-    has = np.concatenate([visitors[..., :1], visitors[..., :1] - visitors[..., missing]], axis=-1)
+    kept, has = visitors[..., 0] > 0, _has_numbers(visitors, numbers)
+    groups = np.concatenate([visitors[..., :1], visitors[..., 1 + numbers : -1]], axis=-1)
     while True:
         alone = (groups * kept[..., None]).swapaxes(-1, -2) @ has == 1
         if not (exposed := kept & ((groups @ alone) * has).any(-1)).any():
             return np.asarray(kept)
         kept = kept & ~exposed
+
+
+def _has_numbers(visitors: Array, numbers: int) -> Array:
+    """1 for being there, and then 1 for each number that the visitor had."""
+    return np.concatenate(
+        [visitors[..., :1], visitors[..., :1] - visitors[..., 1 + numbers : 1 + 2 * numbers]], axis=-1
+    )

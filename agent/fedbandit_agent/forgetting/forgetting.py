@@ -21,7 +21,7 @@ from .surprises import Surprises
 def follow_the_world(step: Step) -> Memories:
     """Let the site's statistics act on what is new, and give the memories as they then are."""
     s, ladder, level = step.situation, step.of(Ladder), step.of(SiteLevel)
-    tally = step.of(Batches).released_tally(s.spec) if s.spec.privacy else step.of(Tally)
+    tally = _visible_tally(step)
     news, noise = _news_and_noise(step, tally)
     memories = s.memories or _memories(step, tally, noise)
     if s.spec.objective != "pooled":
@@ -32,6 +32,12 @@ def follow_the_world(step: Step) -> Memories:
     if Offsets.needed(s.spec):
         step.of(Offsets).totals[...] = level.offsets
     return _memories(step, tally, noise)
+
+
+def _visible_tally(step: Step) -> Tally:
+    """Under privacy, nothing here may depend on a reward that has not been released."""
+    spec = step.situation.spec
+    return step.of(Batches).released_tally(spec) if spec.privacy else step.of(Tally)
 
 
 def _news_and_noise(step: Step, tally: Tally) -> tuple[News, Array | None]:
@@ -63,5 +69,5 @@ def _look_at_own_rewards(step: Step, new: Sums, expected: Expected) -> None:
 def _memories(step: Step, tally: Tally, noise: Array | None) -> Memories:
     s, ladder = step.situation, step.of(Ladder)
     usual = ratio(over_arms(tally.counts * tally.means), over_arms(tally.counts)) - step.of(SiteLevel).level
-    memories = Memories.of(s.spec, ladder.sums, ladder.scores, noise, usual * (not s.spec.context))
+    memories = Memories.of(s.spec, ladder.sums, ladder.scores, noise, usual)
     return memories.at_this_site(ladder.own, s.view["spreads"]) if s.spec.objective == "personal" else memories

@@ -13,6 +13,7 @@ from fedbandit_protocol.statistics.tally import Tally
 
 from ..site_statistic import SiteStatistic
 
+_ENOUGH_MOVES = 20
 _MOST_FREEDOM = 2000.0
 """Beyond so many of an arm's rewards, the oldest fade."""
 
@@ -84,12 +85,9 @@ class NeighbourNoise(SiteStatistic):
             values *= left
 
     def variances(self, spec: Spec, tally: Tally, lifetime: Array) -> Array:
-        """σ² = (squares + k·lifetime) / (freedom + k), with k = 2(freedom + 1)/(moves + 1).
-
-        `lifetime` is all sites' noise. It counts for as long as this site has seen few rewards differ, as with rare
-        orders. A last reward that lies far off is an outlier or a break. Until the next one tells, it is taken for
-        noise, so that the arm is tried again soon.
-        """
-        weight = 2 * (self.freedom + 1) / (self.moves + 1)
-        squares, freedom = self.squares + self.last_square + weight * lifetime, self.freedom + weight
-        return noise_variances(spec.reward, spec.in_play, tally.counts, tally.means, squares, freedom)
+        """All sites' `lifetime` noise counts until this site has seen enough of the arm's rewards differ, which with
+        rare orders takes long. A last reward that lies far off is an outlier or a break. Until the next one tells, it
+        is taken for noise, so that the arm is tried again soon."""
+        squares = self.squares + self.last_square
+        own = noise_variances(spec.reward, spec.in_play, tally.counts, tally.means, squares, self.freedom)
+        return np.maximum(own, lifetime * (1 - self.moves / _ENOUGH_MOVES))

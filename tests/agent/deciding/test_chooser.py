@@ -25,7 +25,7 @@ def test_probabilities_last_until_they_are_stale_or_a_view_comes():
 
 
 def test_with_a_half_life_they_last_a_sixteenth_of_it():
-    asked, keys = [], {"policy": "thompson", "reward": {"half_life": 160}}
+    asked, keys = [], {"policy": "thompson", "objective": "pooled", "reward": {"kind": "binary", "half_life": 160}}
     chooser = Chooser(learner_with(lambda s: asked.append(s.t) or np.ones(4), life=100, **keys))
     for t in range(1, 9):
         chooser.choose(range(t, t + 1), 4.0 * t, NONE)

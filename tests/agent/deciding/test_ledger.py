@@ -105,21 +105,47 @@ def test_allowed_and_arms_bind_floors_keys_and_a_finished_experiment():
     assert site.decide(arms=["a", "c"]).arm == "c" and site.decide("u").arm == "b"
 
 
-def test_at_the_cap_the_oldest_windows_close_early_and_are_counted(tmp_path):
-    site = OfflineSite(tmp_path, max_open=640, reward={"default": 0})
-    first, sizes = site.decide("first"), []
+def test_with_no_state_the_oldest_windows_close_early_at_the_cap_and_are_counted():
+    site = OfflineSite(max_open=640, reward={"default": 0})
+    first = site.decide("first")
     for i in range(1, 20_000):
         site.decide(f"user-{i:06}")
-        if i % 100 == 0:
-            site.save()
-            sizes.append(site.setup.state.path.stat().st_size)
     ledger = site.experiment.ledger
-    assert (
-        ledger.records.end - ledger.records.first <= 800 and sum(ledger.pending) <= 640 and sizes[-1] <= 1.2 * sizes[20]
-    )
+    assert ledger.records.end - ledger.records.first <= 800 and sum(ledger.pending) <= 640
     assert ledger.counts["early"] == sum(site.counts) == 20_000 - sum(ledger.pending)
     assert [site.reward(first.id), site.reward(key="first")] == ["expired", "unknown"]
-    site.close()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_state_a_cap_changes_nothing_but_what_is_in_memory(seed, tmp_path):
+    """Keys return, rewards and metrics come by id and by key, and the site crashes after some of its saves."""
+    keys = {
+        "reward": {"default": 0, "window": 100, "combine": "sum"},
+        "metrics": {"m": {}},
+        "policy": {"name": "fixed"},
+    }
+    keys |= {"sticky": 300} if seed % 2 else {}
+
+    def history(max_open):
+        site, luck = OfflineSite(tmp_path / str(max_open), max_open=max_open, **keys), random.Random(seed)
+        made, seen = [], []
+        for step in range(4000):
+            site.wait(0.1)
+            made.append(site.decide(str(luck.randrange(2000))))
+            old = {"id": luck.choice(made[-1500:]).id} if step % 2 else {"key": str(luck.randrange(2000))}
+            seen += made[-1].arm, site.reward(**old, metric=luck.choice([None, "m"]), event=str(luck.randrange(2)))
+            if luck.random() < 0.002:
+                site.save()
+                site.restart()
+        records = site.experiment.ledger.records
+        in_memory = records.end - records.first_in_memory
+        site.wait(1000)
+        assert not site.experiment.ledger.counts["early"]
+        site.close()
+        return (seen, site.counts, site.sums), in_memory
+
+    (capped, few), (whole, many) = history(64), history(250_000)
+    assert capped == whole and few <= 64 < 500 < many and {"accepted", "duplicate", "expired"} < {*whole[0]}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -82,8 +82,7 @@ def test_an_open_decisions_context_outlasts_a_restart(new_site):
     crash(sites[0])
     for site, decision in zip(sites, made, strict=True):
         site.reward(decision.id, 3)
-        site.experiment.make_report(1, site.now)
-    first, second = (site.experiment.report.statistics["linear"]["sums"] for site in sites)
+    first, second = (site.experiment.learner.statistics["linear"].sums.tolist() for site in sites)
     assert first == second and np.count_nonzero(first) == 6
 
 

@@ -38,8 +38,8 @@ def test_any_split_of_the_outcomes_gives_the_equations_sums(seed, order):
         own = rewards[:, trial, agent][arms[:, trial, agent] == arm]
         steps = np.diff(own[own == own]) ** 2
         found = scatter[trial, agent, arm]
-        assert (found.in_order, found.freedom) == (len(steps) + 1, len(steps))
-        assert found.squares == pytest.approx(steps[0] + np.minimum(steps[1:], steps[:-1]).sum())
+        assert (found.count, found.freedom) == (len(steps) + 1, len(steps))
+        assert found.squares == pytest.approx(np.minimum(steps[1:], steps[:-1]).sum())
 
 
 def test_an_outage_is_not_noise_even_across_a_restart(tmp_path):
@@ -80,7 +80,7 @@ def test_requests_that_end_with_the_fastest_first_keep_their_noise(seconds_apart
 
 
 def test_a_half_life_that_is_set_later_starts_from_the_noise_so_far():
-    site = OfflineSite(**KEYS | {"reward": {}})
+    site = OfflineSite(**KEYS | {"reward": {"half_life": "never"}})
     play(site, latencies(300))
     reward = site.spec.reward.model_copy(update={"half_life": "auto"})
     site.brief(site.spec.model_copy(update={"reward": reward, "revision": site.spec.revision + 1}))

@@ -35,21 +35,22 @@ def test_the_noise_is_distributed_as_opendps(rate):
     assert largest_gap([discrete_laplace(2 * rate, below) for _ in range(5000)], theirs) > 0.05
 
 
-@pytest.mark.parametrize("restarts", [True, False])
+@pytest.mark.parametrize("form", audit.FORMS)
 @pytest.mark.slow
-def test_the_audit_finds_no_more_than_epsilon(restarts):
-    assert audit.epsilon_at_least(100, restarts=restarts, risk=1e-6) <= audit.EPSILON
+def test_the_audit_finds_no_more_than_epsilon(form):
+    assert audit.epsilon_at_least(100, form=form, risk=1e-6) <= audit.EPSILON
 
 
-@pytest.mark.parametrize(("fault", "restarts", "runs"), audit.QUICKEST)
+@pytest.mark.parametrize(("fault", "form", "runs"), audit.QUICKEST)
 @pytest.mark.slow
-def test_the_audit_finds_a_planted_fault(fault, restarts, runs):
-    assert audit.epsilon_at_least(runs, fault, restarts) > audit.EPSILON
+def test_the_audit_finds_a_planted_fault(fault, form, runs):
+    assert audit.epsilon_at_least(runs, fault, form) > audit.EPSILON
 
 
 def reported(site, rewards):
     for value in rewards:
         site.reward(site.decide(arms=["a"]).id, value)
+    site.wait(601)
     site.experiment.make_report(1, site.now)
     return site.experiment.report
 
@@ -75,8 +76,10 @@ def test_a_report_depends_on_the_rewards_only_through_each_releases_sum(monkeypa
         made = sorted((site.decide() for _ in range(32)), key=lambda decision: decision.arm)
         for place, decision in enumerate(made):
             site.reward(decision.id, float(place in ((0, 1, 31) if first else (3, 4, 29))))
+        site.wait(601)
         for _ in range(20):
             site.reward(site.decide().id, float(first))
+        site.wait(601)
         site.experiment.make_report(1, site.now)
         return site.experiment.report
 

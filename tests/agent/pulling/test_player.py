@@ -24,7 +24,7 @@ def played(file, stretches):
     return simulation.run(trace=True), sum(lengths)
 
 
-@pytest.mark.parametrize("keys", [{}, {"horizon": 2500}, {"sync": {"mode": "live"}}])
+@pytest.mark.parametrize("keys", [{}, {"horizon": 2500}, {"sync": {"mode": "live"}, "reward": {"half_life": "never"}}])
 def test_in_a_table_whose_pairs_and_sites_run_out_at_different_times(keys, tmp_path):
     random = np.random.default_rng(1)
     pairs = zip(random.choice(3, 3000, p=[0.2, 0.5, 0.3]), random.choice(3, 3000, p=[0.6, 0.1, 0.3]), strict=True)

@@ -18,6 +18,7 @@ from fedbandit_lab.simulation.trials import simulate
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.schedule import next_sync
 from tests.support.plans import BINARY, REAL, plan_of
+from tests.support.thompson_cases import varied
 
 CASES = {
     "on time": (BINARY, None, {}, 1),
@@ -31,7 +32,15 @@ CASES = {
 def late_plan(policy, kind, delay, reward, **keys):
     source = kind["source"] | ({} if delay is None else {"delay": delay})
     sync = {"mode": "live", "growth": 2}
-    return plan_of(policy, source=source, reward=kind.get("reward", {}) | reward, sync=sync, objective="sites", **keys)
+    # A real server's reviews and a real agent's further syncs go by the clock, so nothing here may depend on them.
+    plan = plan_of(policy, source=source, reward=kind.get("reward", {}) | reward, sync=sync, objective="sites", **keys)
+    return (
+        varied(
+            plan, reward=plan.spec.reward.model_dump() | {"half_life": "never"}, policy=plan.spec.policy | {"floor": 0}
+        )
+        if policy == "thompson"
+        else plan
+    )
 
 
 def play_for_real(plan, url, clock):

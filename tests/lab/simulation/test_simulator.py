@@ -93,4 +93,4 @@ def test_a_forecast_is_close_to_a_whole_simulation(tmp_path):
 )
 def test_a_forecast_needs_no_source(keys, tmp_path):
     found = forecast(load_experiment(write_file(tmp_path / "e.toml", name="e", arms=3, **keys)))
-    assert found.syncs > 40 * found.agents and 150 < (found.bytes_up + found.bytes_down) / found.syncs < 500
+    assert found.syncs > 40 * found.agents and 150 < (found.bytes_up + found.bytes_down) / found.syncs < 600

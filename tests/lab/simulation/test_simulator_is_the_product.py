@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 CHANGE = {"changes": [{"round": 300, "means": [0.9, 0.1, 0.5, 0.1]}]}
 SETTINGS = {
     "auto": {"horizon": 600, "reward": {"half_life": "auto"}, "source": REAL["source"] | CHANGE},
+    "ending floor": {"horizon": 600, "policy": {"name": "thompson", "floor": "auto"}},
     "half-life": {"horizon": 600, "reward": {"kind": "binary", "half_life": 100}, "source": BINARY["source"] | CHANGE},
     "context": {
         "horizon": 400,

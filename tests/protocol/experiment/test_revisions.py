@@ -42,7 +42,6 @@ def test_a_pause_a_finish_and_a_setting_can_be_undone_and_a_repeat_is_no_revisio
         ([{"set": {"policy.floor": 0.6}}], {}, "the most is 1/2"),
         ([{"set": {"verdict.control": "c"}}], {}, "unknown arm 'c'"),
         ([{"set": {"privacy.epsilon": 2}}], BOUNDED, "cannot be set"),
-        ([{"set": {"half_life": 5}}], BOUNDED, r"\[privacy\] does not go with reward.half_life"),
         ([{"add_arms": ["c"]}], {"values": {"a": 1, "b": 2}}, "needs one too"),
     ],
 )
@@ -55,7 +54,6 @@ def test_a_revision_that_cannot_work_is_refused_with_the_reason(changes, keys, m
     ("keys", "named"),
     [
         ({"reward": {"half_life": 5}, "policy": {"name": "feducb-ue"}}, "half_life.*policy.name"),
-        ({"reward": {"half_life": "auto"}, "context": {"age": "number"}}, "context.*half_life"),
         ({"objective": "personal", "context": {"age": "number"}}, "context.*objective"),
         ({"arms": 1000, "context": {"city": list(range(50))}}, "context.*arms.*the limit is"),
         ({"privacy": {"epsilon": 1}}, "privacy.*bounded"),

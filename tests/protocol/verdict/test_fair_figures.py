@@ -24,7 +24,7 @@ def test_under_context_an_estimate_is_what_the_arm_would_earn_from_all_visitors(
 
 def test_a_floor_that_is_set_late_brings_a_leader_under_context():
     rates = {"a": {"phone": 0.5, "desktop": 0.1}, "b": {"phone": 0.1, "desktop": 0.5}}
-    with fleet(1, context=DEVICES, policy={}) as (server, sites):
+    with fleet(1, context=DEVICES, policy={"floor": 0}) as (server, sites):
         assert by_device(server, sites, 0, 3000, rates)["leader"] is None
         server.revise(set={"policy.floor": 0.2})
         assert by_device(server, sites, 1, 4000, rates)["winner"] == "a"
@@ -197,7 +197,10 @@ def test_context_learns_from_categories_however_they_are_spelt(declared, sent):
 
 
 def test_a_private_winner_that_falls_is_withdrawn():
-    with fleet(2, privacy={"epsilon": 1}, policy={"floor": 0.2}) as (server, sites):
+    with fleet(2, privacy={"epsilon": 1}, policy={"floor": 0.2}, reward={"kind": "binary", "window": 5}) as (
+        server,
+        sites,
+    ):
         outcomes = []
         for rates in [{"a": 0.6, "b": 0.4}] * 4 + [{"a": 0.2, "b": 0.4}] * 4:
             for site in sites:

@@ -25,7 +25,7 @@ def site(server, name="x", **options):
         ([1, 0], [1000] * 2, {"retired": ["b"]}, "a", None, "the only arm in play"),
         ([1, 0, None], [1000, 1000, 0], {}, "a", None, "No reward has been reported for 'c'"),
         ([9, 0], [1000, 99], {}, "a", None, "An interval takes 100 rewards"),
-        ([0.2, 0], [200] * 2, {}, "a", None, "floor"),
+        ([0.2, 0], [200] * 2, {"policy": {"floor": 0}}, "a", None, "floor=auto"),
         ([0.2, 0], [200] * 2, {"policy": FLOOR}, "a", None, "More rewards will narrow"),
         ([0.2, 0], [200] * 2, {"policy": {"name": "aae-lcb"}}, "a", None, "the policy thompson"),
         ([1.001, 1], [10**6] * 2, {}, "a", None, "It nearly ties with 'b'"),
@@ -115,7 +115,7 @@ def test_an_arm_that_only_a_slow_site_has_tried_does_not_win(cause, server):
 
 
 def test_a_retired_arms_outlier_leaves_the_others_untouched(server):
-    server.create(arms=["a", "b", "c"], reward={"goal": "min"})
+    server.create(arms=["a", "b", "c"], reward={"goal": "min", "half_life": "never"}, policy={"floor": 0})
     sites, means = [site(server, name) for name in "xy"], {"a": 100, "b": 250, "c": 300}
     for each in sites:
         for arm in means:

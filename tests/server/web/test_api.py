@@ -121,7 +121,7 @@ def test_bad_requests_get_problems_and_change_nothing(http):
 
 
 def test_an_oversized_request_is_refused_before_it_has_all_arrived(http):
-    head = f"POST {SYNC} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n".encode()
+    head = f"POST {SYNC} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n".encode()
     assert exchange(http.base_url.port, head + b"Content-Length: 9999999999\r\n\r\n").startswith(b"HTTP/1.1 413")
     assert exchange(http.base_url.port, (head + b"X: ").ljust(2**16 + 1, b"x")).startswith(b"HTTP/1.1 400")
 
@@ -191,7 +191,7 @@ def test_traffic_is_what_a_proxy_counts_and_survives_a_restart(tmp_path):
 def test_traffic_includes_what_the_app_never_sees(http):
     body = json.dumps(report(0)).encode()
     request = (
-        f"POST {SYNC} HTTP/1.1\r\nHost:x\r\nX-Odd:   spaced  \r\nConnection: close\r\nExpect: 100-continue\r\n"
+        f"POST {SYNC} HTTP/1.1\r\nHost:localhost\r\nX-Odd:   spaced  \r\nConnection: close\r\nExpect: 100-continue\r\n"
         f"Transfer-Encoding: chunked\r\n\r\n{len(body):x};note\r\n"
     ).encode() + body + b"\r\n0\r\n\r\n"  # fmt: skip
     response = exchange(http.base_url.port, request)
