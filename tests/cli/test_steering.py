@@ -62,5 +62,9 @@ def test_a_period_has_its_own_figures_and_prometheus_each_arms(tmp_path):
         families = {
             each.name: each.samples for each in text_string_to_metric_families(server.http.get("/metrics").text)
         }
-        assert {s.labels["arm"]: s.value for s in families["fedbandit_arm_estimate"]} == {"a": 0.5, "b": 0.5}
+        recent = json.loads(status("--json"))["recent"]["estimates"]
+        assert recent == pytest.approx([0, 0.5], abs=0.15)
+        assert {s.labels["arm"]: s.value for s in families["fedbandit_arm_estimate"]} == dict(
+            zip("ab", recent, strict=True)
+        )
         assert sum(s.value for s in families["fedbandit_arm_share"]) == pytest.approx(1)

@@ -177,6 +177,8 @@ def test_what_it_stored_opens_whole(stored, source, tmp_path):
         now = {page: server.http.get(SHOP + page).json() for page in pages}
         assert holds(now[""], {key: pages[""][key] for key in ("id", "spec", "traffic", "decisions")})
         assert holds(now[""]["view"], {key: pages[""]["view"][key] for key in ("counts", "means", "noise")})
+        assert now[""]["recent"] is None and "as the server has it" not in server.log
+        assert "agrees" in fedbandit("check", folder / "shop.toml", "--server", server.url, "--token", ADMIN).stdout
         assert holds(now["/revisions"], pages["/revisions"]) and holds(now["/tokens"], pages["/tokens"])
         assert len(now["/history"]["points"]) >= len(pages["/history"]["points"]) > 0
         assert all(len(point["means"]) == len(point["shares"]) == 3 for point in now["/history"]["points"])

@@ -94,7 +94,7 @@ class Sidecar(Background):
     """`fedbandit agent ... --listen`, on a free port at first and on the same one after a restart."""
 
     def __init__(self, folder, *arguments, **options):
-        super().__init__(folder, "agent", *arguments, "--listen", "127.0.0.1:0", **options)
+        super().__init__(folder, "agent", *arguments, "--listen", "127.0.0.1:0", **{"cwd": folder} | options)
         self.http = httpx.Client(timeout=60, trust_env=False)
 
     def __exit__(self, *_):

@@ -90,7 +90,9 @@ class Chooser:
         """Give the stale rows a life up to `until`, and return the mask of them."""
         outcomes = self._learner.tally.counts.sum(-1)
         stale: Array = all_stale | (t >= self._row_stale_at) | (outcomes >= self._row_stale_at_outcomes)
-        self._row_stale_at[stale], self._row_stale_at_outcomes[stale] = until, outcomes[stale] + (until - t)
+        # Memories advance in all rows at once, so one row's outcomes must not set the pace. Their rows are soon stale.
+        more = 2**52 if self._learner.spec.half_life == "auto" else until - t
+        self._row_stale_at[stale], self._row_stale_at_outcomes[stale] = until, outcomes[stale] + more
         self.first_stale_at = int(self._row_stale_at.min())
         self._first_stale_at_learned = self._learner.learned + int((self._row_stale_at_outcomes - outcomes).min())
         return stale

@@ -28,9 +28,11 @@ def follow_the_world(step: Step) -> Memories:
         level.learn(news, None if s.spec.context else _against_estimates(s, tally), memories.noise[..., 0, :])
     if news.own.counts.any():
         _look_at_own_rewards(step, news.own, memories.mixed())
-    ladder.learn(s.spec, News(level.levelled(news.own, tally.counts), news.others), memories, step.now)
+    here = shared = news.own.less(level.level)
     if Offsets.needed(s.spec):
+        shared = level.levelled(news.own, tally.counts, step.of(Outages).down)
         step.of(Offsets).totals[...] = level.offsets
+    ladder.learn(s.spec, News(shared, news.others), here, memories, step.now)
     return _memories(step, tally, noise)
 
 
@@ -61,9 +63,9 @@ def _against_estimates(s: Situation, tally: Tally) -> Sums:
 def _look_at_own_rewards(step: Step, new: Sums, expected: Expected) -> None:
     spec, level, outages = step.situation.spec, step.of(SiteLevel), step.of(Outages)
     if Surprises.needed(spec):
-        usual = np.where(outages.down, outages.sums.means, expected.means + level.of_each_arm(expected.noise))
+        usual = np.where(outages.down, outages.sums.means, expected.means + level.level + level.tastes)
         step.of(Surprises).learn(new, expected._replace(means=usual))
-    outages.learn(new, expected.plus(level.level), spec.reward.sign, usual_shortfall(expected, step.situation.view))
+    outages.learn(new, expected.plus(level.level), spec.reward.sign, usual_shortfall(step.situation.view))
 
 
 def _memories(step: Step, tally: Tally, noise: Array | None) -> Memories:

@@ -9,7 +9,7 @@ from fedbandit_protocol.arrays import Array, over_arms
 from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.context.regression import Regression
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import LEVELLED
+from fedbandit_protocol.messages.view import LEVELLED, MEAN_OFFSETS
 from fedbandit_protocol.statistics.offsets import Offsets
 from fedbandit_protocol.statistics.tally import Tally
 
@@ -22,7 +22,7 @@ from ..situation import Situation
 class News(NamedTuple):
     own: Sums
     others: Sums
-    """Less their sites' levels."""
+    """Less their sites' offsets."""
 
 
 def has_memories(spec: Spec) -> bool:
@@ -51,7 +51,7 @@ class Growth(SiteStatistic):
 
     @classmethod
     def view_fields(cls, spec: Spec) -> tuple[str, ...]:
-        return () if spec.context else (LEVELLED,)
+        return () if spec.context else (LEVELLED, MEAN_OFFSETS)
 
     def take_rewards(self, s: Situation, tally: Tally) -> News:
         own = np.stack([tally.counts, tally.counts * tally.means], axis=-2)

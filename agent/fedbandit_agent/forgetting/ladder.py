@@ -69,21 +69,23 @@ class Ladder(SiteStatistic):
     def own(self) -> Sums:
         return Sums(self.own_counts, self.own_totals)
 
-    def learn(self, spec: Spec, news: News, memories: Memories, now: float) -> None:
-        """Score the memories on the news, and then add that to them. Both parts are less their sites' levels."""
+    def learn(self, spec: Spec, news: News, here: Sums, memories: Memories, now: float) -> None:
+        """Score the memories on the news, and then add that to them. Both its parts are less their sites' offsets.
+        `here` has the site's own part less only its level, which is what counts under `personal`."""
         own, others = news
         personal, rewards = spec.objective == "personal", over_arms(own.counts)
         if spec.half_life_seconds:
             elapsed = np.fmax(now - self.second, 0.0)
-            own, others = self._if_first(own, self.second != self.second), self._if_first(others, self._is_alone)
+            own, here = (self._if_first(each, np.isnan(self.second)) for each in (own, here))
+            others = self._if_first(others, self._is_alone)
         else:
             elapsed = rewards * self.pace
-            self._score(memories, own, rewards if personal else elapsed)
+            self._score(memories, *((here, rewards) if personal else (own, elapsed)))
         self.second[...] = now
         self._fade(spec, elapsed)
         _add(self.sums, own, elapsed, spec)
         if personal:
-            _add(self.own, own, elapsed, spec)
+            _add(self.own, here, elapsed, spec)
         self.since_view[...] += elapsed
         self.own_since_view[...] += rewards
         if others.counts.any():

@@ -1,4 +1,4 @@
-"""A site's level: how far its rewards lie from the other sites', on all arms alike."""
+"""How far a site's rewards lie from the other sites': on all arms alike, which is its level, and on each arm."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self, cast
@@ -41,6 +41,8 @@ class SiteLevel(SiteStatistic):
     """For each arm, the sum of the weights, and the weighted sum of the differences."""
     offsets: Array
     """What has been taken off each arm's rewards in all."""
+    tastes: Array
+    """How far each arm lies from the level. They are all 0 unless the site surely differs from the others in that."""
     comparisons: Array
     """How many views it has been compared with, (..., 1)."""
     level: Array
@@ -52,7 +54,7 @@ class SiteLevel(SiteStatistic):
 
     @classmethod
     def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:
-        return cls(*np.zeros((5, *rows, len(spec.arms))), *np.zeros((2, *rows, 1)))
+        return cls(*np.zeros((6, *rows, len(spec.arms))), *np.zeros((2, *rows, 1)))
 
     def widened(self, arms: int) -> Self:
         *per_arm, comparisons, level = self
@@ -63,14 +65,22 @@ class SiteLevel(SiteStatistic):
             return self
         weights = np.minimum(counts := cast(Tally, reported[Tally.name]).counts, _HALF_LIFE)
         level = ratio(over_arms(offsets.totals), over_arms(counts))
+        tastes = ratio(offsets.totals - counts * level, counts)
         settled = self.comparisons + _FIRST_COMPARISONS
-        return replace(self, weights=weights, differences=weights * level, comparisons=settled, level=level)
-
-    def levelled(self, new: Sums, counts: Array) -> Sums:
-        """New rewards less the level. While that is still settling, it also applies to all `counts` rewards so far."""
-        more = np.where(
-            self.comparisons < _FIRST_COMPARISONS, counts * self.level - self.offsets, new.counts * self.level
+        return replace(
+            self,
+            weights=weights,
+            differences=weights * (level + tastes),
+            tastes=tastes,
+            comparisons=settled,
+            level=level,
         )
+
+    def levelled(self, new: Sums, counts: Array, down: Array) -> Sums:
+        """New rewards less their offsets. While those are still settling, they also apply to all `counts` rewards so
+        far. That an arm is `down` here is no taste."""
+        offsets = self.level + self.tastes * ~down
+        more = np.where(self.comparisons < _FIRST_COMPARISONS, counts * offsets - self.offsets, new.counts * offsets)
         self.offsets[...] += more
         return Sums(new.counts, new.totals - more)
 
@@ -90,20 +100,18 @@ class SiteLevel(SiteStatistic):
         self.waiting_counts[...] *= ~compared
         self.waiting_totals[...] *= ~compared
         self.comparisons[...] += compared
-        np.copyto(self.level, _common_part(Sums(self.weights, self.differences), noise), where=compared)
-
-    def of_each_arm(self, noise: Array) -> Array:
-        """The level, plus each arm's own lasting difference as far as that is beyond chance."""
-        rest = Sums(self.weights, self.differences).less(self.level).means
-        return self.level + _beyond_chance(rest, ratio(noise, self.weights))
+        level, tastes = _level_and_tastes(Sums(self.weights, self.differences), noise)
+        np.copyto(self.level, level, where=compared)
+        np.copyto(self.tastes, tastes, where=compared)
 
 
-def _common_part(differences: Sums, noise: Array) -> Array:
+def _level_and_tastes(differences: Sums, noise: Array) -> tuple[Array, Array]:
     """The random-effects mean over the arms, by DerSimonian and Laird. With p = n/σ² and d an arm's difference:
 
         τ² = (Σ p(d - Σp·d/Σp)² - (arms - 1)) / (Σp - Σp²/Σp)        level = Σ d/(1/p + τ²) / Σ 1/(1/p + τ²)
 
-    One arm that lies far off raises τ², and so is not taken for a level, however often it is chosen.
+    One arm that lies far off raises τ², and so is not taken for a level, however often it is chosen. An arm's taste
+    is d - level, shrunk by τ²/(τ² + 1/p).
     """
     precisions, means = differences.counts / noise, differences.means
     total = over_arms(precisions)
@@ -111,7 +119,10 @@ def _common_part(differences: Sums, noise: Array) -> Array:
     freedom = over_arms((precisions > 0) * 1.0) - 1
     spread = np.maximum(ratio(misfit - freedom, (total - ratio(over_arms(precisions**2), total)) * (freedom > 0)), 0.0)
     weights = precisions / (1 + spread * precisions)
-    return _beyond_chance(ratio(over_arms(weights * means), over_arms(weights)), ratio(np.ones(1), over_arms(weights)))
+    mean = ratio(over_arms(weights * means), over_arms(weights))
+    level = _beyond_chance(mean, ratio(np.ones(1), over_arms(weights)))
+    differs = misfit > freedom + _BEYOND_CHANCE * np.sqrt(np.maximum(freedom, 1.0))
+    return level, differs * (mean - level + (means - mean) * spread * weights)
 
 
 def _beyond_chance(values: Array, variances: Array) -> Array:

@@ -87,8 +87,8 @@ class Outages(SiteStatistic):
             values *= still_down
 
 
-def usual_shortfall(expected: Expected, view: View) -> Array:
-    """Three times the deviation by which sites differ on any arm. An outage adds to that too, so it is at most the
-    deviation of one reward, and a third of the arm's mean."""
+def usual_shortfall(view: View) -> Array:
+    """Up to three times τ, the deviation by which sites differ on any arm. An outage at one of N sites adds to τ too,
+    but at most 1/√(N - 1) of its own size."""
     spreads = np.where(view["counts"] > 0, view["spreads"], np.inf).min(-1, keepdims=True)
-    return np.asarray(np.minimum(3 * spreads, np.minimum(np.sqrt(expected.noise), np.abs(expected.means) / 3)))
+    return np.asarray(np.nan_to_num(spreads, posinf=0.0) * min(3.0, 0.7 * max(view.agents - 1, 0) ** 0.5))

@@ -15,6 +15,7 @@ from fedbandit_protocol.statistics.levels import Levels
 from fedbandit_protocol.statistics.tally import Tally
 
 from ..context.batches import VisitorBatches
+from ..learning.outcome import NO_CHANCES
 from .arrays import packed, unpacked
 
 Facts = dict[str, Any]
@@ -23,7 +24,11 @@ Facts = dict[str, Any]
 def migrated(version: int, facts: Facts, entries: Iterable[list[Any]]) -> tuple[Facts, list[Any] | None]:
     """The facts, and one journal entry that takes the place of all the old ones."""
     facts = _facts_of_format_3(_facts_of_format_2(facts) if version == 1 else facts)
-    return facts, _entry_of_format_3(entries, first=facts["ledger"][1]) if "ledger" in facts else None
+    if "ledger" not in facts:
+        return facts, None
+    spec = parse_reply(Spec, facts["briefing"]["spec"])
+    counted_at_once = bool(spec.privacy) and spec.reward.default is None and spec.reward.combine != "sum"
+    return facts, _entry_of_format_3(entries, facts["ledger"][1], counted_at_once)
 
 
 def _facts_of_format_2(old: Facts) -> Facts:
@@ -85,8 +90,11 @@ def _statistics_of_format_3(statistics: dict[str, list[Any]], spec: Spec) -> dic
     return {name: each for name, each in statistics.items() if name not in ("recent", "forgetting", "scatter")}
 
 
-def _entry_of_format_3(entries: Iterable[list[Any]], first: int) -> list[Any]:
-    """Format 2 had a list for each field, and NaN for the reward of a withdrawn decision."""
+def _entry_of_format_3(entries: Iterable[list[Any]], first: int, counted_at_once: bool) -> list[Any]:
+    """Format 2 had a list for each field, and NaN for the reward of a withdrawn decision.
+
+    Private rewards now count as their windows close. Those that were `counted_at_once` are marked not to count again.
+    """
     tables: dict[bytes | None, int] = {}
     made: dict[int, list[Any]] = {}
     rewards, contexts, metrics, events = (dict[int, Any]() for _ in range(4))
@@ -102,6 +110,8 @@ def _entry_of_format_3(entries: Iterable[list[Any]], first: int) -> list[Any]:
     for number in (number for number in made if number >= first):
         withdrawn = math.isnan(rewards.get(number) or 0.0)
         reward = None if withdrawn else rewards.get(number)
+        if counted_at_once and reward is not None:
+            made[number][1] = tables.setdefault(NO_CHANCES, len(tables))
         rows.append(
             [*made[number], contexts.get(number, ()), reward, metrics.get(number), events.get(number, b""), withdrawn]
         )

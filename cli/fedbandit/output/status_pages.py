@@ -144,6 +144,8 @@ def _shown_arms(status: Document, most: int) -> list[int]:
 
 def _arms(status: Document, shown: list[int]) -> RenderableType:
     spec, view, states, recent = status["spec"], status["view"], _arm_states(status), status.get("recent")
+    if recent and all(lately >= ever - 0.01 for lately, ever in zip(recent["counts"], view["counts"], strict=True)):
+        recent = None  # It covers all rewards, and so says nothing new.
     form, counts, rows = number_form([status["intervals"][i] for i in shown]), view["counts"], []
     for i in shown:
         arm, share = spec["arms"][i], f"{status['shares'][i]:.1%}" if any(counts) else "-"

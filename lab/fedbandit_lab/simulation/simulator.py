@@ -171,14 +171,16 @@ class Simulation:
         return True
 
     def _sync_the_surprised(self, t: int, cohorts: list[Cohort]) -> None:
-        """An agent looks for a surprise as its probabilities go stale. With `watch`, the whole fleet then syncs."""
+        """An agent looks for a surprise as its probabilities go stale. With `watch`, the whole fleet then syncs.
+
+        The steps are the same where none is surprised, so that no trial depends on the others in its batch.
+        """
         for cohort in (cohort for cohort in cohorts if cohort.player.renews_at(t + 1)):
             cohort.learner.advance(t)
-            if (surprised := cohort.reporter.surprised()).any():
-                self._sync_rows(t, cohort, surprised)
-                for other in self.cohorts if self.spec.sync.watch else ():
-                    told = np.repeat(surprised.any(-1, keepdims=True), len(other.positions), axis=-1)
-                    self._sync_rows(t, other, told & ~surprised if other is cohort else told)
+            self._sync_rows(t, cohort, surprised := cohort.reporter.surprised())
+            for other in self.cohorts if self.spec.sync.watch else ():
+                told = np.repeat(surprised.any(-1, keepdims=True), len(other.positions), axis=-1)
+                self._sync_rows(t, other, told & ~surprised if other is cohort else told)
 
     def _sync_rows(self, t: int, cohort: Cohort, rows: Array) -> None:
         cohort.sent = cohort.reporter.next_arrays(t, rows)

@@ -184,10 +184,13 @@ class Spec(Model):
         return str(self.policy["name"])
 
     @property
+    def defaults_to_auto(self) -> bool:
+        return self.policy_name == DEFAULT_POLICY and self.sync.mode == "live" and not self.old_defaults
+
+    @property
     def _defaults(self) -> tuple[float | str, Literal["auto", "never"]]:
         """Of `floor` and `half_life`."""
-        automatic = self.policy_name == DEFAULT_POLICY and self.sync.mode == "live" and not self.old_defaults
-        return ("auto", "auto") if automatic else (0, "never")
+        return ("auto", "auto") if self.defaults_to_auto else (0, "never")
 
     @property
     def _floor(self) -> JsonValue:

@@ -1,6 +1,6 @@
-"""The part of each arm's rewards that is due to the site itself, where sites' levels differ.
+"""The part of each arm's rewards that is due to the site itself, where sites differ.
 
-Sites learn what has happened lately from how the view grows. Were the levels left in, an arm would seem to improve
+Sites learn what has happened lately from how the view grows. Were these left in, an arm would seem to improve
 whenever a good site had been choosing it.
 """
 
@@ -20,14 +20,14 @@ class Offsets(Statistic):
     in_views: ClassVar[bool] = True
 
     totals: Array
-    """The sum, over the arm's rewards, of the site's level at the time. It is 0 at a site that is like the others."""
+    """The sum, over the arm's rewards, of how far the site then lay from the others. It is 0 at a like site."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
         return spec.half_life is not None and spec.objective != "pooled" and not spec.context
 
     def add(self, outcomes: Outcomes) -> None:
-        """The site adds to it as it works out its level."""
+        """The site adds to it as it works that out."""
 
     def merged(self, other: "Offsets") -> "Offsets":
         return Offsets(self.totals + other.totals)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..arrays import Array, ratio, widened
-from ..messages.view import LEVELLED, View
+from ..messages.view import LEVELLED, MEAN_OFFSETS, View
 from .comparisons import Comparer
 from .estimates import estimates
 from .marks import thinned
@@ -30,7 +30,7 @@ class Mark(NamedTuple):
     time: float
     counts: Array
     totals: Array
-    """Of the rewards less their sites' levels."""
+    """Of the rewards less their sites' offsets."""
 
     @classmethod
     def of(cls, view: View, time: float) -> "Mark":
@@ -53,14 +53,14 @@ class RecentMarks:
         return None if len(kept) == len(self.marks) else RecentMarks(kept)
 
     def spans(self, view: View, time: float) -> tuple[Array, Array, Array]:
-        """For the span between each two marks, newest first: the time of its middle, its counts and its totals."""
+        """For the span between each two marks, newest first: its counts and its totals; and the times of the marks."""
         arms = len(view["counts"])
         marks = [Mark.of(view, time), *reversed(self._within(view).values())]
         marks.append(Mark(marks[-1].time, np.zeros(arms), np.zeros(arms)))
         times = np.array([mark.time for mark in marks])
         counts = np.array([widened(mark.counts, arms) for mark in marks])
         totals = np.array([widened(mark.totals, arms) for mark in marks])
-        return (times[:-1] + times[1:]) / 2, -np.diff(counts, axis=0), -np.diff(totals, axis=0)
+        return -np.diff(counts, axis=0), -np.diff(totals, axis=0), times
 
     def _within(self, view: View) -> dict[float, Mark]:
         """Those that hold no rewards which the view has lost since, as when an agent is removed."""
@@ -87,7 +87,8 @@ def recent_estimates(comparer: Comparer, leader: Array, marks: RecentMarks) -> R
     counts, totals = _lately(comparer, marks)
     lifetime, levelled = estimates(comparer, leader).value, view[LEVELLED]
     # Back in the units of the average site; and with context, of the average visitor.
-    offsets = ratio(np.nansum(view["counts"] * (view["pooled_means"] - levelled)), view["counts"].sum())
+    rest = view["pooled_means"] - levelled - view[MEAN_OFFSETS]
+    offsets = view[MEAN_OFFSETS] + ratio(np.nansum(view["counts"] * rest), view["counts"].sum())
     means = ratio(totals, counts) + (np.nan_to_num(lifetime - levelled) if spec.context else offsets)
     moves = np.nan_to_num(means - lifetime)
     own = moves - ratio((counts * moves).sum(), counts.sum())
@@ -101,9 +102,12 @@ def _lately(comparer: Comparer, marks: RecentMarks) -> tuple[Array, Array]:
     """Each arm's count and sum of rewards: faded by the half-life, or with "auto" those of the longest span up to now
     within which no arm has surely changed."""
     now = float(comparer.reports.at.max())
-    times, counts, totals = marks.spans(comparer.view, now)
+    counts, totals, times = marks.spans(comparer.view, now)
     if seconds := comparer.spec.half_life_seconds:
-        left = np.exp2(-np.maximum(now - times, 0.0) / seconds)
+        # A span's rewards are taken as spread evenly over it, so what is left is the mean of e⁻ˣ between its ends.
+        ages = np.maximum.accumulate(now - times) * np.log(2) / seconds
+        lengths = np.maximum(np.diff(ages), 1e-12)
+        left = np.exp(-ages[:-1]) * -np.expm1(-lengths) / lengths
         return left @ counts, left @ totals
     counts, totals = counts.cumsum(0), totals.cumsum(0)
     for longer in range(1, len(counts)):

@@ -99,7 +99,8 @@ class ExperimentState:
         self.reports.name_leader(leader, Timer(at - self.reviews.seconds, 3 * self.reviews.seconds))
 
     def identity(self) -> dict[str, Any]:
-        return {"id": self.id, "spec": self.spec.explicit_document()}
+        spec = self.spec
+        return {"id": self.id, "spec": spec.explicit_document() if spec.defaults_to_auto else spec.document()}
 
     def admits(self, agent: str) -> bool:
         if agent in self.removed or agent == FOLDED or (agent in self.members and self.members[agent].folded):

@@ -72,7 +72,14 @@ def test_personal_shares_what_sites_have_in_common_and_no_more():
 def test_live_traffic_shares_are_not_those_of_stale_reports():
     """The arms tie at the true shares, 3 to 1. Reports up to twice as old would shift the difference by up to 0.4."""
     source = gaussian([[0.5, -0.5], [-1.5, 1.5]], noise=0.01)
-    plan = plan_of(source, agents=paced([1, 3]), horizon=6000, sync=LIVE | {"growth": 2}, policy={"floor": 0.5})
+    plan = plan_of(
+        source,
+        agents=paced([1, 3]),
+        horizon=6000,
+        sync=LIVE | {"growth": 2},
+        policy={"floor": 0.5},
+        reward={"half_life": "never"},
+    )
     differences = []
 
     def look(simulation, synced):

@@ -97,7 +97,7 @@ def test_a_site_refuses_less_privacy_than_it_asks_for(theirs, shared_server, new
     with pytest.raises(InputError, match="asks for privacy with epsilon = 1"):
         Agent(shared_server.url, name, "x", epsilon=1)
     file = write_file(tmp_path / "e.toml", name=name, privacy={"epsilon": 1.0})
-    arguments = "--name", "x", "--server", shared_server.url, "--listen", "127.0.0.1:0"
+    arguments = "--name", "x", "--server", shared_server.url, "--listen", "127.0.0.1:0", "--no-state"
     assert "asks for privacy" in fedbandit("agent", file, *arguments, status=2).stderr
     assert shared_server.http.get(f"/v1/experiments/{name}").json()["traffic"]["syncs"] == 0
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import LEVELLED
+from fedbandit_protocol.messages.view import MEAN_OFFSETS
 
 from ...situation import Situation
 
@@ -37,16 +37,15 @@ class Beliefs:
 def recent_beliefs(s: Situation) -> Beliefs:
     """Those of one of the memories, which is drawn by its weight. It serves until the probabilities are stale.
 
-    Every reward counts alike in a memory. Under `sites`, each arm is moved by what that does to its lifetime mean.
+    Sites take their offsets out of what a memory holds. The objective's mean of those is put back.
     """
     assert s.memories
     own, viewed = s.tally.counts, s.view["counts"]
     # Under privacy they last so long that a draw would be a gamble.
     counts, means = s.memories.drawn(np.full((1, 1, 1), 0.5) if s.spec.privacy else s.uniform()[..., :1])
     everyone, means = np.maximum(viewed - s.sent.counts, 0.0) + own, means * s.spec.reward.sign
-    if s.spec.objective == "sites" and LEVELLED in s.view.fields:
-        shifts = np.nan_to_num(s.view["estimates"] - s.view[LEVELLED])
-        means = means + (shifts - ratio(over_arms(viewed * shifts), over_arms(viewed))) * (viewed > 0)
+    if s.spec.objective != "personal":
+        means = means + s.view.fields.get(MEAN_OFFSETS, 0.0)
     depth = np.maximum(own, everyone * (over_arms(own) + 1) / (over_arms(everyone) + 1))
     return Beliefs(means, counts, s.memories.noise[..., 0, :], everyone > 0, depth)
 

@@ -42,6 +42,8 @@ export class ExperimentPage {
   /** `reveal` is called as soon as the verdict and the tables are there. */
   async update(name, period, signal, reveal) {
     const status = await read(signal, [name], { agents: MOST_AGENTS, ...period });
+    // While the recent figures cover all rewards, they say nothing new.
+    if (status.recent?.counts.every((count, i) => count >= status.view.counts[i] - 0.01)) status.recent = null;
     if (status.id !== this.#id) {
       for (const part of [this.colours, this.charts, this.sites, this.revisions, ...this.panels]) part.reset();
       [this.#id, this.#fetched] = [status.id, {}];
