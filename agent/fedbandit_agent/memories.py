@@ -48,7 +48,7 @@ class Sums(NamedTuple):
 
 
 class Memories(NamedTuple):
-    """In the user's units and sign, less the site's level. The first axes are rows."""
+    """In the user's units and sign, less the sites' offsets. The first axes are rows."""
 
     counts: Array
     means: Array
@@ -57,7 +57,8 @@ class Memories(NamedTuple):
     """The variance of one reward, (..., 1, arms)."""
     weights: Array
     """(..., memories, 1); they add up to 1."""
-    prior: Array | float
+    prior: Array
+    """(..., 1, 1)."""
     are_rates: bool
     """Whether the means are those of plain binary rewards."""
 
@@ -74,7 +75,7 @@ class Memories(NamedTuple):
         if noise is None:
             means = ((totals + _PRIOR_COUNT * (total + 0.5) / (rewards + 1)) / (counts + _PRIOR_COUNT)).clip(0.0, 1.0)
             noise = np.maximum(means[longest] * (1 - means[longest]), _LEAST_RATE)
-            return cls(counts + _PRIOR_COUNT, means, noise, weights, _PRIOR_COUNT, are_rates=True)
+            return cls(counts + _PRIOR_COUNT, means, noise, weights, np.full((1, 1), _PRIOR_COUNT), are_rates=True)
         level, noise = (total + 1e-6 * usual[..., None]) / (rewards + 1e-6) * (not spec.context), noise[..., None, :]
         known = (counts[longest] > 0) * spec.in_play
         between = ratio(over_arms(known * (sums.means[longest] - level[longest]) ** 2), over_arms(known * 1.0))

@@ -24,15 +24,18 @@ def follow_the_world(step: Step) -> Memories:
     tally = _visible_tally(step)
     news, noise = _news_and_noise(step, tally)
     memories = s.memories or _memories(step, tally, noise)
-    if s.spec.objective != "pooled":
-        level.learn(news, None if s.spec.context else _against_estimates(s, tally), memories.noise[..., 0, :])
     if news.own.counts.any():
         _look_at_own_rewards(step, news.own, memories.mixed())
     here = shared = news.own.less(level.level)
     if Offsets.needed(s.spec):
-        shared = level.levelled(news.own, tally.counts, step.of(Outages).down)
-        step.of(Offsets).totals[...] = level.offsets
+        shared = level.take_off(news.own, tally.counts, step.of(Outages).down)
+        step.of(Offsets).totals[...] = level.taken_off
+    if s.spec.objective != "pooled":
+        level.learn(
+            news, None if s.spec.context else _against_estimates(s, tally), memories.noise[..., 0, :], s.view["spreads"]
+        )
     ladder.learn(s.spec, News(shared, news.others), here, memories, step.now)
+    ladder.scores[...] *= ~level.is_settling[..., None, None]
     return _memories(step, tally, noise)
 
 
@@ -63,7 +66,7 @@ def _against_estimates(s: Situation, tally: Tally) -> Sums:
 def _look_at_own_rewards(step: Step, new: Sums, expected: Expected) -> None:
     spec, level, outages = step.situation.spec, step.of(SiteLevel), step.of(Outages)
     if Surprises.needed(spec):
-        usual = np.where(outages.down, outages.sums.means, expected.means + level.level + level.tastes)
+        usual = np.where(outages.down, outages.sums.means, expected.means + level.level + level.arm_offsets)
         step.of(Surprises).learn(new, expected._replace(means=usual))
     outages.learn(new, expected.plus(level.level), spec.reward.sign, usual_shortfall(step.situation.view))
 

@@ -9,7 +9,7 @@ from fedbandit_protocol.arrays import Array, over_arms
 from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.context.regression import Regression
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import LEVELLED, MEAN_OFFSETS
+from fedbandit_protocol.messages.view import LEVELLED
 from fedbandit_protocol.statistics.offsets import Offsets
 from fedbandit_protocol.statistics.tally import Tally
 
@@ -51,7 +51,7 @@ class Growth(SiteStatistic):
 
     @classmethod
     def view_fields(cls, spec: Spec) -> tuple[str, ...]:
-        return () if spec.context else (LEVELLED, MEAN_OFFSETS)
+        return () if spec.context else (LEVELLED,)
 
     def take_rewards(self, s: Situation, tally: Tally) -> News:
         own = np.stack([tally.counts, tally.counts * tally.means], axis=-2)

@@ -20,6 +20,8 @@ _HALF_LIFE = 6000.0
 """In the site's own rewards."""
 _BEYOND_CHANCE = 9.0
 """A squared level counts as real by as much as it exceeds so many times its variance."""
+_LEAST_SPREAD = 0.02
+"""Where τ² is less than this part of σ², sites count as alike on each arm, and need report nothing about it."""
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,15 @@ class SiteLevel(SiteStatistic):
     weights: Array
     differences: Array
     """For each arm, the sum of the weights, and the weighted sum of the differences."""
-    offsets: Array
+    arm_offsets: Array
+    """How far each arm lastingly lies from the level."""
+    taken_off: Array
     """What has been taken off each arm's rewards in all."""
-    tastes: Array
-    """How far each arm lies from the level. They are all 0 unless the site surely differs from the others in that."""
     comparisons: Array
-    """How many views it has been compared with, (..., 1)."""
+    """How many views it has been compared with. It is (..., 1), as are the rest."""
     level: Array
-    """(..., 1)."""
+    arms_differ: Array
+    """1 if the differences vary among the arms by more than their noise."""
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
@@ -54,64 +57,85 @@ class SiteLevel(SiteStatistic):
 
     @classmethod
     def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:
-        return cls(*np.zeros((6, *rows, len(spec.arms))), *np.zeros((2, *rows, 1)))
+        return cls(*np.zeros((6, *rows, len(spec.arms))), *np.zeros((3, *rows, 1)))
 
     def widened(self, arms: int) -> Self:
-        *per_arm, comparisons, level = self
-        return type(self)(*[*(widened(each, arms) for each in per_arm), comparisons, level])
+        *per_arm, comparisons, level, arms_differ = self
+        return type(self)(*[*(widened(each, arms) for each in per_arm), comparisons, level, arms_differ])
 
     def going_on_from(self, spec: Spec, reported: Statistics) -> Self:
+        """With the offsets that the report's rewards had on average."""
         if not isinstance(offsets := reported.get(Offsets.name), Offsets) or not offsets.totals.any():
             return self
-        weights = np.minimum(counts := cast(Tally, reported[Tally.name]).counts, _HALF_LIFE)
+        counts = cast(Tally, reported[Tally.name]).counts
+        weights, each = np.minimum(counts, _HALF_LIFE), ratio(offsets.totals, counts)
         level = ratio(over_arms(offsets.totals), over_arms(counts))
-        tastes = ratio(offsets.totals - counts * level, counts)
-        settled = self.comparisons + _FIRST_COMPARISONS
         return replace(
             self,
             weights=weights,
-            differences=weights * (level + tastes),
-            tastes=tastes,
-            comparisons=settled,
+            differences=weights * each,
+            arm_offsets=(each - level) * (counts > 0),
+            comparisons=self.comparisons + _FIRST_COMPARISONS,
             level=level,
         )
 
-    def levelled(self, new: Sums, counts: Array, down: Array) -> Sums:
-        """New rewards less their offsets. While those are still settling, they also apply to all `counts` rewards so
-        far. That an arm is `down` here is no taste."""
-        offsets = self.level + self.tastes * ~down
-        more = np.where(self.comparisons < _FIRST_COMPARISONS, counts * offsets - self.offsets, new.counts * offsets)
-        self.offsets[...] += more
+    @property
+    def _is_new(self) -> Array:
+        return self.comparisons < _FIRST_COMPARISONS
+
+    @property
+    def is_settling(self) -> Array:
+        """A mask of the rows whose offsets still move so much that their rewards would seem to change."""
+        return np.asarray(self._is_new & self.taken_off.any(-1, keepdims=True))
+
+    def take_off(self, new: Sums, counts: Array, down: Array) -> Sums:
+        """New rewards less their offsets. A new site's also apply to all its `counts` rewards so far. An arm that is
+        `down` here has no offset of its own, as that would not last."""
+        offsets = self.level + self.arm_offsets * ~down
+        more = np.where(self._is_new, counts * offsets - self.taken_off, new.counts * offsets)
+        self.taken_off[...] += more
         return Sums(new.counts, new.totals - more)
 
-    def learn(self, news: News, lifetime: Sums | None, noise: Array) -> None:
-        """`lifetime` has the site's rewards so far less the server's estimates, if the other sites take levels off."""
+    def learn(self, news: News, lifetime: Sums | None, noise: Array, spreads: Array) -> None:
+        """`lifetime` has the site's rewards so far less the server's estimates, if sites take their offsets off.
+
+        An arm's own offset is its lifetime difference less the level, shrunk by τ²/(τ² + σ²/n). `spreads` are τ. A site
+        that joins after a change has such differences too, but not against the others' rewards of the same time.
+        """
         self.waiting_counts[...] += news.own.counts
         self.waiting_totals[...] += news.own.totals
-        compared = (over_arms(news.others.counts) > 0) & (over_arms(self.waiting_counts) > 0)
-        if not compared.any():
-            return
-        own, others = Sums(self.waiting_counts, self.waiting_totals), news.others
-        weights = ratio(own.counts * others.counts, own.counts + others.counts)
-        left, is_new = np.exp2(-over_arms(own.counts) / _HALF_LIFE), self.comparisons < _FIRST_COMPARISONS
+        if (compared := (over_arms(news.others.counts) > 0) & (over_arms(self.waiting_counts) > 0)).any():
+            self._compare(news.others, lifetime, noise, compared)
+        if lifetime is not None:
+            rest, spread = (
+                lifetime.less(self.level),
+                self.arms_differ * spreads**2 * (spreads**2 > _LEAST_SPREAD * noise),
+            )
+            self.arm_offsets[...] = spread * rest.totals / (spread * rest.counts + noise)
+
+    def _compare(self, others: Sums, lifetime: Sums | None, noise: Array, rows: Array) -> None:
+        own = Sums(self.waiting_counts, self.waiting_totals)
+        weights, left = (
+            ratio(own.counts * others.counts, own.counts + others.counts),
+            np.exp2(-over_arms(own.counts) / _HALF_LIFE),
+        )
         found = Sums(self.weights * left + weights, self.differences * left + weights * (own.means - others.means))
         for kept, now, first in zip((self.weights, self.differences), found, lifetime or found, strict=True):
-            np.copyto(kept, np.where(is_new, first, now), where=compared)
-        self.waiting_counts[...] *= ~compared
-        self.waiting_totals[...] *= ~compared
-        self.comparisons[...] += compared
-        level, tastes = _level_and_tastes(Sums(self.weights, self.differences), noise)
-        np.copyto(self.level, level, where=compared)
-        np.copyto(self.tastes, tastes, where=compared)
+            np.copyto(kept, np.where(self._is_new, first, now), where=rows)
+        self.waiting_counts[...] *= ~rows
+        self.waiting_totals[...] *= ~rows
+        self.comparisons[...] += rows
+        level, spread = _level_and_spread(Sums(self.weights, self.differences), noise)
+        np.copyto(self.level, level, where=rows)
+        np.copyto(self.arms_differ, spread > 0, where=rows)
 
 
-def _level_and_tastes(differences: Sums, noise: Array) -> tuple[Array, Array]:
+def _level_and_spread(differences: Sums, noise: Array) -> tuple[Array, Array]:
     """The random-effects mean over the arms, by DerSimonian and Laird. With p = n/σ² and d an arm's difference:
 
         τ² = (Σ p(d - Σp·d/Σp)² - (arms - 1)) / (Σp - Σp²/Σp)        level = Σ d/(1/p + τ²) / Σ 1/(1/p + τ²)
 
-    One arm that lies far off raises τ², and so is not taken for a level, however often it is chosen. An arm's taste
-    is d - level, shrunk by τ²/(τ² + 1/p).
+    One arm that lies far off raises τ², and so is not taken for a level, however often it is chosen.
     """
     precisions, means = differences.counts / noise, differences.means
     total = over_arms(precisions)
@@ -119,11 +143,5 @@ def _level_and_tastes(differences: Sums, noise: Array) -> tuple[Array, Array]:
     freedom = over_arms((precisions > 0) * 1.0) - 1
     spread = np.maximum(ratio(misfit - freedom, (total - ratio(over_arms(precisions**2), total)) * (freedom > 0)), 0.0)
     weights = precisions / (1 + spread * precisions)
-    mean = ratio(over_arms(weights * means), over_arms(weights))
-    level = _beyond_chance(mean, ratio(np.ones(1), over_arms(weights)))
-    differs = misfit > freedom + _BEYOND_CHANCE * np.sqrt(np.maximum(freedom, 1.0))
-    return level, differs * (mean - level + (means - mean) * spread * weights)
-
-
-def _beyond_chance(values: Array, variances: Array) -> Array:
-    return np.asarray(values * np.maximum(1 - _BEYOND_CHANCE * ratio(variances, values**2), 0.0))
+    level = ratio(over_arms(weights * means), over_arms(weights))
+    return level * np.maximum(1 - ratio(np.array(_BEYOND_CHANCE), level**2 * over_arms(weights), 1.0), 0.0), spread

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import Array, ratio
 from ..experiment.spec import Spec
-from ..messages.view import FIELDS, LEVELLED, MARKS, MEAN_OFFSETS, PLAIN_FIELDS, View
+from ..messages.view import FIELDS, LEVELLED, MARKS, PLAIN_FIELDS, View
 from ..reports.report_arrays import ReportArrays
 from .estimate import estimate
 from .sharing import SharedTotals, shared_statistics
@@ -99,9 +99,6 @@ def make_view(spec: Spec, totals: Totals, fields: Collection[str]) -> View:
         weighted = None if spec.objective == "pooled" else totals.part(WeightedSums)
         found |= estimate(spec, plain, totals.part(FitSums), weighted)._asdict()
         found[LEVELLED] = ratio(plain.rewards - plain.offsets, plain.counts, np.nan)
-        found[MEAN_OFFSETS] = (
-            0 * plain.counts if weighted is None else ratio(weighted.weighted_offsets, weighted.weights)
-        )
         found |= dict.fromkeys(MARKS, np.zeros(plain.counts.shape))  # A review marks these, as totals cannot.
     extras = {}
     for name, combine in spec.sync.extras.items():

@@ -16,7 +16,7 @@ from .levels import arm_effects, site_levels
 
 TINY = 1e-9
 """Counts may be fractional. Smaller ones than this are raised to it, so that dividing by them cannot overflow."""
-CENTRED = frozenset({"residuals", "levels", "all_levels", "offsets", "weighted_offsets"})
+CENTRED = frozenset({"residuals", "levels", "all_levels", "offsets"})
 """The sums that lie near zero by design. Other sums hold the same values uncancelled."""
 _NEWCOMER = 0.01
 """Under `sites`, a site has its full weight once it has made this part of the median site's decisions."""
@@ -53,7 +53,6 @@ class WeightedSums(NamedTuple):
     levels: Array  # Σ w·l
     squared_weights: Array  # Σ w²
     level_variances: Array  # Σ w²/m
-    weighted_offsets: Array  # Σ w·(the offset of a reward for the arm - that of any reward)
     all_weights: Array
     all_levels: Array
     all_squared_weights: Array
@@ -94,9 +93,11 @@ def sums_over_agents(
     spec: Spec, reports: ReportArrays, reference: Reference | None
 ) -> list[PlainSums | FitSums | WeightedSums]:
     """The plain sums; with `reference` the fit's too, and the weighted ones unless the objective is `pooled`."""
-    counts, means, _ = reports.tally
+    (counts, means, _), offsets = reports.tally, reports.statistics.get(Offsets.name)
     terms: list[PlainSums | FitSums | WeightedSums] = [
-        PlainSums(counts > 0, means, counts, counts * means, _offsets(reports))
+        PlainSums(
+            counts > 0, means, counts, counts * means, offsets.totals if isinstance(offsets, Offsets) else 0 * counts
+        )
     ]
     if reference is not None:
         counts, effects = _counts(reports), widened(reference.effects, counts.shape[-1], np.nan)
@@ -126,7 +127,7 @@ def _fit_terms(counts: Array, variances: Array, residuals: Array, free: Array) -
 
 def _weighted_terms(spec: Spec, reports: ReportArrays, weight: Array, levels: Array) -> WeightedSums:
     counts = _counts(reports)
-    seen, offsets = counts > 0, _offsets(reports)
+    seen = counts > 0
     weight, inverse = weight * seen.any(-1, keepdims=True), seen / np.maximum(counts, TINY)
     weights, level_variances = weight * seen, weight**2 * (inverse * spec.in_play).max(-1, keepdims=True)
     return WeightedSums(
@@ -137,7 +138,6 @@ def _weighted_terms(spec: Spec, reports: ReportArrays, weight: Array, levels: Ar
         levels=weights * levels,
         squared_weights=weights**2,
         level_variances=level_variances * seen,
-        weighted_offsets=weights * (offsets * inverse - ratio(over_arms(offsets), over_arms(counts))),
         all_weights=weight,
         all_levels=weight * levels,
         all_squared_weights=weight**2,
@@ -158,11 +158,6 @@ def site_weights(spec: Spec, reports: ReportArrays, now: float, median: Array) -
     carried = decisions + (reports.rates * (now - reports.at))[..., None]
     least = np.maximum(decisions / growth - every, decisions / 2)
     return np.ascontiguousarray(np.clip(carried, least, decisions * growth + every + 1))
-
-
-def _offsets(reports: ReportArrays) -> Array:
-    offsets = reports.statistics.get(Offsets.name)
-    return offsets.totals if isinstance(offsets, Offsets) else np.zeros(reports.tally.counts.shape)
 
 
 def _counts(reports: ReportArrays) -> Array:

@@ -18,7 +18,7 @@ class ViewField(NamedTuple):
     meaning: str
 
 
-LEVELLED, MEAN_OFFSETS = "levelled_means", "mean_offsets"
+LEVELLED = "levelled_means"
 LEADING, SUSPECTED, CONTENDING = MARKS = "leading", "suspected", "contending"
 """The fields that come from the verdict, and not from sums."""
 
@@ -36,9 +36,6 @@ FIELDS = {
     SUSPECTED: ViewField(False, 0.0, "1 for an arm in play that is past a guardrail where it is served, and else 0"),
     LEVELLED: ViewField(True, math.nan, "The mean of all rewards, less their sites' offsets"),
     CONTENDING: ViewField(False, 0.0, "1 for the leader and for its nearest rivals that are not ruled out, and else 0"),
-    MEAN_OFFSETS: ViewField(
-        True, 0.0, "What the sites' offsets take from the arm, against others, under the objective"
-    ),
 }
 PLAIN_FIELDS = ("means", "max_counts", "counts", "pooled_means")
 """What a report that asks for nothing in particular is answered with."""

@@ -11,9 +11,9 @@ LEAST_REWARDS = 100
 _RHO = 100.0
 
 
-def standard_errors_wide(spec: Spec, size: Array, rho: float) -> Array:
-    """The `boundary` of each of the K - 1 comparisons with the leader. They share the `confidence`."""
-    return boundary(size, rho, (1 - spec.verdict_rules.confidence) / max(len(spec.arms) - 1, 1))
+def standard_errors_wide(spec: Spec, size: Array, rho: float, of_pairs: bool = False) -> Array:
+    """The `boundary` for one of the K arms, or of the K - 1 pairs with one arm. They share the `confidence`."""
+    return boundary(size, rho, (1 - spec.verdict_rules.confidence) / max(len(spec.arms) - of_pairs, 1))
 
 
 def boundary(size: Array, rho: float, risk: float) -> Array:

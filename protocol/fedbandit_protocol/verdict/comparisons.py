@@ -273,15 +273,15 @@ class Comparer:
         """For each arm, the weight of the sites that are marked for it."""
         return np.asarray(sum((self.weights[part] * marked(part)).sum(-2) for part in self.reports.parts()))
 
-    def radius(self, variance: Array, size: Array) -> Array:
+    def radius(self, variance: Array, size: Array, of_pairs: bool = False) -> Array:
         """Of an interval that may be looked at all the time, for a figure from so many decisions."""
-        errors = standard_errors_wide(self.spec, size / self.repeats, self.rho)
+        errors = standard_errors_wide(self.spec, size / self.repeats, self.rho, of_pairs)
         radius: Array = errors * np.sqrt(variance * self.repeats)
         return radius
 
     def _with_bounds(self, value: Array, variance: Array, size: Array, ready: Array) -> Difference:
         """Real rewards that have all been 0 tell nothing of their scale, and so give no bounds."""
-        radius = np.where(ready & (variance > 0), self.radius(variance, size), np.nan)
+        radius = np.where(ready & (variance > 0), self.radius(variance, size, of_pairs=True), np.nan)
         return Difference(value, value - radius, value + radius)
 
     def _within_bounds(self, found: Difference) -> Difference:

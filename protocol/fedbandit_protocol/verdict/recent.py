@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..arrays import Array, ratio, widened
-from ..messages.view import LEVELLED, MEAN_OFFSETS, View
+from ..messages.view import LEVELLED, View
 from .comparisons import Comparer
 from .estimates import estimates
 from .marks import thinned
@@ -87,9 +87,9 @@ def recent_estimates(comparer: Comparer, leader: Array, marks: RecentMarks) -> R
     counts, totals = _lately(comparer, marks)
     lifetime, levelled = estimates(comparer, leader).value, view[LEVELLED]
     # Back in the units of the average site; and with context, of the average visitor.
-    rest = view["pooled_means"] - levelled - view[MEAN_OFFSETS]
-    offsets = view[MEAN_OFFSETS] + ratio(np.nansum(view["counts"] * rest), view["counts"].sum())
-    means = ratio(totals, counts) + (np.nan_to_num(lifetime - levelled) if spec.context else offsets)
+    has_offsets = np.nan_to_num(view["pooled_means"] - levelled).any()
+    usual = lifetime if spec.context else view["estimates"] if has_offsets else levelled
+    means = ratio(totals, counts) + np.nan_to_num(usual - levelled)
     moves = np.nan_to_num(means - lifetime)
     own = moves - ratio((counts * moves).sum(), counts.sum())
     chance = np.minimum(ratio(_BEYOND_CHANCE * view["noise"] ** 2, counts * own**2, 1.0), 1.0)

@@ -13,7 +13,7 @@ from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import briefing_document
-from fedbandit_protocol.messages.view import FIELDS, LEVELLED, MARKS, MEAN_OFFSETS
+from fedbandit_protocol.messages.view import FIELDS, LEVELLED, MARKS
 from fedbandit_protocol.verdict.judge import Verdict, judge
 
 from ..model.experiment import ExperimentState
@@ -111,9 +111,7 @@ def status(
     first = (sorted(wanted, key=lambda member: member.name not in absent) if absent else wanted)[:agents]
     recent, whole_life = experiment.reports.recent(), since is None and until is None
     return experiment.identity() | {
-        "view": replace(view, statistics={}).document(
-            [name for name in FIELDS if name not in (*MARKS, LEVELLED, MEAN_OFFSETS)]
-        ),
+        "view": replace(view, statistics={}).document([name for name in FIELDS if name not in (*MARKS, LEVELLED)]),
         **verdict.document(),
         "site_leaders": leaders and {member.name: leaders[member.name] for member in first if member.name in leaders},
         "shares": numbers(recent_shares(experiment)),

@@ -43,6 +43,9 @@ def as_in_the_paper(plan):
 @pytest.mark.parametrize("objective", ["sites", "traffic"])
 def test_it_has_less_regret_than_feducb_ue_on_far_fewer_syncs(objective, mode):
     plan = plan_of(gaussian(MODELS["Model 2"], 1.0), objective=objective, horizon=2000, sync={"mode": mode})
+    plan = varied(
+        plan, policy={"floor": 0}, reward={"half_life": "never"}
+    )  # The paper names no winner, in a still world.
     ours, theirs = simulate(plan, range(20)), simulate(as_in_the_paper(plan), range(20))
     assert ours.regrets[:, -1].mean() < 0.5 * theirs.regrets[:, -1].mean()
     assert ours.syncs.mean() < 0.25 * theirs.syncs.mean()

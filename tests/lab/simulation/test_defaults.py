@@ -5,7 +5,9 @@ import pytest
 
 from fedbandit_lab.results.result import final_regrets
 from fedbandit_lab.simulation.trials import simulate
+from fedbandit_lab.studies.instances import MODELS
 from tests.support import default_cases as cases
+from tests.support.thompson_cases import LIVE, gaussian, plan_of
 
 pytestmark = pytest.mark.slow
 
@@ -59,3 +61,8 @@ def test_under_privacy_an_arm_that_breaks_is_left():
         return cases.pulls_between(plan, range(4), 8000, 10_000)[..., 0].mean()
 
     assert to_the_first() < 500 and to_the_first(half_life="never") > 1500
+
+
+def test_where_sites_differ_as_much_as_rewards_do_forgetting_still_finds_the_best_for_all():
+    plan = plan_of(gaussian(MODELS["Model 1"], 1.0), horizon=2000, sync=LIVE, policy={"floor": 0})
+    assert final_regrets(simulate(plan, range(10))).mean() < 1000

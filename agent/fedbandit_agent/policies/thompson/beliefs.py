@@ -6,7 +6,6 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.experiment.spec import Spec
-from fedbandit_protocol.messages.view import MEAN_OFFSETS
 
 from ...situation import Situation
 
@@ -37,22 +36,31 @@ class Beliefs:
 def recent_beliefs(s: Situation) -> Beliefs:
     """Those of one of the memories, which is drawn by its weight. It serves until the probabilities are stale.
 
-    Sites take their offsets out of what a memory holds. The objective's mean of those is put back.
+    Every reward counts alike in a memory, while the lifetime beliefs weigh the sites as the objective says. So where a
+    memory still holds the part f of an arm's rewards, those beliefs have the weight √f, less the level of all arms.
     """
     assert s.memories
-    own, viewed = s.tally.counts, s.view["counts"]
     # Under privacy they last so long that a draw would be a gamble.
     counts, means = s.memories.drawn(np.full((1, 1, 1), 0.5) if s.spec.privacy else s.uniform()[..., :1])
-    everyone, means = np.maximum(viewed - s.sent.counts, 0.0) + own, means * s.spec.reward.sign
-    if s.spec.objective != "personal":
-        means = means + s.view.fields.get(MEAN_OFFSETS, 0.0)
-    depth = np.maximum(own, everyone * (over_arms(own) + 1) / (over_arms(everyone) + 1))
-    return Beliefs(means, counts, s.memories.noise[..., 0, :], everyone > 0, depth)
+    lifetime, everyone, sign = beliefs(s), _all_sites_counts(s), s.spec.reward.sign
+    weights = np.sqrt(ratio(counts - s.memories.prior[..., 0, :], everyone).clip(0.0, 1.0))
+    surplus = lifetime.means - s.memories.means[..., -1, :] * sign
+    level = ratio(over_arms(everyone * surplus), over_arms(everyone))
+    return replace(
+        lifetime,
+        means=weights * (lifetime.means - level) + (1 - weights) * means * sign,
+        counts=1 / (weights / np.maximum(lifetime.counts, _TINY) + (1 - weights) / counts),
+        noise=s.memories.noise[..., 0, :],
+    )
+
+
+def _all_sites_counts(s: Situation) -> Array:
+    return np.asarray(np.maximum(s.view["counts"] - s.sent.counts, 0.0) + s.tally.counts)
 
 
 def beliefs(s: Situation) -> Beliefs:
     own, sent, viewed = s.tally, s.sent, s.view["counts"]
-    everyone = np.maximum(viewed - sent.counts, 0.0) + own.counts
+    everyone = _all_sites_counts(s)
     shared = np.where(viewed > 0, s.view["estimates"], 0.0)
     noise = s.noise(own) if _needs_noise(s) else _MOST_BINARY_NOISE
     traffic = (over_arms(own.counts) + 1) / (over_arms(everyone) + 1)
