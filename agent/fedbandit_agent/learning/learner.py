@@ -106,6 +106,7 @@ class Learner:
             self._add(as_arrays(queue, self.spec, self.rows, self.needs_probabilities), inherited)
 
     def _add(self, outcomes: Outcomes, inherited: list[int]) -> None:
+        outcomes.floor_ends = self.spec.floor_ends
         for site_statistic in self._site_statistics:
             site_statistic.prepare(self.spec, outcomes)
         for statistic in self._statistics.values():

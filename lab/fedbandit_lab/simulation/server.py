@@ -82,5 +82,5 @@ class SimulatedServer:
         for paused in found.pauses.values():
             self.playing = self.playing & ~paused
         self._leader, self._suspected = found.standing.leader, suspected(comparer, self.playing)
-        self._contenders = contenders(self._spec, found.standing)
+        self._contenders = contenders(comparer, found.standing)
         return found.standing

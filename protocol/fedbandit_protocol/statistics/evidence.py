@@ -40,6 +40,9 @@ ALL_PAIRS_SENT = 6
 _ALL_PAIRS_KEPT = 20
 """Up to this many, a site keeps every pair. With more, those with the leader, the control or the leader before."""
 _LEAST_OVERLAP = 1e-6
+_EVEN_OVERLAP = 0.25
+"""With a floor that ends, this takes the place of `fair`. Each decision then counts by what it tells, so the noisy ones
+that follow a win cannot widen the intervals again."""
 _LONGEST_PERIOD = 2048
 _LEAST_REMEMBERED = 32
 """After each period, an arm's earlier rewards count half as much in its m, unless they are fewer than this."""
@@ -142,19 +145,16 @@ class Evidence(Statistic):
         order of the outcomes alone, and not on how many were added at once."""
         if outcomes.steps is not None:  # Under privacy it is made of noisy releases alone.
             return
-        probabilities, by_visitor = (
-            outcomes.probabilities.reshape(-1, self.sums.shape[-1]),
-            outcomes.contexts is not None,
-        )
+        probabilities = outcomes.probabilities.reshape(-1, self.sums.shape[-1])
         if outcomes.is_a_stretch and (self._room() >= len(outcomes.arms)).all() and not np.isnan(probabilities).any():
-            self._add_groups(outcomes.groups_of_stretch(), probabilities, by_visitor)
+            self._add_groups(outcomes.groups_of_stretch(), probabilities, outcomes)
             return
         left, start = outcomes.with_probabilities(), 0
         while start < len(left):
             part = slice(start, start + _LONGEST_PERIOD)
             if left[part].any():
                 taken = left[part] & (left[part].cumsum(0) <= self._room())
-                self._add_groups(outcomes.groups(part, taken), probabilities, by_visitor)
+                self._add_groups(outcomes.groups(part, taken), probabilities, outcomes)
                 left[part] &= ~taken
             waiting = np.flatnonzero(left[part].any((1, 2)))
             start += waiting[0] if len(waiting) else _LONGEST_PERIOD
@@ -165,8 +165,9 @@ class Evidence(Statistic):
         room: Array = np.minimum(np.maximum(np.ceil(2 * counts[..., 0]), 1), _LONGEST_PERIOD) - counts[..., 1]
         return room
 
-    def _add_groups(self, groups: Groups, probabilities: Array, by_visitor: bool) -> None:
-        (slots, _, arms), fair = self.sums.shape[-3:], fair_overlap(by_visitor)
+    def _add_groups(self, groups: Groups, probabilities: Array, outcomes: Outcomes) -> None:
+        (slots, _, arms), by_visitor = self.sums.shape[-3:], outcomes.contexts is not None
+        fair = _EVEN_OVERLAP if outcomes.floor_ends else fair_overlap(by_visitor)
         sums, recent = self.sums.reshape(-1), self.recent.reshape(-1, 2, 2, arms)
         anchors, fields = self.anchors.reshape(-1, slots)[groups.rows[:, 0]], np.arange(4)[:, None, None] * arms
 
@@ -183,7 +184,14 @@ class Evidence(Statistic):
             own = Groups(*(values[which] for values in groups))
             terms = _terms(own, everyone, probabilities, recent[:, 0], fair)
         add_at(own.rows, slot[:, None], everyone, REVERSED[..., None] * terms)
-        add_to_levels(self.levels.reshape(len(recent), -1, arms), groups, probabilities, recent[:, 0], fair, by_visitor)
+        add_to_levels(
+            self.levels.reshape(len(recent), -1, arms),
+            groups,
+            probabilities,
+            recent[:, 0],
+            fair_overlap(by_visitor),
+            by_visitor,
+        )
         np.add.at(recent[:, 1, 0], (groups.rows, groups.arms), groups.counts)
         np.add.at(recent[:, 1, 1], (groups.rows, groups.arms), groups.counts * groups.means)
         np.add.at(self.rewards.reshape(-1), groups.rows, groups.counts)

@@ -58,6 +58,8 @@ class Outcomes:
     """The bits of what has befallen each decision. None where every reward comes at once."""
     late: Array | None = None
     """For a reward that came too late: how many it stands for, and what it would have added, (n, trials, agents, 2)."""
+    floor_ends: bool = False
+    """`Spec.floor_ends`."""
     key_buckets: Array | None = None
     """With `sticky`, a number from 1 to 64 and a sign, which a key's draw has at every site; else 0."""
 

@@ -27,6 +27,8 @@ from .rare import over_sites, unseen_size
 
 NEARLY_ALL = 0.98
 """Sites with this part of the objective's weight speak for all, so that a newcomer holds nothing up."""
+_RHO, _METRIC_RHO = 1000.0, 100.0
+"""Of the `boundary`."""
 _DEVIATIONS = 4
 _TRUSTED = 3000
 _SHOWN = 10
@@ -73,7 +75,7 @@ class SiteSums(NamedTuple):
 class Comparer:
     """All sites' reports, and the view of them with all its fields.
 
-    `permitted` marks the arms that each site both observes and is allowed. `rho` is that of the `boundary`.
+    `permitted` marks the arms that each site both observes and is allowed. `of_metric` if the tally is a metric's.
     """
 
     def __init__(
@@ -84,9 +86,9 @@ class Comparer:
         permitted: Array,
         restarts: Restarts | None = None,
         marks: GuardrailMarks | None = None,
-        rho: float = 1000.0,
+        of_metric: bool = False,
     ) -> None:
-        self.marks, self.rho = marks or GuardrailMarks(), rho
+        self.marks, self._of_metric = marks or GuardrailMarks(), of_metric
         self.spec, self.view, self.reports, self.restarts = spec, view, reports, restarts or Restarts()
         self.permitted = np.broadcast_to(permitted, reports.tally.counts.shape)
         evidence = cast(Evidence | None, reports.statistics.get(Evidence.name))
@@ -275,7 +277,8 @@ class Comparer:
 
     def radius(self, variance: Array, size: Array, of_pairs: bool = False) -> Array:
         """Of an interval that may be looked at all the time, for a figure from so many decisions."""
-        errors = standard_errors_wide(self.spec, size / self.repeats, self.rho, of_pairs)
+        rho, of_pairs = (_METRIC_RHO, False) if self._of_metric else (_RHO, of_pairs)
+        errors = standard_errors_wide(self.spec, size / self.repeats, rho, of_pairs)
         radius: Array = errors * np.sqrt(variance * self.repeats)
         return radius
 

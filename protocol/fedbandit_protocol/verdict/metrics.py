@@ -19,7 +19,6 @@ from ..statistics.tally import Tally
 from .comparisons import Comparer, Difference
 from .estimates import estimates
 
-_RHO = 100.0
 """A broken arm is paused after a few hundred values, which should be enough for an interval."""
 
 
@@ -36,7 +35,7 @@ def metric_comparer(comparer: Comparer, name: str) -> Comparer:
         replace(reports, statistics=statistics),
     )
     totals = add_up(spec, reports, reference_figures(spec, reports, float(reports.at.max())))
-    return Comparer(spec, make_view(spec, totals, FIELDS), reports, comparer.permitted, rho=_RHO)
+    return Comparer(spec, make_view(spec, totals, FIELDS), reports, comparer.permitted, of_metric=True)
 
 
 def metric_estimates(own: Comparer, leader: Array) -> Difference:

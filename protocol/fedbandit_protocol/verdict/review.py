@@ -10,8 +10,10 @@ from ..experiment.spec import Spec
 from ..statistics.evidence import Evidence
 from .changes import ChangeDetector
 from .comparisons import Comparer
-from .standing import Standing, standing
+from .standing import Standing, larger_is_better, standing
 
+_MARGIN = 0.1
+"""A rival's interval must clear 0 by this part of its distance, lest a winner come and go with the next rewards."""
 _MOST_RIVALS = 9
 """Spread over more, the floor would be too thin to rule any out."""
 
@@ -54,10 +56,13 @@ def suspected(comparer: Comparer, playing: Array) -> Array:
     return np.asarray(playing & np.any([each.suspected for each in comparer.guardrails.breaches.values()], axis=0))
 
 
-def contenders(spec: Spec, found: Standing) -> Array:
+def contenders(comparer: Comparer, found: Standing) -> Array:
     """A mask of the arms that `floor = "auto"` is for: the leader, and the nearest rivals that it has not beaten.
     After a tie there are none."""
+    spec = comparer.spec
     leader = (np.arange(len(spec.arms)) == found.leader[..., None]) & (found.leader != NO_ARM)[..., None]
-    behind = np.where(found.unbeaten, np.nan_to_num(-spec.reward.sign * found.differences.value), np.inf)
+    lead, _, most = larger_is_better(spec, found.differences)
+    rivals = found.unbeaten | (comparer.eligible & ~leader & (most > _MARGIN * lead))
+    behind = np.where(rivals, np.nan_to_num(-lead), np.inf)
     nearest = behind.argsort(-1, kind="stable").argsort(-1) < _MOST_RIVALS
-    return np.asarray((leader | (found.unbeaten & nearest)) & ~found.tied[..., None])
+    return np.asarray((leader | (rivals & nearest)) & ~found.tied[..., None])

@@ -175,7 +175,7 @@ class ReportTable:
 
     def _note_for_replicas(self, comparer: Comparer, found: Standing) -> None:
         spec, changes = self._spec, self._changes
-        arms = np.flatnonzero(contenders(spec, found)).tolist() if spec.floor_ends else []
+        arms = np.flatnonzero(contenders(comparer, found)).tolist() if spec.floor_ends else []
         marks = changes.recent.with_view(comparer.view, float(comparer.reports.at.max())) if spec.half_life else None
         if marks or arms != changes.contenders:
             changes.contenders, changes.recent, self.changes_unsaved = arms, marks or changes.recent, True

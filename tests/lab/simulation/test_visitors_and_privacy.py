@@ -21,8 +21,8 @@ def test_context_earns_what_no_single_arm_can():
 
 def test_sites_together_learn_the_forest_from_raw_numbers_sooner_than_one_alone():
     path = shared_data("covertype.csv")
-    together, alone = (simulate(forest(path, agents=agents, horizon=200), range(1)) for agents in (20, 1))
-    assert 1 - final_regrets(together)[0] / 4000 > 0.45 > 1 - final_regrets(alone)[0] / 200
+    together, alone = (simulate(forest(path, agents=agents, horizon=600), range(1)) for agents in (20, 1))
+    assert 1 - final_regrets(together)[0] / 12_000 > 0.05 + 1 - final_regrets(alone)[0] / 600
 
 
 def test_under_privacy_a_tie_seldom_gives_a_winner_and_a_clear_gap_does():

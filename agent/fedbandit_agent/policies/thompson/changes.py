@@ -17,16 +17,17 @@ _PROBES = 0.02
 """The part of the decisions that goes to arms which are down here but would else be chosen, to see them return."""
 
 
-def with_outages(s: Situation, belief: Beliefs) -> tuple[Beliefs, Array | float]:
-    """The beliefs with the site's own rewards for each arm that is down here, and each arm's least probability."""
+def with_outages(s: Situation, belief: Beliefs) -> tuple[Beliefs, Array, Array | float]:
+    """The beliefs with the site's own rewards for each arm that is down here; a mask of those arms; and each arm's
+    least probability."""
     if (here := _while_down(s)) is None:
-        return belief, 0.0
+        return belief, np.zeros(1, bool), 0.0
     down, means = (here.counts > 0) & s.allowed, here.means * s.spec.reward.sign
     missed = down & (belief.means >= np.where(s.allowed & ~down, belief.means, -np.inf).max(-1, keepdims=True))
     found = replace(
         belief, means=np.where(down, means, belief.means), counts=np.where(down, here.counts, belief.counts)
     )
-    return found, ratio(missed * _PROBES, over_arms(missed * 1.0))
+    return found, down, ratio(missed * _PROBES, over_arms(missed * 1.0))
 
 
 def changes_from_model(s: Situation) -> tuple[Array | float, Array | float]:

@@ -13,12 +13,12 @@ from ...situation import Situation
 
 _SHARE = 0.7
 _RULED_OUT = 5.0
-"""In errors behind the site's favourite."""
+"""In errors behind the site's favourite. An arm that is down here need only be behind."""
 _SHARE_ONCE_RULED_OUT = 0.02
 """It lets the verdict, which compares arms within the same decisions, come to know what the site does."""
 
 
-def ending_floor(s: Situation, centres: Array, errors: Array, known: Array) -> Array | float:
+def ending_floor(s: Situation, centres: Array, errors: Array, known: Array, down: Array) -> Array | float:
     """Each arm's least probability. A winner keeps that of one of two contenders. That changes nothing while the site
     favours it, and once the site favours another, it is what lets the verdict compare the two."""
     if not s.spec.floor_ends or CONTENDING not in s.view.fields:
@@ -26,6 +26,6 @@ def ending_floor(s: Situation, centres: Array, errors: Array, known: Array) -> A
     contending = (s.view[CONTENDING] > 0) & s.allowed & s.observes
     favourite = np.where(known & s.allowed, centres, -np.inf).argmax(-1, keepdims=True)
     top, top_error = (np.take_along_axis(values, favourite, -1) for values in (centres, errors))
-    ruled_out = known & (top - centres > _RULED_OUT * np.hypot(errors, top_error))
+    ruled_out = known & (top - centres > ~down * _RULED_OUT * np.hypot(errors, top_error))
     shares = np.where(ruled_out, _SHARE_ONCE_RULED_OUT, _SHARE) / np.maximum(over_arms(contending * 1.0), 2.0)
     return np.asarray(contending * np.maximum(shares, _SHARE_ONCE_RULED_OUT))

@@ -61,7 +61,7 @@ class Thompson(ThompsonSettings, Policy):
     def probabilities(self, s: Situation) -> Array:
         belief = beliefs(s) if s.memories is None else recent_beliefs(s)
         belief = belief.with_prior(*self._prior_left(s, belief)) if self.prior else belief
-        belief, probes = with_outages(s, belief)
+        belief, down, probes = with_outages(s, belief)
         centres, errors = _normal(s, belief)
         life = self.stale_at(s.spec, s.t) - s.t
         arms, local = over_arms(s.allowed * 1.0), s.allowed & s.observes
@@ -73,7 +73,7 @@ class Thompson(ThompsonSettings, Policy):
             weights = np.where(over_arms(weights) > 0, weights, first_of(local, s.allowed) / arms)
 
         damped: Array = weights / (1 + (s.pending / 2 + weights * (life / 16)) / (belief.depth + 1))
-        floors = np.maximum(ending_floor(s, centres, errors, belief.known), probes)
+        floors = np.maximum(ending_floor(s, centres, errors, belief.known, down), probes)
         return with_floor(damped, s.allowed, floors) if floors.any() else damped
 
     def least_probability(self, s: Situation) -> float | Array:
