@@ -3,19 +3,14 @@
 python -m benchmarks.forgetting [SECTION...] [--data DIR] [--trials N] [--seed S]
 """
 
-import random
-import tempfile
-import time
-from contextlib import ExitStack
-from pathlib import Path
-
 import numpy as np
 
 import fedbandit
 from fedbandit_lab.results.result import final_regrets
 from fedbandit_lab.simulation.trials import simulate_each
+from fedbandit_lab.studies.instances import MODELS
 from tests.support.changing_worlds import BESSON_KAUFMANN, FLEET_CASES, changing
-from tests.support.servers import ServerProcess
+from tests.support.thompson_cases import LIVE, gaussian, plan_of
 
 from .tables import Bench, Table, main, summary
 
@@ -52,7 +47,7 @@ def variants(bench: Bench) -> Table:
         for unit, means, reward in cases.values()
     ]
     for (name, (unit, *_)), result in zip(
-        cases.items(), simulate_each(plans, range(max(1, bench.trials // 10))), strict=True
+        cases.items(), simulate_each(plans, range(max(1, bench.trials // 2))), strict=True
     ):
         yield name, summary(final_regrets(result) / unit)
 
@@ -74,34 +69,23 @@ def seattle(bench: Bench) -> Table:
             "objective": "personal",
             "horizon": 20 * slices,
             "seed": bench.seed,
+            "policy": {"floor": 0},
             "source": source,
         }
-        for half_life in (None, "auto"):
+        for half_life in ("never", "auto"):
             sync, reward = {"mode": "live", "interval": 150}, {"kind": "binary", "half_life": half_life}
             played = fedbandit.simulate(keys | {"sync": sync, "reward": reward}, trials=1, trace=True)
-            yield half_life or "never forgetting", f"{played.to_pandas('decisions')['reward'].mean():.3f}"
+            yield half_life, f"{played.to_pandas('decisions')['reward'].mean():.3f}"
 
 
-def agents(bench: Bench) -> Table:
-    """Three real agents with floor 0.01, held to 3,000 decisions a second."""
-    yield "Rates", "Decisions", "To the first arm", "Outcome", "Winner"
-    periods = [(0.99, 300_000), (0.80, 18_000), (0.99, 42_000), (0.99, 18_000)]
-    keys = {"arms": ["a", "b", "c"], "policy": {"floor": 0.01}, "sync": {"watch": True, "interval": 5}}
-    with tempfile.TemporaryDirectory() as folder, ServerProcess(Path(folder)) as server, ExitStack() as running:
-        client, luck = fedbandit.Client(server.url), random.Random(bench.seed)
-        client.create(keys | {"name": "e", "reward": {"kind": "binary", "half_life": "auto"}})
-        sites = [running.enter_context(fedbandit.Agent(server.url, "e", name)) for name in "xyz"]
-        for first, decisions in periods:
-            rates, chosen, began = {"a": first, "b": 0.97, "c": 0.95}, 0, time.monotonic()
-            for number in range(decisions):
-                decision = (agent := sites[number % 3]).decide()
-                agent.reward(decision.id, luck.random() < rates[decision.arm])
-                chosen += decision.arm == "a"
-                if (early := began + number / 3000 - time.monotonic()) > 0.002:
-                    time.sleep(early)
-            status = client.status("e") if all(agent.sync() for agent in sites) else {}
-            yield list(rates.values()), f"{decisions:,}", f"{chosen:,}", status["outcome"], status["winner"]
+def unlike_sites(bench: Bench) -> Table:
+    """The world is still, and sites' means differ by as much as their rewards do."""
+    yield "FedUCB-UE's models, live, 2,000 rounds", 'Regret, "auto"', "Never forgetting"
+    for name, means in MODELS.items():
+        keys = {"horizon": 2000, "sync": LIVE, "policy": {"floor": 0}, "seed": bench.seed}
+        plans = (plan_of(gaussian(means, 1.0), reward={"half_life": each}, **keys) for each in ("auto", "never"))
+        yield name, *(summary(final_regrets(bench.run(plan))) for plan in plans)
 
 
 if __name__ == "__main__":
-    main(__doc__, (fleets, variants, one_agent, seattle, agents), trials=100, seed=14)
+    main(__doc__, (fleets, variants, unlike_sites, one_agent, seattle), trials=100, seed=14)

@@ -24,7 +24,7 @@ def ties(bench: Bench) -> Table:
     tied = cases.moving_ties(seed=bench.seed) | cases.uneven_ties(seed=bench.seed)
     if path := bench.file("flights_daily.csv"):
         tied["Three arms at the daily rates of three airports"] = cases.flights(path, seed=bench.seed)
-    trials, fewer = range(bench.trials), range(max(1, bench.trials // 4))
+    trials, fewer = range(bench.trials), range(max(1, bench.trials // 8))
     calls = [call for case in tied.values() for call in ((case, trials), (case.with_no_setting(), fewer))]
     found = (f"{np.isfinite(first['decisions']).mean():.1%}" for first in in_parallel(cases.Case.first_winners, calls))
     for name in tied:
@@ -74,7 +74,7 @@ def estimates(bench: Bench) -> Table:
 
 
 def agents(bench: Bench) -> Table:
-    runs = max(1, bench.trials // 40)
+    runs = max(1, bench.trials // 80)
     yield "A real server and three `Agent`s, 130,000 decisions", f"False winners in {runs} runs"
     with tempfile.TemporaryDirectory() as folder, ServerProcess(Path(folder), "--sync-rate", "0") as server:
         for world in WORLDS:

@@ -28,7 +28,8 @@ mean regret is higher."""
 _RECENT_WIDTH, _CONTEXT_WIDTH = 0.65, 0.55
 """The width where rewards are forgotten, and where there is context. Both bring exploration of their own."""
 _WATCHFUL, _WATCHFUL_WITH_CONTEXT = 32, 200
-"""With `half_life = "auto"`, the most decisions that share their probabilities."""
+"""With `half_life = "auto"`, the most decisions that share their probabilities. A busy site takes up to four times
+as many, as renewing them is most of what a decision costs."""
 _SWEEP = 0.02
 """The part of a fair share that goes to an arm which only other sites have tried."""
 _SWEPT = 0.25
@@ -47,8 +48,8 @@ class Thompson(ThompsonSettings, Policy):
 
     An arm that no site has tried gets a fair share, 1/K, and one that only others have tried a little, if it is worth a
     try. Each weight is then divided by 1 + load/(rewards + 1), where the load is half the arm's pending pulls plus a
-    sixteenth of those it is about to get, so that no arm is chosen far ahead of its evidence. Last, the chooser
-    sets `floor` aside for every allowed arm, and shares the rest by weight.
+    sixteenth of those it is about to get, so that no arm is chosen far ahead of its evidence. Last, each
+    arm's floor is set aside, and the rest is shared by weight: here for a floor that ends, and else by the chooser.
 
     With `half_life` the means and counts are those of a memory, and with `[context]` those of a regression. `prior`
     adds to any of them, and to nothing that is reported.
@@ -127,7 +128,8 @@ class Thompson(ThompsonSettings, Policy):
         if spec.context:
             return t + max(1, min(t // 4, _WATCHFUL_WITH_CONTEXT if spec.half_life == "auto" else 1000))
         until = self.valid_until(t, len(spec.arms))
-        return min(until, t + _WATCHFUL + len(spec.arms) // 8) if spec.half_life == "auto" else until
+        watchful = min(_WATCHFUL + t // 2000, 4 * _WATCHFUL) + len(spec.arms) // 8
+        return min(until, t + watchful) if spec.half_life == "auto" else until
 
 
 def _normal(s: Situation, belief: Beliefs) -> tuple[Array, Array]:
