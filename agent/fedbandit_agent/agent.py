@@ -44,6 +44,8 @@ _running_sites: WeakSet[Site] = WeakSet()
 class Drained(NamedTuple):
     closed_early: int
     reported: bool
+    left: int
+    """The rewards that no report holds, as `min_batch` keeps them back."""
 
 
 class Agent:
@@ -203,7 +205,12 @@ class Agent:
         self.site.check_takes_rewards()
         closed_early = self.site.close_all_windows()
         self.site.flush()
-        return Drained(closed_early, reported=self.sync(2 * LAST_SYNC_SECONDS))
+        reported = self.sync(2 * LAST_SYNC_SECONDS)
+        with self.site.locked():
+            left = experiment.rewards_not_in_report
+        if left and reported:
+            log.warning("%r keeps %d rewards back, as they are fewer than min_batch for their arms", self.name, left)
+        return Drained(closed_early, reported, left)
 
     def close(self, timeout: float = LAST_SYNC_SECONDS) -> None:
         """Save, and try a last sync for at most `timeout` seconds. With no state, the open windows end now."""

@@ -93,6 +93,10 @@ class LocalExperiment:
         surprised = True if self.spec.sync.watch and self.reporter.last_had_surprise else None
         self.report = report.model_copy(update={"open": open_windows, "surprised": surprised})
 
+    @property
+    def rewards_not_in_report(self) -> int:
+        return round(float(self.learner.tally.counts.sum()) - (sum(self.report.counts) if self.report else 0))
+
     def take_view(self, view: View) -> None:
         """Take the view that answered the last report."""
         assert self.reporter.last is not None

@@ -27,6 +27,8 @@ class Step:
     """`Learner.unreported`, or else nothing."""
     now: float
     simulated_noise: Noise | None
+    is_last: bool
+    """Whether no more outcomes will come, so that nothing should wait for them."""
 
     def of(self, kind: type[_S]) -> _S:
         return cast(_S, self.statistics[kind.name])

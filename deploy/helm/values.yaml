@@ -42,8 +42,8 @@ agents:
   listen: true
   # A Secret with the key `token`, which applications show the agents.
   listenTokenSecret: ""
-  # Before an upgrade that lowers `replicas`, and before an uninstall, the agents that will go get this long for their
-  # open decisions to close. Set it to [reward] window, and give helm a longer --timeout.
+  # Before an upgrade or a roll-back to fewer `replicas`, and before an uninstall, the agents that will go get this long
+  # for their open decisions to close. Set it to [reward] window, and give helm a longer --timeout.
   drainSeconds: 240
   storage: {size: 1Gi, className: ""}
   env: {}

@@ -44,7 +44,7 @@ def test_the_chart_passes_strict_validation_which_notices_a_misspelt_field(tmp_p
     assert [done.stderr for done in rendered] == ["", "", ""]
     text = "".join(done.stdout for done in rendered)
     done = validate(text, tmp_path / "good.yaml")
-    assert done.returncode == 0 and done.stdout.count(" passed for ") == text.count("\nkind: ") == 13, done.stdout
+    assert done.returncode == 0 and done.stdout.count(" passed for ") == text.count("\nkind: ") == 14, done.stdout
     assert validate(rendered[0].stdout.replace("livenessProbe", "livenesProbe"), tmp_path / "bad.yaml").returncode
 
 
@@ -146,3 +146,20 @@ def test_agents_and_their_drains_run_the_agents_image_if_one_is_named(small, use
 def test_agents_that_pull_stay_at_their_horizon():
     [agents] = [each for each in yaml.safe_load_all(render(REMOTE).stdout) if each["kind"] == "StatefulSet"]
     assert {"name": "FEDBANDIT_STAY", "value": "true"} in agents["spec"]["template"]["spec"]["containers"][0]["env"]
+
+
+def test_an_upgrade_stops_all_replicas_and_every_way_down_drains_with_resources():
+    values = WHOLE | {"server": WHOLE["server"] | {"env": {"FEDBANDIT_SYNC_BURST": 1_000_000, "A": "text"}}}
+    objects = list(yaml.safe_load_all(render(values).stdout))
+    [server], jobs = ([each for each in objects if each["kind"] == kind] for kind in ("Deployment", "Job"))
+    env = {each["name"]: each["value"] for each in server["spec"]["template"]["spec"]["containers"][0]["env"]}
+    assert server["spec"]["strategy"] == {"type": "Recreate"} and (env["FEDBANDIT_SYNC_BURST"], env["A"]) == (
+        "1000000",
+        "text",
+    )
+    assert {job["metadata"]["annotations"]["helm.sh/hook"] for job in jobs} == {
+        "pre-upgrade",
+        "pre-rollback",
+        "pre-delete",
+    }
+    assert all(job["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"] for job in jobs)

@@ -1,10 +1,14 @@
 """Real replicas on a real PostgreSQL, behind nginx."""
 
+import threading
+
+import psycopg
 import pytest
 
 from benchmarks.fleet import holds_the_totals, play
 from benchmarks.fleet_agents import Fleet
 from fedbandit import Agent
+from fedbandit_server.storage import database
 from tests.support.balancer import balancer
 from tests.support.commands import Background, fedbandit, read_trace, write_file
 from tests.support.plans import keys_of
@@ -84,3 +88,13 @@ def test_a_fleets_totals_are_exact_though_a_replica_is_killed_under_load(postgre
         assert play(fleet, [first, second], 825, 1e6, halfway=first.kill).repeated
         assert holds_the_totals(fleet, second)
         assert "Traceback" not in second.log
+
+
+def test_a_replica_waits_for_anothers_migration_however_long_it_takes(postgres, monkeypatch):
+    monkeypatch.setattr("fedbandit_server.storage.postgres.SILENCE_SECONDS", 1.0)
+    with psycopg.connect(db := postgres.new_database()) as other:
+        other.execute("SELECT pg_advisory_xact_lock(%s)", (database._MIGRATION_LOCK,))
+        (ending := threading.Timer(3.0, other.commit)).start()
+        with database.open_database(db):
+            ending.join()
+            assert other.execute("SELECT count(*) FROM experiments").fetchone() == (0,)

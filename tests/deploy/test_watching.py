@@ -1,16 +1,22 @@
 """Agents that watch, against real servers. Their schedule never has them sync, so only the watch can bring news."""
 
 import random
-from functools import partial
+import threading
+from functools import partial, partialmethod
 
 import pytest
 
 from fedbandit import Agent
+from fedbandit_agent.sync.connection import Connection
+from fedbandit_agent.sync.watcher import Watcher
+from fedbandit_server.web.watching import Watchers
 from tests.support.balancer import balancer
 from tests.support.commands import Sidecar, write_file
+from tests.support.gateway import gateway
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess, eventually
+from tests.support.services import serving
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +36,7 @@ def test_revisions_at_any_replica_arrive_through_nginx_and_decisions_outlast_all
 
     def revise(replica, **change):
         revision = replica.http.post(f"{PATH}/revisions", json=change).raise_for_status().json()["spec"]["revision"]
-        eventually(lambda: sidecar.status()["revision"] == revision, 40)  # less than a watch lasts
+        eventually(lambda: sidecar.status()["revision"] == revision, 20)  # less than a watch lasts
         return arms_served()
 
     with (
@@ -112,6 +118,36 @@ def test_a_surprise_soon_after_another_is_told_though_no_sync_follows(shared_ser
     assert shared_server.http.get(f"{path}/watch", params={"seen": "1.1", "wait": 30}).text == "1.2"
 
 
-@pytest.mark.parametrize(("query", "status"), [({"seen": "1.0", "wait": 0}, 204), ({"wait": 51}, 422)])
+@pytest.mark.parametrize(("query", "status"), [({"seen": "1.0", "wait": 0}, 204), ({"wait": -1}, 422)])
 def test_a_watch_ends_after_its_wait_which_is_bounded(query, status, shared_server, new_experiment):
     assert shared_server.http.get(f"/v1/experiments/{new_experiment()}/watch", params=query).status_code == status
+
+
+def test_a_watch_ends_before_a_proxys_timeout_whatever_it_asks_for(monkeypatch):
+    waits = []
+
+    async def wait(self, experiment, seen, seconds):
+        waits.append(seconds)
+        return seen
+
+    monkeypatch.setattr(Watchers, "wait", wait)
+    with serving() as http:
+        assert [http.get(f"{PATH}/watch{query}").status_code for query in ("", "?wait=50")] == [204, 204]
+    assert max(waits) < 25
+
+
+def test_a_watch_that_is_told_to_wait_waits(shared_server, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(threading.Event, "wait", partialmethod(_noting, threading.Event.wait, pauses))
+    with gateway(shared_server.port, lambda request: (429, {"retry-after": "60"}, b"")) as url:
+        watcher = Watcher(link := Connection(url), "e", "x", lambda: None)
+        eventually(lambda: len(pauses) > 1)
+        watcher.stop()
+        link.close()
+    assert pauses[1] >= 60
+
+
+def _noting(event, wait, pauses, timeout=None):
+    if threading.current_thread().name == "fedbandit-watch":
+        pauses.append(timeout)
+    return wait(event, timeout)

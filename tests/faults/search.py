@@ -20,6 +20,7 @@ from typing import NamedTuple
 from .cluster import new_database
 from .live import LiveFleet
 from .lockstep import LockstepFleet, undisturbed
+from .visitors import VisitorFleet
 from .world import World
 
 
@@ -39,12 +40,14 @@ def searching():
 
         def play(seed):
             world, folder, plain = World(seed), Path(temporary, "schedule"), seed % 2 == 1
-            live = seed % 3 != 0
-            world.note("live" if live else "lockstep")
+            kind = "visitors" if seed % 7 > 4 else "live" if seed % 3 else "lockstep"
+            world.note(kind)
             world.note("plain" if plain else "compact")
             try:
-                if live:
-                    with closing(LiveFleet(world, database, folder, plain)) as fleet:
+                if kind != "lockstep":
+                    with closing(
+                        (LiveFleet if kind == "live" else VisitorFleet)(world, database, folder, plain)
+                    ) as fleet:
                         fleet.play()
                 else:
                     expected = undisturbed(database, Path(temporary), seed % 5)

@@ -16,11 +16,12 @@ from . import world
 from .fleet import ACCIDENTS, UPHEAVALS
 from .live import TROUBLES
 from .search import searching
+from .visitors import CHANGES
 from .world import Violation
 
 pytestmark = pytest.mark.slow
 
-SLICE = range(40)
+SLICE = range(49)
 
 
 def test_no_schedule_loses_or_doubles_a_reward():
@@ -28,6 +29,7 @@ def test_no_schedule_loses_or_doubles_a_reward():
         schedules = [play(seed) for seed in SLICE]
     assert not [str(played) for played in schedules if played.failure]
     expected = {*ACCIDENTS, *UPHEAVALS, *TROUBLES, "feed reward", "displaced", "default", "no default", "late reward"}
+    expected |= {*CHANGES, "sticky", "privacy", "metrics", "accepted by key"}
     assert {event for played in schedules for event in played.world.happened} >= expected
 
 
@@ -92,9 +94,14 @@ def an_old_copy_closes_its_decisions_again(patch):
     patch.setattr(Ledger, "go_on_from", lambda self, closed_there: go_on_from(self, 0))
 
 
+def a_reward_by_key_goes_to_the_newest_decision(patch):
+    patch.setattr(Ledger, "serve_again", lambda *_: None)
+
+
 @pytest.mark.parametrize(
     "plant",
     [
+        a_reward_by_key_goes_to_the_newest_decision,
         windows_close_while_a_feed_is_behind,
         windows_go_by_the_wall_clock,
         an_old_copy_closes_its_decisions_again,

@@ -34,13 +34,14 @@ class Carrier:
 class Mosquitto(Carrier):
     """It keeps sessions and their messages through a restart. `guarded` configures a second listener, for the feed."""
 
-    def __init__(self, folder, guarded=""):
+    def __init__(self, folder, guarded="", saving=""):
         self._program, self._config = program("mosquitto"), folder / "mosquitto.conf"
         self.port = free_port()
         self.guarded_port = next(port for port in iter(free_port, None) if port != self.port)
         self._config.write_text(
             f"user {getpass.getuser()}\nper_listener_settings true\nlog_dest file {folder}/mosquitto.log\n"
             f"persistence true\npersistence_location {folder}/\nmax_queued_messages 100000\nset_tcp_nodelay true\n"
+            + saving
             + (f"listener {self.guarded_port} 127.0.0.1\n{guarded}\n" if guarded else "")
             + f"listener {self.port} 127.0.0.1\nallow_anonymous true\n"
         )
@@ -54,6 +55,11 @@ class Mosquitto(Carrier):
     def down(self):
         """SIGTERM: Mosquitto writes its queues to disk then, and not with each message."""
         self._process.terminate()
+        self._process.wait(60)
+
+    def kill(self):
+        """It comes back with what it had last saved."""
+        self._process.kill()
         self._process.wait(60)
 
     def send(self, *messages, qos=1, retain=False, topic=TOPIC):

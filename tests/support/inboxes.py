@@ -31,6 +31,7 @@ class Recorder(Inbox):
         self.folder, self.identity, self.aside = folder, identity, folder / f"{identity}.aside"
         self.events, self.warnings, self.invalid, self.saved = [], [], 0, "null"
         self.taken_when_caught_up = self.message = None
+        self.lost_messages = 0
         self.crash_after_saving = self.crash_before_saving = self.disk_full = False
 
     @property
@@ -58,6 +59,9 @@ class Recorder(Inbox):
 
     def warn(self, message):
         self.warnings.append(message)
+
+    def lost(self, messages):
+        self.lost_messages += messages
 
     def trouble(self, message):
         self.message = message

@@ -9,6 +9,8 @@ from fedbandit_protocol.context.regression import Regression
 
 from .numbers import Numbers
 
+MANY_ARMS = 64
+_HALVINGS = 10
 _LEAST_VARIANCE = 1e-200
 _MODELS_WORTH = 2
 _LEAST_EXPONENT = -600
@@ -37,7 +39,7 @@ class RegressionRule:
         behind = (self.sign * values).max(-1, keepdims=True, where=allowed, initial=-np.inf) - self.sign * values
         exponents = -(behind**2) / np.maximum(2 * self.width**2 * variances, _LEAST_VARIANCE)
         weights: Array = np.exp(np.maximum(exponents, _LEAST_EXPONENT)) * self.damping
-        return weights
+        return _in_few_sizes(weights, allowed) if weights.shape[-1] > MANY_ARMS else weights
 
     def _beliefs(self, context: Array) -> tuple[Array, Array]:
         """Each arm's value for the visitor, less the model's mean, and its variance. For a far value of a number,
@@ -50,3 +52,10 @@ class RegressionRule:
         far, counts, totals = found
         own = (_MODELS_WORTH * values + totals - counts * model.mean) / (_MODELS_WORTH + counts)
         return np.where(far, own, values), np.where(far, model.noise / (_MODELS_WORTH + counts), variances)
+
+
+def _in_few_sizes(weights: Array, allowed: Array) -> Array:
+    """Each is rounded to the largest one's half, quarter and so on, or else to all but nothing. An open decision
+    keeps every arm's probability, which then takes a few bits."""
+    halvings = np.round(np.log2(weights.max(-1, keepdims=True, where=allowed, initial=0.0) / weights)).clip(0, None)
+    return np.asarray(np.where(halvings <= _HALVINGS, np.exp2(-halvings), np.exp(_LEAST_EXPONENT)))

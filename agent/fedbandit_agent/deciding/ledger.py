@@ -13,6 +13,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from fedbandit_protocol.context.features import Features
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.limits import MAX_VALUE
@@ -30,7 +32,9 @@ CLOCKS_DIFFER = 10.0
 """The seconds by which a reward's `time` may lie before its own decision."""
 MAX_EVENTS = 1000
 """The most that one decision takes."""
-SLICE = 2000
+_MOST_SWITCHES = 20
+_RETRY_SECONDS = 10.0
+SLICE = 250
 _DIGEST_BYTES = 8
 
 
@@ -145,6 +149,16 @@ class Ledger:
         record = record or self.records[number]
         return Visit(record.time, self.records.id_of(number), record.arm, record.probability)
 
+    def serve_again(self, key: str, decision_id: str, now: float) -> None:
+        """Note that the key has got this earlier decision, so that a reward by the key goes to it."""
+        served = self.records.number_of(decision_id)
+        for number in list(self.records.of_key(key)):
+            if (served is None or number >= served) and (record := self.records[number]).is_served(None) != (
+                number == served
+            ):
+                record.switches = (*record.switches, now)[2 * (len(record.switches) > _MOST_SWITCHES) :]
+                self._note_change(number)
+
     # Rewards
 
     def credit(self, reward: Reward, now: float) -> tuple[Status, list[Outcome]]:
@@ -158,7 +172,7 @@ class Ledger:
             value = self._admitted(reward)
             number = self._number_for_key(reward) if reward.id is None else self.records.number_of(reward.id)
             status = self._status(number, reward, now)
-            outcomes = self._accept(number, reward, value) if status == "accepted" and number is not None else []
+            outcomes = self._accept(number, reward, value, now) if status == "accepted" and number is not None else []
         except InputError:
             self.counts["invalid"] += 1
             raise
@@ -179,6 +193,12 @@ class Ledger:
         added = 0.0 if default is None else value - default
         return [] if arm is None else [Outcome(arm, math.nan, 0.0, late=(weight, added))]
 
+    def lost(self, rewards: int) -> list[Outcome]:
+        """The news of rewards that a feed has lost unread. They are shared among the arms as the awaited ones are."""
+        shares = np.array(self.pending if any(self.pending) else self._observes, float).cumsum()
+        counts = np.diff(np.round(rewards * shares / max(shares[-1], 1.0)), prepend=0.0)
+        return [Outcome(arm, math.nan, 0.0, late=(counts[arm], 0.0)) for arm in np.flatnonzero(counts).tolist()]
+
     def should_count_unsaved(self, reward: Reward) -> bool:
         """Whether a value that cannot be saved should count even so: a default would take its place, and its retry
         will be known for one."""
@@ -196,12 +216,14 @@ class Ledger:
         return self._metrics[reward.metric].admit(reward.value)
 
     def _number_for_key(self, reward: Reward) -> int | None:
-        """The key's last decision, or its last one by the reward's time.
+        """The decision that the key was last served, or had been by the reward's time.
 
         Two clocks differ, so the time may also lie just before its decision, where no earlier one's window covers it.
         """
         key, time, later = reward.key or "", reward.time, None
         for number in self.records.of_key(key):
+            if not self.records[number].is_served(time):
+                continue
             made = self.records[number].time
             if time is None or made <= time <= made + self._window:
                 return number
@@ -220,7 +242,7 @@ class Ledger:
         record = self.records[number]
         if record.withdrawn:
             return "unknown"
-        if self._is_a_repeat(record, reward):
+        if self._is_a_repeat(record, reward) or self._is_a_retry(number, reward, now):
             return "duplicate"
         if not self._counts(record):
             return "ignored"
@@ -240,7 +262,19 @@ class Ledger:
             return reward.metric in (record.metrics or ())
         return record.reward is not None and not self._adds_rewards_up
 
-    def _accept(self, number: int, reward: Reward, value: float) -> list[Outcome]:
+    def _is_a_retry(self, number: int, reward: Reward, now: float) -> bool:
+        """A reward that names nothing but its key may be sent again just as that key comes back for a new window. It
+        is then the value that the key's decision before took a moment ago."""
+        if reward.id is not None or reward.time is not None or reward.event is not None or self._adds_rewards_up:
+            return False
+        if (before := next((n for n in self.records.of_key(reward.key or "") if n < number), None)) is None:
+            return False
+        earlier = self.records[before]
+        just_now = earlier.rewarded_at is not None and now - earlier.rewarded_at < min(_RETRY_SECONDS, self._window)
+        taken = earlier.reward if reward.metric is None else (earlier.metrics or {}).get(reward.metric)
+        return just_now and taken == self._admitted(reward) and self.records[number].time >= earlier.time + self._window
+
+    def _accept(self, number: int, reward: Reward, value: float, now: float) -> list[Outcome]:
         record = self.records[number]
         if reward.metric is None and self._adds_rewards_up:
             value += record.reward or 0.0
@@ -249,6 +283,8 @@ class Ledger:
             if len(record.events) >= MAX_EVENTS * _DIGEST_BYTES:
                 raise InputError(f"a decision takes at most {MAX_EVENTS:,} events")
             record.events += _event_digest(reward)
+        if reward.id is None:
+            record.rewarded_at = now
         self._note_change(number)
         if reward.metric is not None:
             record.metrics = (record.metrics or {}) | {reward.metric: value}

@@ -1,7 +1,7 @@
 """The decisions that a ledger keeps, found by number, by id or by key."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,8 +28,16 @@ class Record:
     """The digests of the events that it has had, one after the other."""
     withdrawn: bool = False
     """Whether it is as if it had not been made, since nobody was told of it."""
+    switches: Sequence[float] = ()
+    """When its key was served an earlier decision in its place, when this one again, and so on in turn."""
+    rewarded_at: float | None = None
+    """When it last took a value by its key."""
     came_late: bool = False
     """Whether a reward has been counted as too late for it, in this run."""
+
+    def is_served(self, time: float | None) -> bool:
+        """Whether no earlier decision had taken its place by that time, or by now."""
+        return sum(time is None or each <= time for each in self.switches) % 2 == 0
 
 
 class Overflow(Protocol):

@@ -48,6 +48,9 @@ class Inbox(ABC):
     def warn(self, message: str) -> None:
         """Say that messages may have been lost. It stays in the status."""
 
+    def lost(self, messages: int) -> None:  # noqa: B027 (not every inbox counts them)
+        """Say that so many messages have gone unread. They count as `expired` in the experiment's `delivery`."""
+
     @abstractmethod
     def trouble(self, message: str | None) -> None:
         """Say why the feed is not running, for logs and status, or None when it is again. It may be repeated."""

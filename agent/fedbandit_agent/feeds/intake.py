@@ -8,6 +8,9 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
 from threading import Event
 from typing import Any
 
@@ -29,6 +32,7 @@ MAX_BAD_FILE_BYTES = 2**20
 POLL_SECONDS = 0.1
 _BAD_MESSAGE_BYTES = 4096
 _BAD_MESSAGES_AT_ONCE = 10_000
+_MOST_COMPARED = 1000
 _LONGEST_PAUSE = 2.0
 _WARNING_SECONDS = 60.0
 
@@ -48,6 +52,20 @@ def _time(value: object) -> object:
 
 _DECIMAL = re.compile(r" *[-+]?[0-9]{1,30}(\.[0-9]{1,30})? *")
 _READERS = {"value": _number, "time": _time}
+
+
+def _our_fields(item: dict[str, Any]) -> dict[str, Any]:
+    """Other people's messages have fields of their own. But a misspelt `metric` would make its value the reward."""
+    missing = [name for name in ("value", "time", "metric", "event") if name not in item]
+    for name in islice(item.keys() - RewardEvent.model_fields.keys(), _MOST_COMPARED):
+        if (meant := _near_miss(name[:20])) in missing:
+            raise InputError(f"unknown key {shown(name)}; did you mean {meant!r}?")
+    return {name: item[name] for name in RewardEvent.model_fields if name in item}
+
+
+@lru_cache(4096)
+def _near_miss(name: str) -> str | None:
+    return next(iter(get_close_matches(name.lower(), RewardEvent.model_fields, 1, 0.8)), None)
 
 
 def _section_of(event: RewardEvent) -> str:
@@ -132,6 +150,8 @@ class Intake:
             if item.get("id") is None and item.get("key") is None:
                 paths = [repr(path) for name, path in self._paths.items() if name in ("id", "key")]
                 raise InputError(f"it has nothing at {' or '.join(paths)} to name a decision")
+        else:
+            item = _our_fields(item)
         if item.get("value") is None and self._feed.value is not None:
             item = item | {"value": self._feed.value}
         if item.get("metric") is None and self._feed.metric is not None:
@@ -142,7 +162,7 @@ class Intake:
         if not bad:
             return
         path, now = self.inbox.aside, datetime.now(UTC).isoformat(timespec="seconds")
-        fate = f"such messages are kept in {path}" if path else "without --state, such messages are only counted"
+        fate = f"such messages are kept in {path}" if path else "with no state, such messages are only counted"
         try:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -49,6 +49,8 @@ class Learner:
         """How many outcomes it has taken. No row has had more."""
         self.steps = 0
         """How often it has advanced."""
+        self.is_ending = False
+        """Set this once no more outcomes will come."""
         self.version = 0
         """It rises when the situation changes otherwise than by outcomes."""
         self.situation = Situation(
@@ -91,15 +93,15 @@ class Learner:
         """`learn` for an outcome with no reward, which therefore makes no probabilities stale."""
         self._queue.append(outcome)
         if len(self._queue) >= self._longest_queue:
-            self._empty_queue()
+            self.empty_queue()
 
     def learn_stretch(self, outcomes: Outcomes) -> None:
         """`learn` for outcomes that are in arrays already."""
-        self._empty_queue()
+        self.empty_queue()
         self._add(outcomes, inherited=[])
         self.learned += len(outcomes.arms)
 
-    def _empty_queue(self) -> None:
+    def empty_queue(self) -> None:
         if self._queue:
             queue, self._queue = self._queue, []
             inherited = [place for place, outcome in enumerate(queue) if outcome.inherited]
@@ -121,7 +123,7 @@ class Learner:
     @property
     def statistics(self) -> Statistics:
         """Those of all outcomes so far, by name. They go on changing in place."""
-        self._empty_queue()
+        self.empty_queue()
         return self._statistics
 
     @property
@@ -135,11 +137,11 @@ class Learner:
         A live site keeps it until the server first takes its report. It may find a newer report there under its own
         name, as when its state was a copy; it then goes on from that report, and adds these to it.
         """
-        self._empty_queue()
+        self.empty_queue()
         return self._unreported
 
     def replace_statistics(self, statistics: Statistics, unreported: Statistics | None) -> None:
-        self._empty_queue()
+        self.empty_queue()
         if statistics is not self._statistics:
             self.situation.memories = None
         self._statistics, self._unreported = statistics, unreported
@@ -157,8 +159,10 @@ class Learner:
 
     def advance(self, now: float) -> None:
         """Add the queued outcomes and let the site's statistics act on them, before a policy's call or a report."""
-        self._empty_queue()
-        step = Step(self.situation, self._statistics, self._unreported or {}, now, self._simulated_noise)
+        self.empty_queue()
+        step = Step(
+            self.situation, self._statistics, self._unreported or {}, now, self._simulated_noise, self.is_ending
+        )
         for statistic in self._site_statistics:
             statistic.advance(step)
         if has_memories(self.spec):
@@ -178,7 +182,7 @@ class Learner:
 
     def take_view(self, view: View, sent: Tally, shared_sent: Statistics | None = None) -> None:
         """Take the view that answered a report, with that report's tally and its statistics that views hold."""
-        self._empty_queue()
+        self.empty_queue()
         sign, situation = self.spec.reward.sign, self.situation
         situation.view, situation.sent = view.signed(sign), sent.signed(sign)
         situation.shared_sent = self._fitting(shared_sent or {})
@@ -187,7 +191,7 @@ class Learner:
     def revise(self, spec: Spec, policy: Policy, rows: Rows) -> None:
         """Go on under a new revision, which may have more arms."""
         old, before, arms = self.situation, len(self.spec.arms), len(spec.arms)
-        self._empty_queue()
+        self.empty_queue()
         self._take_settings(spec, policy, rows)
         self.situation = replace(
             old,

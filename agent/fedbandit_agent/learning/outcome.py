@@ -1,5 +1,6 @@
 """An outcome as the learner takes it, and many of them as the arrays that a statistic adds."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,12 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.outcomes import Outcomes
 
+from ..context.rule import MANY_ARMS
 from ..rows import Rows
 
 _PACKED = np.dtype([("arm", "<u2"), ("probability", "<f8")])
+_LISTED = b"\xff\xff"
+"""No arm has this position."""
 NO_CHANCES = bytes(_PACKED.itemsize)
 """Packed probabilities that are all 0, for a decision that must enter no evidence."""
 
@@ -46,12 +50,33 @@ class Outcome:
 
 
 def packed(probabilities: Array) -> bytes:
-    """A single row's probabilities as an open decision keeps them. Only the arms with a chance take room."""
+    """A single row's probabilities as an open decision keeps them. Only the arms with a chance take room. Where very
+    many share a few probabilities, those are listed once, and then each arm's place in the list, compressed."""
     row = probabilities.ravel()
+    if np.count_nonzero(row) > MANY_ARMS:
+        values, places = np.unique(row, return_inverse=True)
+        if len(values) <= MANY_ARMS:
+            return (
+                _LISTED
+                + bytes([len(values)])
+                + values.astype("<f8").tobytes()
+                + zlib.compress(places.astype("u1").tobytes())
+            )
     entries = np.empty(np.count_nonzero(row), _PACKED)
     entries["arm"] = arms = row.nonzero()[0]
     entries["probability"] = row[arms]
     return entries.tobytes()
+
+
+def _unpack(data: bytes, row: Array) -> None:
+    """Into a row of zeros. An arm that has been added since had no chance."""
+    if data.startswith(_LISTED):
+        start, count = len(_LISTED) + 1, data[len(_LISTED)]
+        places = np.frombuffer(zlib.decompress(data[start + 8 * count :]), "u1")
+        row[: len(places)] = np.frombuffer(data, "<f8", count, start)[places]
+    else:
+        entries = np.frombuffer(data, _PACKED)
+        row[entries["arm"]] = entries["probability"]
 
 
 def as_arrays(outcomes: Sequence[Outcome], spec: Spec, rows: Rows, with_probabilities: bool) -> Outcomes:
@@ -81,9 +106,8 @@ def _distinct_tables(probabilities: list[bytes | Array | None], rows: Rows) -> t
     distinct = {id(each): each for each in probabilities}
     tables = np.zeros((len(distinct), *rows.shape))
     for table, each in zip(tables, distinct.values(), strict=True):
-        if isinstance(each, bytes):  # An arm that has been added since had no chance.
-            entries = np.frombuffer(each, _PACKED)
-            table[0, 0, entries["arm"]] = entries["probability"]
+        if isinstance(each, bytes):
+            _unpack(each, table[0, 0])
         else:
             table[...] = np.nan if each is None else each
     places = {key: place for place, key in enumerate(distinct)}

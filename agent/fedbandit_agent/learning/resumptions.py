@@ -27,8 +27,8 @@ class Resumptions(SiteStatistic):
         return spec.has_guardrails
 
     def follow(self, spec: Spec, view: View) -> None:
-        self.since[self.counts != resumptions(spec)] = np.inf
-        self.counts[...] = resumptions(spec)
+        self.since[self.counts < resumptions(spec)] = np.inf
+        self.counts[...] = np.maximum(self.counts, resumptions(spec))
 
     def advance(self, step: Step) -> None:
         self.since[self.since == np.inf] = step.now

@@ -85,12 +85,12 @@ class Epochs(SiteStatistic):
             np.add.at(self.steps, cells, outcomes.steps[own][taken])
 
     def advance(self, step: Step) -> None:
-        """Release the slots whose epochs have ended, and then the batches that are full."""
+        """Release the slots whose epochs have ended, and then the batches that are full; at the last step, all."""
         spec, batches = step.situation.spec, step.of(Batches)
         evidence = step.of(Evidence)
         assert spec.privacy
         self.seen[...] = over_arms(batches.released + batches.waiting)
-        ended = self.counts.any(-1) & (self.seen >= self.began + epoch_length(spec, self.began))
+        ended = self.counts.any(-1) & ((self.seen >= self.began + epoch_length(spec, self.began)) | step.is_last)
         for slot in np.flatnonzero(ended.any((0, 1))).tolist():
             counts, steps = (each[..., slot, :] * ended[..., slot, None] for each in (self.counts, self.steps))
             self.counts[..., slot, :] -= counts
@@ -101,7 +101,8 @@ class Epochs(SiteStatistic):
             level = ratio(over_arms(batches.released * batches.released_means), over_arms(batches.released), np.nan)
             _add_evidence(evidence, spec, over_arms(counts), released, batches.release(released, steps, step), level)
         rest, steps = batches.waiting - self.counts.sum(-2), batches.waiting_steps - self.steps.sum(-2)
-        batches.release(full := rest * (rest >= next_batch(spec.privacy.epsilon, batches.released)), steps, step)
+        least = 1 if step.is_last else next_batch(spec.privacy.epsilon, batches.released)
+        batches.release(full := rest * (rest >= least), steps, step)
         evidence.rewards[...] += over_arms(full)
 
 

@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem
 from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.web import json_response
 
 from ..rewards import checked_key
@@ -46,5 +47,11 @@ def add_ofrep(app: FastAPI, agents: Agents) -> None:
         except FedbanditError as error:
             return failure(503, "GENERAL", error)
         metadata = {"decision_id": decision.id, "probability": decision.probability}
-        arm = {"value": site.experiment.spec.values.get(decision.arm, decision.arm), "variant": decision.arm}
+        arm = {"value": _value_of(site.experiment.spec, decision.arm), "variant": decision.arm}
         return json_response({"key": experiment, **arm, "reason": "SPLIT", "metadata": metadata})
+
+
+def _value_of(spec: Spec, arm: str) -> object:
+    """A client that asks for a float refuses 1 where it takes 1.0."""
+    value = spec.values.get(arm, arm)
+    return float(value) if type(value) is int and float in map(type, spec.values.values()) else value

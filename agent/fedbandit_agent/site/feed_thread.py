@@ -27,7 +27,7 @@ class FeedThread(Inbox):
         stem = file_stem(f"{site.setup.experiment} {name}")
         self.aside = site.setup.state.folder / f"{stem}.aside.jsonl" if site.setup.state else None
         self._unsaved: tuple[list[RewardEvent | None], list[Status]] | None = None
-        self._messages = self._invalid = 0
+        self._messages = self._invalid = self._lost = 0
         self._trouble: str | None = None
         self._warnings: list[str] = []
         self.thread = threading.Thread(target=self._follow, args=(stop,), name="fedbandit-feed", daemon=True)
@@ -76,9 +76,13 @@ class FeedThread(Inbox):
             log.warning("feed %s: %s", self._address, message)
             self._warnings.append(message)
 
+    def lost(self, messages: int) -> None:
+        self._site.note_lost_rewards(messages)
+        self._lost += messages
+
     def status(self) -> dict[str, Any]:
         current = self._site.clock.now() < self._site.feeds.heard_until[self._name] + _CURRENT_SECONDS
-        counts = {"messages": self._messages, "invalid": self._invalid}
+        counts = {"messages": self._messages, "invalid": self._invalid, "lost": self._lost}
         return {
             "feed": self._address,
             **counts,

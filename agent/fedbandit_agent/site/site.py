@@ -187,6 +187,10 @@ class Site:
             self.feeds.positions[feed] = position
             return [self._credit_or_fault(reward, self.feeds.heard_until[feed]) for reward in rewards]
 
+    def note_lost_rewards(self, count: int) -> None:
+        with self.locked() as experiment:
+            self._learn(experiment.ledger.lost(count))
+
     def _credit(self, reward: Reward, now: float) -> Status:
         if reward.time is not None:
             reward = reward._replace(time=self.clock.from_wall(reward.time))
@@ -230,14 +234,17 @@ class Site:
             now, ledger = self.clock.now(), experiment.ledger
             first, first_open = ledger.records.first, ledger.first_open
             self._learn(ledger.expire(now, self.feeds.all_heard_until(now)))
-            return max(ledger.records.first - first, ledger.first_open - first_open) >= SLICE
+            if more := max(ledger.records.first - first, ledger.first_open - first_open) >= SLICE:
+                experiment.learner.empty_queue()  # or a decision would have to
+            return more
 
     def close_all_windows(self) -> int:
-        """Close them now, and give the number of decisions that were still pending."""
+        """Close them now, and give the number of decisions that were still pending. No batch will fill any further."""
         with self.locked() as experiment:
             ledger, pending = experiment.ledger, sum(experiment.ledger.pending)
             while ledger.first_open < ledger.records.end:
                 self._learn(ledger.close_early(min(ledger.first_open + SLICE, ledger.records.end)))
+            experiment.learner.is_ending = True
             return pending
 
     def _learn(self, outcomes: list[Outcome]) -> None:
@@ -264,7 +271,10 @@ class Site:
 
     @property
     def needs_saving(self) -> bool:
-        return self.progress() != self._saved_progress or bool(self.save_error or (self.log and self.log.error))
+        changed = self._experiment and self._experiment.ledger.changed
+        return self.progress() != self._saved_progress or bool(
+            changed or self.save_error or (self.log and self.log.error)
+        )
 
     def save(self) -> None:
         """Return once all that came before this call is on disk. Calls that overlap share one commit.

@@ -5,10 +5,14 @@ and its other fields. Of several rows with one number, the last holds.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..deciding.ledger import Ledger
 from ..deciding.records import Record, Records
+
+_saved_fields = attrgetter(*(field.name for field in fields(Record) if field.name != "came_late"))
 
 
 class Entry(NamedTuple):
@@ -38,23 +42,8 @@ class Journal:
         places: dict[bytes | None, int] = {}
         rows = []
         for number in (*changed, *range(max(self._saved_until, records.first), records.end)):
-            r = records[number]
-            table = places.setdefault(r.probabilities, len(places))
-            rows.append(
-                (
-                    number,
-                    table,
-                    r.arm,
-                    r.probability,
-                    r.time,
-                    r.key,
-                    r.context,
-                    r.reward,
-                    r.metrics,
-                    r.events,
-                    r.withdrawn,
-                )
-            )
+            arm, probability, table, *rest = _saved_fields(records[number])
+            rows.append((number, places.setdefault(table, len(places)), arm, probability, *rest))
         return Entry(list(places), rows) if rows else None
 
     def note_saved(self, until: int) -> None:

@@ -99,8 +99,10 @@ class Store:
         for name, message in snapshot.messages.items():
             if message is not self._written.get(name):
                 facts[name] = _saved_answer(message) if name == "view" else message.document()
+        if facts.get("feeds") == self._written.get("feeds"):  # An MQTT feed's position is large.
+            facts.pop("feeds", None)
         self._state.commit(facts, snapshot.entry, snapshot.kept.stop, snapshot.kept.start)
-        self._written = snapshot.messages
+        self._written = snapshot.messages | {"feeds": snapshot.facts.get("feeds")}
         self._journal.note_saved(snapshot.kept.stop)
 
 

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from urllib.parse import urlencode
 
 from fedbandit_protocol.errors import FedbanditError
+from fedbandit_protocol.experiment.limits import LONGEST_WATCH
 
+from ..errors import Unreachable
 from .client import REPLY_SECONDS, Backoff, route, send
 from .connection import Connection
 
-_LONGEST_WAIT, _SHORTEST_WAIT = 50, 5
+_LONGEST_WAIT, _SHORTEST_WAIT = LONGEST_WATCH, 5
 _STATE = re.compile("[A-Za-z0-9._-]{1,64}")
 
 
@@ -41,7 +43,11 @@ class Watcher:
             try:
                 reply = send(self._link, "GET", f"{self._path}?{urlencode(query)}", None, seconds=wait + REPLY_SECONDS)
             except FedbanditError as error:
-                self.is_working, pause = False, min(backoff.after(error), 1.0 if backoff.failures < 30 else 5.0)
+                asked = error.retry_after if isinstance(error, Unreachable) else 0.0
+                self.is_working, pause = (
+                    False,
+                    min(backoff.after(error), asked + (1.0 if backoff.failures < 30 else 5.0)),
+                )
                 if _SHORTEST_WAIT < (held := time.monotonic() - began) < wait:
                     wait = max(_SHORTEST_WAIT, int(0.8 * held))  # a proxy may have less patience than that
                 continue

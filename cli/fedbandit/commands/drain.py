@@ -26,7 +26,9 @@ def drain(
     with closing(Connection(sidecar, secret("FEDBANDIT_LISTEN_TOKEN"), headers={})) as link:
         found = call(link, "POST", "/v1/drain", {"wait": wait}, seconds=(_LONGEST_WAIT if wait is None else wait) + 60)
     for name, result in found.items():
-        typer.echo(f"{name!r}: {result['closed_early']:,} windows closed early")
+        typer.echo(
+            f"{name!r}: {result['closed_early']:,} windows closed early, {result['left']:,} rewards left at the site"
+        )
     if unreported := [name for name, result in found.items() if not result["reported"]]:
         raise FedbanditError(
             f"{unreported[0]!r} could not be reported, as its server is away; keep the sidecar running"

@@ -45,9 +45,9 @@ def import_experiments(
 ) -> None:
     """Read an export into a database, all of it or nothing. Agents carry on with their state and tokens."""
     source = nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
-    with source as lines, open_database(database_url(db)) as engine:
+    with source as opened, open_database(database_url(db)) as engine:
         try:
-            names = transfer.restore(engine, lines, replace=replace)
+            names = transfer.restore(engine, transfer.lines_of(opened), replace=replace)
         except InputError as error:
             raise InputError(f"{file}: {error}. Nothing was imported") from None
     typer.echo(f"Imported {listed(names) or 'no experiment'}.")

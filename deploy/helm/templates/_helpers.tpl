@@ -48,7 +48,7 @@ readinessProbe:
 {{- define "fedbandit.env" -}}
 - {name: FEDBANDIT_LOG_JSON, value: "true"}
 {{- range $name, $value := . }}
-- {name: {{ $name | quote }}, value: {{ $value | quote }}}
+- {name: {{ $name | quote }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
 {{- end }}
 {{- end }}
 

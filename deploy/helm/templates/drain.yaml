@@ -1,6 +1,6 @@
 {{- $agents := .Values.agents }}
 {{- if and $agents.listen $agents.listenTokenSecret }}
-{{- range $hook, $first := dict "pre-upgrade" (int $agents.replicas) "pre-delete" 0 }}
+{{- range $hook, $first := dict "pre-upgrade" (int $agents.replicas) "pre-rollback" (int $agents.replicas) "pre-delete" 0 }}
 ---
 # Drains the agents from number {{ $first }} on, which are about to go for good. A pod cannot tell that from a restart.
 apiVersion: batch/v1
@@ -33,6 +33,7 @@ spec:
                 i=$(expr $i + 1)
               done
               for drain in $drains; do wait "$drain" || exit; done
+          resources: {{ toJson $agents.resources }}
           env: [{name: FEDBANDIT_LISTEN_TOKEN_FILE, value: /secrets/listen/token}]
           volumeMounts: [{name: listen, mountPath: /secrets/listen, readOnly: true}]
       volumes: [{name: listen, secret: {secretName: {{ $agents.listenTokenSecret | quote }}}}]

@@ -25,7 +25,10 @@ spec:
   replicas: {{ int $server.replicas }}
   selector:
     matchLabels: {{ $labels | nindent 6 }}
-  {{- if not $server.databaseSecret }}
+  {{- if $server.databaseSecret }}
+  # A release migrates the database as it starts, so no replica of the one before may still run.
+  strategy: {type: Recreate}
+  {{- else }}
   serviceName: {{ .Release.Name }}-server
   volumeClaimTemplates: {{ include "fedbandit.claim" $server.storage | nindent 4 }}
   {{- end }}

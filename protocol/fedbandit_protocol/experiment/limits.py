@@ -19,9 +19,11 @@ MAX_SEQ = 2**53
 MAX_VALUE = 1e15
 """The size of a reward, a mean or a count."""
 MAX_SPEC_BYTES = 32 * 2**20
-"""An experiment file, or the body that creates or revises an experiment."""
+"""An experiment file, the body that creates or revises an experiment, or a report."""
 MAX_BODY_BYTES = 4 * 2**20
 """Any other request body."""
 MAX_METRICS = 8
 MAX_FEATURES = 100
 """The keys of `[context]`. With the arms, their sums must also fit in `MAX_NUMBERS`."""
+LONGEST_WATCH = 24
+"""Seconds. No request waits for over 25, so that a proxy's timeout of 30 cuts none."""

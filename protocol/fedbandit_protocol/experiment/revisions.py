@@ -14,6 +14,7 @@ from .spec import Spec
 
 _SETTABLE = ("reward.half_life", "reward.window", "sync.every", "sync.growth", "sync.interval", "sync.watch")
 _SCHEDULES = {"sync.every": "sync.growth", "sync.growth": "sync.every"}
+_MOST_SETTINGS = 100
 _EARLIER_VALUES = 50
 """For each key: the first, and the latest."""
 _Arms = Annotated[list[Name], Field(default_factory=list, max_length=MAX_ARMS, fail_fast=True)]
@@ -36,7 +37,7 @@ class Change(Model):
     settings: dict[str, JsonValue] = Field(
         default_factory=dict,
         alias="set",
-        max_length=100,
+        max_length=_MOST_SETTINGS,
         description="By keys such as policy.floor; null leaves one out",
     )
 
@@ -50,6 +51,8 @@ class Change(Model):
                 flat |= {f"{key}.{name}": each for name, each in value.items()}
             else:
                 flat[next((known for known in _SETTABLE if known.endswith(f".{key}")), key)] = value
+        if len(flat) > _MOST_SETTINGS:
+            raise InputError(f"one revision sets at most {_MOST_SETTINGS} keys, not {len(flat):,}")
         return flat
 
     def document(self) -> dict[str, Any]:

@@ -108,8 +108,8 @@ class Evidence(Statistic):
         return replace(self, sums=sums, levels=levels, rewards=self.rewards * arms.any(-1, keepdims=True))
 
     def since(self, restarts: Array) -> Self:
-        """With nothing but what has started anew just so often."""
-        return self if (current := self.restarts == restarts).all() else self.only(current)
+        """With nothing but what has started anew at least so often."""
+        return self if (current := self.restarts >= restarts).all() else self.only(current)
 
     # Learning
 

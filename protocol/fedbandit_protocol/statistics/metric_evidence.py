@@ -36,7 +36,7 @@ class MetricEvidence(Evidence):
         return replace(cls.empty(shape), restarts=np.zeros(shape))
 
     def follow(self, spec: Spec, view: View) -> None:
-        self.restart(resumptions(spec))
+        self.restart(np.maximum(self.restarts, resumptions(spec)))
         self.name_anchors(named_leader(view)[..., None], NO_ARM if spec.control is None else spec.control)
 
     def add(self, outcomes: Outcomes) -> None:
@@ -91,7 +91,7 @@ class MetricEvidence(Evidence):
         return arms
 
     def of_metric(self, place: int, resumed: Array) -> Evidence:
-        """One metric's evidence, with nothing for an arm that has not been resumed just so often."""
+        """One metric's evidence, with nothing for an arm that has not been resumed so often."""
         axis = self.rewards.ndim - 2
         own = Evidence(*(values.take(place, axis) for values in self.since(resumed)))
         return replace(own, restarts=np.zeros_like(own.rewards))

@@ -43,15 +43,16 @@ class Metrics(Statistic):
         return cls(*(np.zeros((*rows, size, len(spec.arms))) for size in (*[len(spec.metrics)] * 3, 1)))
 
     def tally(self, resumed: Array) -> Tally:
-        """With nothing for an arm that has not been resumed just so often."""
-        return Tally(*(values * (self.resumed == resumed) for values in (self.counts, self.means, self.variances)))
+        """With nothing for an arm that has not been resumed so often. A site may know of more, after a backup
+        has been restored on the server."""
+        return Tally(*(values * (self.resumed >= resumed) for values in (self.counts, self.means, self.variances)))
 
     def _take(self, tally: Tally) -> None:
         self.counts[...], self.means[...], self.variances[...] = tally
 
     def follow(self, spec: Spec, view: View) -> None:
         self._take(self.tally(resumptions(spec)))
-        self.resumed[...] = resumptions(spec)
+        self.resumed[...] = np.maximum(self.resumed, resumptions(spec))
 
     def add(self, outcomes: Outcomes) -> None:
         if outcomes.metrics is None:

@@ -171,13 +171,14 @@ class ExperimentState:
         member.name = old.name  # one string for all that is kept under it
         self.members[member.name] = member
         member.burst_refilled_at = old.burst_refilled_at
+        if report is not None:
+            member.note(report)
         if member.folded:  # It is here only for this transaction to refuse.
             return
         self.traffic.syncs += member.syncs - old.syncs
         self.traffic.bytes_up += member.bytes_up - old.bytes_up
         self.traffic.bytes_down += member.bytes_down - old.bytes_down
         if report is not None:
-            member.note(report)
             self._include_in_views(member, report)
 
     def can_follow(self, spec: Spec) -> bool:

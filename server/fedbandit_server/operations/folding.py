@@ -29,10 +29,20 @@ def to_fold_and_unfold(transaction: Transaction, change: Change) -> tuple[list[M
         return [], []
     silent_since = -np.inf if change.fold_absent is None else transaction.now - change.fold_absent
     silent = {name for name, member in experiment.members.items() if member.last_heard < silent_since}
-    transaction.load([*names, *silent, *(agent.name for agent in change.admit_agents)])
+    transaction.load([*names, *silent, *change.remove_agents, *(agent.name for agent in change.admit_agents)])
     if unknown := sorted(name for name in names if name not in experiment.members or name in experiment.removed):
         raise InputError(f"the experiment has no agent {listed(unknown)} to fold")
-    names |= {name for name in silent - experiment.removed if experiment.members[name].last_heard < silent_since}
+    names |= {
+        name
+        for name in silent - experiment.removed - {*change.remove_agents}
+        if experiment.members[name].last_heard < silent_since
+    }
+    merged = {name for name in change.remove_agents if name in experiment.members and experiment.members[name].folded}
+    if merged := merged | names.intersection(change.remove_agents):
+        raise InputError(
+            f"the agent {listed(sorted(merged))} cannot be removed once it is folded, as its rewards are then merged "
+            "with others'; bring it back with --admit-agent first"
+        )
     members = [experiment.members[name] for name in sorted(names - {STRANGERS, FOLDED})]
     returning = [transaction.member(agent.name) for agent in change.admit_agents]
     return [member for member in members if not member.folded], [member for member in returning if member.folded]

@@ -56,7 +56,9 @@ def migrate(engine: Engine) -> None:
     with engine.begin() as connection:
         if engine.name == "postgresql":
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
-            connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            # A query that waited for the lock would be taken for a database that has frozen.
+            while not connection.scalar(select(func.pg_try_advisory_xact_lock(_MIGRATION_LOCK))):
+                time.sleep(0.1)
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", "fedbandit_server.storage:migrations")
         try:

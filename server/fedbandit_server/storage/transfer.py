@@ -9,8 +9,9 @@ A record's other keys are its table's columns. One that the database holds as JS
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, BinaryIO, Literal
 
 from pydantic import Field, JsonValue
 from pydantic_core import from_json
@@ -33,6 +34,7 @@ VERSION = 3
 """Version 1 lacks the optional records and keys. Versions 1 and 2 may hold what `old_documents` mends."""
 _BATCH_BYTES = 2**20
 
+_LONGEST_LINE = 128 * 2**20
 _Row = list[float | None]
 
 
@@ -162,12 +164,19 @@ def export(engine: Engine, names: Sequence[str] = ()) -> Iterator[bytes]:
     yield _line({"kind": "end", "records": records})
 
 
+def lines_of(file: BinaryIO) -> Iterator[bytes]:
+    """One that is too long is cut off, for `restore` to refuse."""
+    return iter(partial(file.readline, _LONGEST_LINE + 1), b"")
+
+
 def restore(engine: Engine, lines: Iterable[bytes], *, replace: bool = False) -> list[str]:
     """Import an export, all of it or nothing, and give the names of its experiments."""
     with engine.begin() as connection:
         reader = _Reader(connection, replace)
         for number, line in enumerate(lines, 1):
             try:
+                if len(line) > _LONGEST_LINE:
+                    raise InputError(f"it is longer than {_LONGEST_LINE // 2**20} MiB, which no line of an export is")
                 reader.read(line)
             except FedbanditError as error:
                 raise InputError(f"line {number}: {error}") from None

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedbandit_protocol import RELEASE
 from fedbandit_protocol.errors import FedbanditError, InputError, Problem, shown
-from fedbandit_protocol.experiment.limits import MAX_AGENTS, MAX_ARMS, MAX_SPEC_BYTES
+from fedbandit_protocol.experiment.limits import LONGEST_WATCH, MAX_AGENTS, MAX_ARMS, MAX_SPEC_BYTES
 from fedbandit_protocol.experiment.parsing import parse, parse_json, read_json, whole_number_as_text
 from fedbandit_protocol.experiment.revisions import Change
 from fedbandit_protocol.experiment.spec import Spec
@@ -37,8 +37,6 @@ from .dependencies import ADMIN, AGENT, AGENT_OR_READER, ANY_READER, ENROLLER, R
 
 router = APIRouter()
 _ONE = "/v1/experiments/{name}"
-_LONGEST_WATCH = 50.0
-"""Seconds: less than the 60 after which common load balancers give up on a request."""
 _Time = Annotated[str | None, Query(description="Seconds since 1970, an RFC 3339 time, or how long ago, such as 24h")]
 _NO_STORE = {"cache-control": "no-store"}
 
@@ -59,7 +57,7 @@ def _body(model: type[BaseModel]) -> dict[str, Any]:
 async def sync(request: Request, backend: BackendDep, name: str, agent: str) -> Response:
     """Report in, view out. With `Content-Type: application/msgpack`, both take their compact forms."""
     compact = request.headers.get("content-type", "").lower().startswith(MEDIA_TYPE)
-    body, settings = await read_body(request), backend.settings
+    body, settings = await read_body(request, MAX_SPEC_BYTES), backend.settings
     limit = syncing.RateLimit(settings.sync_rate, settings.sync_burst) if settings.sync_rate else None
     meter = request.scope["state"].get("meter")
     received = meter.up if meter else 0
@@ -121,12 +119,12 @@ async def watch(
     name: str,
     agent: str | None = None,
     seen: Annotated[str, Query(max_length=64, description="The last answer")] = "",
-    wait: Annotated[float, Query(ge=0, le=_LONGEST_WATCH)] = _LONGEST_WATCH,
+    wait: Annotated[float, Query(ge=0)] = LONGEST_WATCH,
 ) -> Response:
     """A short text as soon as there is a reason to sync that `seen` does not cover; or after `wait` seconds, 204."""
     if agent is not None and grant.role != "read":
         backend.traffic.note_presence(name, agent)
-    state = await backend.watchers.wait(name, seen, wait)
+    state = await backend.watchers.wait(name, seen, min(wait, LONGEST_WATCH))
     return Response(status_code=204) if state == seen else PlainTextResponse(state)
 
 

@@ -1,9 +1,12 @@
 """What is particular to MQTT and to Kafka: logins, TLS, versions, groups and offsets."""
 
+import json
+import re
 import socket
 import ssl
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 import trustme
@@ -166,3 +169,74 @@ def test_a_kafka_login_that_fails_reads_as_one(inbox):
             message = eventually(lambda: inbox.message)
     assert message.startswith("the login failed") and "Invalid username or password" in message
     assert "hunter2" not in message
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+def test_mqtt_skips_a_backlog_that_a_killed_broker_sends_again(version, tmp_path, inbox):
+    with Mosquitto(tmp_path) as broker:
+        settings = broker.settings | {"version": version}
+        with inbox.following(settings):
+            pass
+        broker.send(*rewards(*["same"] * 700))
+        broker.restart()  # which saves the backlog
+        with inbox.following(settings):
+            assert len(inbox.keys) == 700
+        broker.kill()
+        broker.up()
+        with inbox.following(settings):
+            broker.send(*rewards("same", "last"))
+            inbox.wait_for("last")
+        assert len(inbox.keys) == 702
+
+
+def test_mosquitto_as_the_manual_sets_it_up_keeps_its_queue_when_it_is_killed(tmp_path, inbox):
+    manual = (Path(__file__).parents[3] / "docs" / "feeds.md").read_text()
+    with Mosquitto(tmp_path, saving=re.search(r"(?s)```text\n(persistence.*?)```", manual)[1]) as broker:
+        with inbox.following(broker.settings):
+            pass
+        broker.send(*rewards(*range(20)))
+        broker.send(*rewards("unsubscribed"), topic="elsewhere")  # It saves after it has acknowledged.
+        broker.kill()
+        broker.up()
+        with inbox.following(broker.settings):
+            assert len(inbox.keys) == 20
+
+
+def test_kafka_counts_what_the_topic_drops_while_the_feed_runs(inbox):
+    """The test cluster keeps 5 MB of a partition."""
+    with KafkaCluster(partitions=1) as broker:
+        settings = broker.settings | {"settings": {"queued.min.messages": 1, "fetch.message.max.bytes": 100_000}}
+        with inbox.following(settings):
+            inbox.disk_full = True
+            for key in range(200):
+                broker.send(json.dumps({"key": str(key), "value": 1, "padding": "x" * 50_000}))
+            inbox.disk_full = False
+            inbox.wait_for("199")
+    assert len(set(inbox.keys)) == len(inbox.keys) == 200 - inbox.lost_messages < 200 and "dropped" in inbox.warnings[0]
+
+
+def test_kafka_is_not_caught_up_while_a_transaction_holds_messages_back(inbox, monkeypatch):
+    """The test cluster has no last stable offset, so the consumer that reads committed messages is given one of 0."""
+    committed, looks = threading.Event(), []
+
+    class HeldBack(Consumer):
+        def __init__(self, config):
+            super().__init__(config)
+            self._sees_all = config.get("isolation.level") == "read_uncommitted"
+
+        def consume(self, *arguments):
+            return super().consume(*arguments) if committed.wait(0.05) else []
+
+        def offsets_for_times(self, partitions, timeout):
+            found = super().offsets_for_times(partitions, timeout)
+            looks.append(found)
+            return found if self._sees_all or committed.is_set() else [TopicPartition(TOPIC, 0, 0)]
+
+    monkeypatch.setattr("fedbandit_agent.feeds.kafka.reader.Consumer", HeldBack)
+    with KafkaCluster(partitions=1) as broker:
+        broker.send(*rewards("in a transaction"))
+        with inbox.following(broker.settings, wait=False):
+            eventually(lambda: looks)
+            committed.set()
+            eventually(lambda: inbox.taken_when_caught_up is not None)
+    assert inbox.taken_when_caught_up == 1

@@ -178,3 +178,11 @@ def test_a_file_that_does_not_exist_yet_is_no_backlog(tmp_path):
         path.write_text(rewards("a")[0])
         inbox.wait_for("a")
         eventually(lambda: inbox.message is None)
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_lines_may_end_in_cr_and_have_fields_of_their_own_but_no_misspelt_one(end, tmp_path):
+    lines = ['{"key": "a", "value": 1, "timestamp": 5, "item": "hat"}', '{"key": "b", "value": 1, "metrc": "errors"}']
+    (path := tmp_path / "r.jsonl").write_bytes(end.join([*lines, *rewards("c"), ""]).encode())
+    with (inbox := Recorder(tmp_path)).following({"kind": "jsonl", "path": str(path)}):
+        assert (inbox.keys, inbox.invalid) == (["a", "c"], 1) and "did you mean 'metric'" in inbox.aside.read_text()

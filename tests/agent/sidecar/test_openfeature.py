@@ -38,6 +38,7 @@ def sidecar(folder):
         write_file(folder / "string.toml", name="string", **SHOP),
         write_file(folder / "boolean.toml", name="boolean", arms=["off", "on"], values={"off": False, "on": True}),
         write_file(folder / "integer.toml", name="integer", arms=["off", "on"], values={"off": 0, "on": 25}),
+        write_file(folder / "float.toml", name="float", arms=["off", "on"], values={"off": 0.9, "on": 1}),
     ]
     with ServerProcess(folder, *files) as server:
         options = "--name", "x", "--server", server.url
@@ -96,3 +97,9 @@ def test_a_list_of_decisions_is_answered_in_order_and_metrics_come_by_route_and_
 
     eventually(lambda: rewards()["accepted"] == 2)
     assert rewards()["duplicate"] == 1
+
+
+def test_among_floats_a_whole_number_is_a_float_too(sidecar):
+    body = {"context": {"targetingKey": "k", "arms": ["on"]}}
+    eventually(lambda: sidecar.http.get("/readyz?experiment=float").is_success)
+    assert repr(sidecar.post("/ofrep/v1/evaluate/flags/float", body)["value"]) == "1.0"

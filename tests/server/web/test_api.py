@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fedbandit_protocol import RELEASE
-from fedbandit_protocol.experiment.limits import MAX_ARMS, MAX_BODY_BYTES
+from fedbandit_protocol.experiment.limits import MAX_ARMS, MAX_SPEC_BYTES
 from fedbandit_protocol.messages.compact import MEDIA_TYPE, pack_report, unpack_view
 from fedbandit_protocol.messages.report import Report
 from fedbandit_server.operations import syncing
@@ -90,8 +90,8 @@ def test_bad_requests_get_problems_and_change_nothing(http):
         ("POST", SYNC, good.replace("[1,", "[-1,"), "invalid-input", "counts[0]"),
         ("POST", SYNC, good.replace("[1,", "["), "invalid-input", "2 arms"),
         ("POST", SYNC, good.replace("means", "mean"), "invalid-input", "did you mean 'means'"),
-        ("POST", SYNC, " " * (MAX_BODY_BYTES + 1), "body-too-large", "4 MiB"),
-        ("POST", SYNC, iter([b" " * MAX_BODY_BYTES, good.encode()]), "body-too-large", "4 MiB"),
+        ("POST", SYNC, " " * (MAX_SPEC_BYTES + 1), "body-too-large", "32 MiB"),
+        ("POST", SYNC, iter([b" " * MAX_SPEC_BYTES, good.encode()]), "body-too-large", "32 MiB"),
         ("POST", E + "/agents/%00/sync", good, "invalid-input", "control"),
         ("POST", E + "/agents//sync", good, "invalid-input", "1 to 200"),
         ("GET", "/v1/experiments/%00", None, "invalid-input", "control"),

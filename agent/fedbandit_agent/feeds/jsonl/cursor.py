@@ -91,7 +91,7 @@ class Cursor:
 
     def skip_to_end(self) -> None:
         start = max(0, self._status().st_size - MAX_MESSAGE)
-        self._go_to(start + self._bytes(start, MAX_MESSAGE).rfind(b"\n") + 1)
+        self._go_to(start + _newlines(self._bytes(start, MAX_MESSAGE)).rfind(b"\n") + 1)
 
     def _go_to(self, offset: int) -> None:
         sample = min(offset, _SAMPLE)
@@ -101,12 +101,12 @@ class Cursor:
         """The next lines that are not blank. One without an end waits, unless it is whole JSON or the `last`."""
         mark = self.mark
         data = self._bytes(mark.offset, _CHUNK)
-        if len(data) == _CHUNK and b"\n" not in data:
+        if len(data) == _CHUNK and b"\n" not in _newlines(data):
             data = self._bytes(mark.offset, MAX_MESSAGE + 1)
         if not data or not self.intact():
             return []
         # A writer that does not append leaves a hole of zeros in a file that was truncated under it.
-        *lines, rest = data.lstrip(b"\0").split(b"\n")
+        *lines, rest = _newlines(data).lstrip(b"\0").split(b"\n")
         overlong = not lines and (mark.overlong or len(rest) > MAX_MESSAGE)
         if overlong or _is_complete_json(rest) or (last and not lines):
             lines.append(rest)
@@ -117,6 +117,11 @@ class Cursor:
             self.mark = Mark(mark.inode, mark.offset + len(data), head, tail, overlong)
             self.active_at = time.monotonic()
         return [line for line in lines[mark.overlong :] if line.strip()]
+
+
+def _newlines(data: bytes) -> bytes:
+    """A line may also end in CR. Blank lines are passed over, so CR LF may count as two."""
+    return data.replace(b"\r", b"\n")
 
 
 def _is_complete_json(line: bytes) -> bool:

@@ -78,8 +78,8 @@ class Kafka(BrokerFeed):
         }
         config |= self.settings | {name: needed_secret(variable) for name, variable in self.settings_env.items()}
         check_config(config)
-        # After a gap, or in a topic that was made anew, all that is there is news.
-        self._config = config | _FIXED_SETTINGS | {"bootstrap.servers": url["hosts"], "auto.offset.reset": "earliest"}
+        # The client would pass over a gap in silence.
+        self._config = config | _FIXED_SETTINGS | {"bootstrap.servers": url["hosts"], "auto.offset.reset": "error"}
 
     def address(self) -> str:
         return f"{'' if '://' in self.url else 'kafka://'}{self.url.rstrip('/')}/{self.topic}"

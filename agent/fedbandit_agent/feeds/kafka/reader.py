@@ -7,6 +7,7 @@ rather than subscribed to: a restarted agent need not wait for the group to give
 
 import logging
 import time
+from contextlib import closing
 from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -54,11 +55,13 @@ class Reader:
     def run(self) -> None:
         """Carry messages until the stop. The client rides out an outage by itself; this raises on other errors."""
         try:
-            self._consumer = Consumer(self._config | {"logger": _SILENT_LOGGER, "error_cb": self._on_error})
-            try:
+            config = self._config | {"logger": _SILENT_LOGGER}
+            with (
+                closing(Consumer(config | {"error_cb": self._on_error})) as self._consumer,
+                # For the first one, a partition ends where an open transaction begins, although messages wait there.
+                closing(Consumer(config | {"isolation.level": "read_uncommitted"})) as self._end_finder,
+            ):
                 self._read()
-            finally:
-                self._consumer.close()
         except KafkaException as error:
             raise FedbanditError(_reason(error)) from None
 
@@ -78,8 +81,9 @@ class Reader:
                 time.monotonic(),
                 [TopicPartition(self._topic, n, OFFSET_END) for n in self._assigned],
             )
+            self._end_finder.poll(0)  # which discards its errors, as the first one has them too
             try:
-                found = self._consumer.offsets_for_times(latest, _REQUEST_SECONDS) if latest else []
+                found = self._end_finder.offsets_for_times(latest, _REQUEST_SECONDS) if latest else []
             except KafkaException as error:
                 self._intake.trouble(self._last_error or _reason(error))
                 self._next_check_at = 0.0
@@ -138,6 +142,7 @@ class Reader:
                 self._intake.inbox.warn(
                     "the topic had dropped messages before they were read: any rewards in them are lost"
                 )
+                self._intake.inbox.lost(low - start)
         self._offsets |= starts
         self._save([])
         self._consumer.incremental_assign([TopicPartition(self._topic, *start) for start in starts.items()])
@@ -145,7 +150,7 @@ class Reader:
         self._from_end = False
 
     def _take(self, messages: list[Message]) -> None:
-        bodies, reached = [], {}
+        bodies, reached, failure = [], {}, None
         for message in messages:
             number, error = message.partition() or 0, message.error()
             if error is None:
@@ -154,14 +159,16 @@ class Reader:
                     bodies.append(body)
             elif error.code() == KafkaError._PARTITION_EOF:
                 self._passed[number] = message.offset() or 0
-            elif error.fatal():
-                raise KafkaException(error)
+            elif error.fatal() or error.code() == KafkaError._AUTO_OFFSET_RESET:
+                failure = error  # The next attempt finds the gap, and counts it.
             else:
                 self._intake.trouble(error.str())
         if reached:
             self._offsets |= reached
             self._save(bodies)
             self._consumer.commit(offsets=[TopicPartition(self._topic, *done) for done in reached.items()])
+        if failure:
+            raise KafkaException(failure)
 
     def _save(self, bodies: list[bytes]) -> None:
         offsets: JsonValue = {str(number): offset for number, offset in self._offsets.items()}

@@ -1,8 +1,9 @@
 """One connection to an MQTT broker.
 
 MQTT has no offsets. A message that was saved but not yet acknowledged comes again with its packet id and the DUP
-flag, so the position is a mark (packet id and checksum) for each of the latest messages. It also names the topics that
-the session may be subscribed to.
+flag. A broker that has crashed goes back to the queue that it last saved, and sends that again without the flag. So the
+position is a mark (packet id and checksum) for each of the latest messages. It also names the topics that the session
+may be subscribed to.
 """
 
 import re
@@ -25,8 +26,7 @@ from ..intake import POLL_SECONDS, Intake
 
 _BATCH = 256
 """The most messages that are saved but not acknowledged at one time."""
-_MARKS = 2 * _BATCH
-"""A batch's acknowledgements may be lost on their way while the next batch is saved."""
+_MARKS = 4096
 _KEEPALIVE = 30
 _SETTLE_SECONDS = 0.25
 """How long a broker gets to start sending a kept session's backlog."""
@@ -60,6 +60,8 @@ class Session:
         self._client, self._topic, self._intake = client, topic, intake
         position: Any = intake.inbox.position()
         self._marks: list[int] = list(position["marks"]) if position else []
+        self._replayable = set(self._marks)
+        """The marks of earlier connections, until this one's backlog ends. Later, a packet id may be in use anew."""
         self._had_session = position is not None
         self._topics: list[str] = list(dict.fromkeys([topic, *(position["topics"] if position else ())]))
         self._arrived: list[MQTTMessage] = []
@@ -123,6 +125,7 @@ class Session:
         self._settled_at = self._since + _SETTLE_SECONDS * flags.session_present
         if not flags.session_present:
             self._marks, self._topics = [], [self._topic]  # packet ids start afresh
+            self._replayable = set()
             if self._had_session:
                 self._intake.inbox.warn("the broker had lost our session: messages sent while we were away may be lost")
         self._client.subscribe(self._topic, qos=1)
@@ -142,14 +145,16 @@ class Session:
 
     def _take(self) -> None:
         arrived, self._arrived = self._arrived, []
-        known, marks, fresh = set(self._marks) if arrived else (), [], []
+        known, marks, fresh = set(self._marks[-2 * _BATCH :]) if arrived else (), [], []
         for message in arrived:
             mark = message.mid << 32 | zlib.crc32(message.payload)
             # A retained message is an old one, sent again with every subscription.
             if not message.retain and self._is_ours(message.topic):
                 self._nothing_arrived = False
-                marks += [mark] * (message.qos > 0)
-                fresh += [] if message.dup and mark in known else [bytes(message.payload)]
+                if not (mark in self._replayable or (message.dup and mark in known)):
+                    marks += [mark] * (message.qos > 0)
+                    fresh.append(bytes(message.payload))
+                self._replayable.discard(mark)
                 if message.qos == 0:
                     self._intake.inbox.warn("messages come at QoS 0, which an outage may lose; publish with QoS 1")
         if fresh:
@@ -171,6 +176,7 @@ class Session:
         if self._probe_answered:
             quiet = self._nothing_arrived and self._probed_at >= self._settled_at
             if quiet or self._probed_at > self._since + _BACKLOG_SECONDS:
+                self._replayable = set()
                 self._intake.caught_up(self._probed_at - (0 if quiet else _BACKLOG_SECONDS))
             if quiet and len(self._topics) > 1:
                 self._topics = [self._topic]

@@ -37,13 +37,13 @@ def recent_beliefs(s: Situation) -> Beliefs:
     """Those of one of the memories, which is drawn by its weight. It serves until the probabilities are stale.
 
     Every reward counts alike in a memory, while the lifetime beliefs weigh the sites as the objective says. So where a
-    memory still holds the part f of an arm's rewards, those beliefs have the weight √f, less the level of all arms.
+    memory still holds the part f of an arm's rewards, those beliefs have the weight f, less the level of all arms.
     """
     assert s.memories
     # Under privacy they last so long that a draw would be a gamble.
     counts, means = s.memories.drawn(np.full((1, 1, 1), 0.5) if s.spec.privacy else s.uniform()[..., :1])
     lifetime, everyone, sign = beliefs(s), _all_sites_counts(s), s.spec.reward.sign
-    weights = np.sqrt(ratio(counts - s.memories.prior[..., 0, :], everyone).clip(0.0, 1.0))
+    weights = ratio(counts - s.memories.prior[..., 0, :], everyone).clip(0.0, 1.0)
     surplus = lifetime.means - s.memories.means[..., -1, :] * sign
     level = ratio(over_arms(everyone * surplus), over_arms(everyone))
     return replace(
