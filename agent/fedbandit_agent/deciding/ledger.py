@@ -64,16 +64,23 @@ class Ledger:
         """The numbers of the records that have changed since the journal last took them."""
         self.counts: Counter[str] = Counter()
         """Since this run began: rewards by their status, and windows that closed `silent` or `early`."""
-        self.revise(spec, observes)
+        self._take_settings(spec, observes)
+        self._count_open_decisions()
 
     def revise(self, spec: Spec, observes: list[bool]) -> None:
+        before = self._observes
+        self._take_settings(spec, observes)
+        self.pending += [0] * (len(observes) - len(before))
+        if observes[: len(before)] != before:  # Only then must it go over all open decisions.
+            self._count_open_decisions()
+
+    def _take_settings(self, spec: Spec, observes: list[bool]) -> None:
         self._spec, self._observes, self._features = spec, observes, Features.of(spec)
         self._window, self._window_and_grace = spec.reward.window, spec.reward.window + spec.reward.grace
         self._adds_rewards_up = spec.reward.combine == "sum"
         self._rewards_count_at_close = self._adds_rewards_up or spec.default_reward is not None
         self._metrics = dict(sorted(spec.metrics.items()))
         self._metrics_count_at_close = any(metric.default is not None for metric in spec.metrics.values())
-        self._count_open_decisions()
 
     def restore(self, records: Records, first_open: int, rows: Iterable[tuple[int, Record]]) -> None:
         """`records` are empty as yet. The rows have each record in order, and may later have it again."""
@@ -88,7 +95,7 @@ class Ledger:
         self._count_open_decisions()
 
     def _count_open_decisions(self) -> None:
-        self.pending = [0] * len(self._observes)
+        self.pending: list[int] = [0] * len(self._observes)
         """For each arm, the decisions whose reward may yet enter the tally."""
         self.open_windows = 0
         for record in self.records.between(self.first_open, self.records.end):

@@ -87,8 +87,7 @@ def recent_estimates(comparer: Comparer, leader: Array, marks: RecentMarks) -> R
     counts, totals = _lately(comparer, marks)
     lifetime, levelled = estimates(comparer, leader).value, view[LEVELLED]
     # Back in the units of the average site; and with context, of the average visitor.
-    has_offsets = np.nan_to_num(view["pooled_means"] - levelled).any()
-    usual = lifetime if spec.context else view["estimates"] if has_offsets else levelled
+    usual = lifetime if spec.context else view["estimates"] if _has_offsets(view) else levelled
     means = ratio(totals, counts) + np.nan_to_num(usual - levelled)
     moves = np.nan_to_num(means - lifetime)
     own = moves - ratio((counts * moves).sum(), counts.sum())
@@ -96,6 +95,10 @@ def recent_estimates(comparer: Comparer, leader: Array, marks: RecentMarks) -> R
     values = (means - own * chance).clip(*spec.reward.bounds)
     known = counts >= _FORGOTTEN if spec.half_life_seconds else view["counts"] > 0
     return RecentEstimates(np.where(known, np.where(counts > 0, values, lifetime - own), np.nan), counts.round(2))
+
+
+def _has_offsets(view: View) -> bool:
+    return bool(np.nan_to_num(view["pooled_means"] - view[LEVELLED]).any())
 
 
 def _lately(comparer: Comparer, marks: RecentMarks) -> tuple[Array, Array]:
@@ -109,10 +112,14 @@ def _lately(comparer: Comparer, marks: RecentMarks) -> tuple[Array, Array]:
         lengths = np.maximum(np.diff(ages), 1e-12)
         left = np.exp(-ages[:-1]) * -np.expm1(-lengths) / lengths
         return left @ counts, left @ totals
-    counts, totals = counts.cumsum(0), totals.cumsum(0)
+    counts, totals, view = counts.cumsum(0), totals.cumsum(0), comparer.view
+    # A short span may hold a single site's rewards, which lie apart from the rest unless it reports its offsets.
+    spreads = 0.0 if _has_offsets(view) else view["spreads"]
     for longer in range(1, len(counts)):
         newer, older = counts[:longer], counts[longer] - counts[:longer]
         moves = ratio(totals[:longer], newer) - ratio(totals[longer] - totals[:longer], older)
-        if (moves**2 * ratio(newer * older, newer + older) > (_CHANGE * comparer.view["noise"]) ** 2).any():
+        if (
+            moves**2 > _CHANGE**2 * (ratio(view["noise"] ** 2 * (newer + older), newer * older, np.inf) + spreads**2)
+        ).any():
             return counts[longer - 1], totals[longer - 1]
     return counts[-1], totals[-1]
