@@ -5,7 +5,6 @@ waits until its window closes, so that quick rewards have no head start. Windows
 decisions, and a closed decision is kept for one more window, to recognise a repeated reward.
 """
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -25,17 +24,14 @@ from ..errors import StateError
 from ..learning.outcome import NO_CHANCES, Outcome
 from ..rewards import Reward, Status
 from .dropped import DroppedArms
+from .matching import CLOCKS_DIFFER, DIGEST_BYTES, event_digest, has_had_event, is_a_retry, number_for_key, switch_to
 from .records import Overflow, Record, Records
 from .sticky import Sticky, Visit
 
-CLOCKS_DIFFER = 10.0
-"""The seconds by which a reward's `time` may lie before its own decision."""
 MAX_EVENTS = 1000
 """The most that one decision takes."""
-_MOST_SWITCHES = 20
-_RETRY_SECONDS = 10.0
 SLICE = 250
-_DIGEST_BYTES = 8
+"""The most decisions that close, or are dropped, at a time."""
 
 
 class Inherited(NamedTuple):
@@ -158,13 +154,8 @@ class Ledger:
 
     def serve_again(self, key: str, decision_id: str, now: float) -> None:
         """Note that the key has got this earlier decision, so that a reward by the key goes to it."""
-        served = self.records.number_of(decision_id)
-        for number in list(self.records.of_key(key)):
-            if (served is None or number >= served) and (record := self.records[number]).is_served(None) != (
-                number == served
-            ):
-                record.switches = (*record.switches, now)[2 * (len(record.switches) > _MOST_SWITCHES) :]
-                self._note_change(number)
+        for number in switch_to(self.records, key, self.records.number_of(decision_id) or 0, now):
+            self._note_change(number)
 
     # Rewards
 
@@ -178,7 +169,7 @@ class Ledger:
         try:
             value = self._admitted(reward)
             number = self._number_for_key(reward) if reward.id is None else self.records.number_of(reward.id)
-            status = self._status(number, reward, now)
+            status = self._status(number, reward._replace(value=value), now)
             outcomes = self._accept(number, reward, value, now) if status == "accepted" and number is not None else []
         except InputError:
             self.counts["invalid"] += 1
@@ -223,23 +214,10 @@ class Ledger:
         return self._metrics[reward.metric].admit(reward.value)
 
     def _number_for_key(self, reward: Reward) -> int | None:
-        """The decision that the key was last served, or had been by the reward's time.
-
-        Two clocks differ, so the time may also lie just before its decision, where no earlier one's window covers it.
-        """
-        key, time, later = reward.key or "", reward.time, None
-        for number in self.records.of_key(key):
-            if not self.records[number].is_served(time):
-                continue
-            made = self.records[number].time
-            if time is None or made <= time <= made + self._window:
-                return number
-            if made <= time:
-                return number if later is None else later
-            later = number if made < time + CLOCKS_DIFFER else None
-        if later is None and self._sticky and self._sticky.earlier_visits.of(key):
+        number = number_for_key(self.records, key := reward.key or "", reward.time, self._window)
+        if number is None and self._sticky and self._sticky.earlier_visits.of(key):
             return self.records.first - 1  # Its decision has been dropped, as has any below `first`, and so is expired.
-        return later
+        return number
 
     def _status(self, number: int | None, reward: Reward, now: float) -> Status:
         if number is None:
@@ -249,7 +227,7 @@ class Ledger:
         record = self.records[number]
         if record.withdrawn:
             return "unknown"
-        if self._is_a_repeat(record, reward) or self._is_a_retry(number, reward, now):
+        if self._is_a_repeat(number, reward, now):
             return "duplicate"
         if not self._counts(record):
             return "ignored"
@@ -257,29 +235,13 @@ class Ledger:
         happened_late = reward.time is not None and reward.time > record.time + self._window
         return "expired" if came_late or happened_late else "accepted"
 
-    def _is_a_repeat(self, record: Record, reward: Reward) -> bool:
-        """An event that comes by its key is a repeat if any of that key's decisions has had it."""
-        if reward.event is not None:
-            records = [record]
-            if reward.id is None and reward.key:
-                records = [self.records[number] for number in self.records.of_key(reward.key)]
-            if any(_event_digest(reward) in each.events for each in records):
-                return True
-        if reward.metric is not None:
-            return reward.metric in (record.metrics or ())
-        return record.reward is not None and not self._adds_rewards_up
-
-    def _is_a_retry(self, number: int, reward: Reward, now: float) -> bool:
-        """A reward that names nothing but its key may be sent again just as that key comes back for a new window. It
-        is then the value that the key's decision before took a moment ago."""
-        if reward.id is not None or reward.time is not None or reward.event is not None or self._adds_rewards_up:
+    def _is_a_repeat(self, number: int, reward: Reward, now: float) -> bool:
+        if has_had_event(self.records, record := self.records[number], reward):
+            return True
+        if reward.metric is None and self._adds_rewards_up:
             return False
-        if (before := next((n for n in self.records.of_key(reward.key or "") if n < number), None)) is None:
-            return False
-        earlier = self.records[before]
-        just_now = earlier.rewarded_at is not None and now - earlier.rewarded_at < min(_RETRY_SECONDS, self._window)
-        taken = earlier.reward if reward.metric is None else (earlier.metrics or {}).get(reward.metric)
-        return just_now and taken == self._admitted(reward) and self.records[number].time >= earlier.time + self._window
+        has_one = record.reward is not None if reward.metric is None else reward.metric in (record.metrics or ())
+        return has_one or is_a_retry(self.records, number, reward, now, self._window)
 
     def _accept(self, number: int, reward: Reward, value: float, now: float) -> list[Outcome]:
         record = self.records[number]
@@ -287,9 +249,9 @@ class Ledger:
             value += record.reward or 0.0
             self._spec.reward.admit(value)  # With `clip` this passes, and the total is clipped as its window closes.
         if reward.event is not None:
-            if len(record.events) >= MAX_EVENTS * _DIGEST_BYTES:
+            if len(record.events) >= MAX_EVENTS * DIGEST_BYTES:
                 raise InputError(f"a decision takes at most {MAX_EVENTS:,} events")
-            record.events += _event_digest(reward)
+            record.events += event_digest(reward)
         if reward.id is None:
             record.rewarded_at = now
         self._note_change(number)
@@ -440,7 +402,3 @@ class Ledger:
 
 def _news(record: Record, events: int, key_bucket: int = 0) -> Outcome:
     return Outcome(record.arm, math.nan, record.time, record.probabilities, events=events, key_bucket=key_bucket)
-
-
-def _event_digest(reward: Reward) -> bytes:
-    return hashlib.blake2b(repr((reward.metric, reward.event)).encode(), digest_size=_DIGEST_BYTES).digest()
