@@ -16,6 +16,19 @@ groups:
         expr: max by (experiment) (fedbandit_changed) == 1 or max by (experiment) (delta(fedbandit_changes[30m])) > 0
         labels: {severity: warning}
         annotations: {summary: "The winner of {{ $labels.experiment }} is no longer the best arm; see `fedbandit status`."}
+      - alert: FedbanditArmFailing
+        expr: max by (experiment) (fedbandit_failing_arms) > 0
+        labels: {severity: critical}
+        annotations: {summary: "An arm of {{ $labels.experiment }} is failing; `fedbandit status` says where."}
+      - alert: FedbanditGuardrailHoldsArms
+        expr: max by (experiment) (fedbandit_held_arms) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A guardrail has paused {{ $value }} arms of {{ $labels.experiment }}."}
+      - alert: FedbanditRewardsLost
+        expr: max by (experiment) (fedbandit_losing_rewards) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.experiment }} loses rewards; `fedbandit status` says what to mend."}
       - alert: FedbanditAgentsAbsent
         expr: max by (experiment) (fedbandit_absent_agents) > 0
         for: 10m

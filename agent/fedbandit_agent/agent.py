@@ -57,7 +57,7 @@ class Agent:
     It starts from its saved state if it has one, and otherwise waits up to `timeout` seconds for the server.
     `token` defaults to the variable FEDBANDIT_TOKEN. `policy` is your own class, if the experiment names it.
     `headers` are sent with each request, for a gateway that wants some. With `epsilon`, it joins only an experiment
-    that has at least that much privacy.
+    that has at least that much privacy. Agents that give one `site` count as one, and pool what they learn.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class Agent:
         experiment: str,
         name: str | int,
         *,
+        site: str | int | None = None,
         state: str | os.PathLike[str] | None = None,
         token: str | None = None,
         ca: str | os.PathLike[str] | None = None,
@@ -79,11 +80,12 @@ class Agent:
     ) -> None:
         experiment = check_experiment_name(str(whole_number_as_text(experiment)))
         name = check_agent_name(str(whole_number_as_text(name)))
+        site = None if site is None else check_agent_name(str(whole_number_as_text(site)))
         parse(SiteSettings, {"name": experiment, "min_batch": min_batch, "max_open": max_open})
         if epsilon is not None:
             parse(PrivacySpec, {"epsilon": epsilon})
         link = Connection(server, token or secret("FEDBANDIT_TOKEN"), Path(ca) if ca else None, headers)
-        options = SiteOptions(policy, min_batch, max_open, serves_application=True, epsilon=epsilon)
+        options = SiteOptions(policy, min_batch, max_open, serves_application=True, epsilon=epsilon, site=site)
         kept = None if state is None else State(Path(state), experiment)
         log_path = None if decision_log is None else Path(decision_log)
         self._start(Setup(experiment, name, link, kept, options, decision_log=log_path))
@@ -132,12 +134,14 @@ class Agent:
         key: str | int | UUID | None = None,
         arms: Iterable[str | int] | None = None,
         context: Mapping[str, Any] | None = None,
+        exclude: Iterable[str | int] | None = None,
     ) -> Decision:
         """Choose an arm, from `arms` if given, for a visitor with the features in `context`.
 
-        Within its window, or for `sticky` seconds, a `key` gets the same decision again.
+        Within its window, or for `sticky` seconds, a `key` gets the same decision again. To try again after a
+        failure, name the arms that have failed in `exclude`: that is a new decision among the rest.
         """
-        decision = self.site.decide(None if key is None else checked_key(key, "key"), arms, context)
+        decision = self.site.decide(None if key is None else checked_key(key, "key"), arms, context, exclude)
         self.syncs.ask_if_due()
         return decision
 

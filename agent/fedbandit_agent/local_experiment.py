@@ -7,9 +7,10 @@ from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.messages.view import View
+from fedbandit_protocol.messages.view import OWN_SITE, View
 from fedbandit_protocol.reports.registry import Statistics
 from fedbandit_protocol.reports.report_arrays import ReportArrays
+from fedbandit_protocol.statistics.offsets import Offsets
 from fedbandit_protocol.statistics.tally import Tally
 
 from .deciding.chooser import Chooser
@@ -34,6 +35,8 @@ class SiteOptions:
     """Whether an application asks for its decisions. Otherwise it pulls a source."""
     epsilon: float | None = None
     """It takes no part in an experiment with less privacy than this."""
+    site: str | None = None
+    """The site that this agent shares with others."""
 
     def check(self, spec: Spec) -> None:
         if self.epsilon is not None and (spec.privacy is None or spec.privacy.epsilon > self.epsilon):
@@ -91,7 +94,9 @@ class LocalExperiment:
         report = self.reporter.next_arrays(now).to_report(seq, sends_variances(self.spec, self.learner.policy))
         open_windows = self.ledger.open_windows if self._reports_open_windows else None
         surprised = True if self.spec.sync.watch and self.reporter.last_had_surprise else None
-        self.report = report.model_copy(update={"open": open_windows, "surprised": surprised})
+        self.report = report.model_copy(
+            update={"open": open_windows, "surprised": surprised, "site": self._options.site}
+        )
 
     @property
     def rewards_not_in_report(self) -> int:
@@ -106,7 +111,14 @@ class LocalExperiment:
         self.answer, arms, spread = answer, len(self.spec.arms), self.learner.rows.spread
         view = replace(answer.view, statistics={}).widened(arms).map(spread)
         shared = {name: {k: v[None, None] for k, v in each.items()} for name, each in answer.view.statistics.items()}
-        self.learner.take_view(replace(view, statistics=shared), answer.tally.widened(arms).map(spread), answer.shared)
+        sent, own_site = answer.tally.widened(arms).map(spread), shared.pop(OWN_SITE, None)
+        if own_site is None:
+            self.learner.take_view(replace(view, statistics=shared), sent, answer.shared)
+            return
+        # The site counts as one, so all that its agents have reported stands in for this one's report.
+        site = Tally(own_site["counts"], own_site["means"], own_site["variances"]).widened(arms)
+        offsets = {Offsets.name: Offsets(own_site["offsets"])} if "offsets" in own_site else {}
+        self.learner.take_view(replace(view, statistics=shared), site, answer.shared | offsets, site.less(sent))
 
     # A takeover
 

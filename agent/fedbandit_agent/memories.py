@@ -42,6 +42,9 @@ class Sums(NamedTuple):
         """0 where the count is."""
         return ratio(self.totals, self.counts)
 
+    def plus(self, other: "Sums") -> "Sums":
+        return Sums(self.counts + other.counts, self.totals + other.totals)
+
     def less(self, offsets: Array) -> "Sums":
         """With the offset taken off each reward."""
         return Sums(self.counts, self.totals - self.counts * offsets)

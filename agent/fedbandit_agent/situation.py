@@ -31,7 +31,7 @@ class Situation:
     t: int
     """The round in lockstep; live, the agent's own decisions plus one."""
     tally: Tally
-    """The agent's own counts, means and variances."""
+    """The agent's own counts, means and variances, with those of any other agents of its site."""
     sent: Tally
     """Its tally as it stood in the report that `view` answered."""
     view: View
@@ -53,6 +53,8 @@ class Situation:
     is, a category as its place in its list (any other comes last), and NaN for a missing value."""
     memories: Memories | None = None
     """With `half_life`, what recent rewards say, in the user's own sign."""
+    peers: Tally | None = field(default=None, repr=False)
+    """The part of `tally` and `sent` that is from the site's other agents, in the user's own sign."""
     shared: Mapping[str, Statistic] = field(default_factory=dict, repr=False)
     shared_sent: Mapping[str, Statistic] = field(default_factory=dict, repr=False)
     """The agent's own part of the statistics that views hold: now, and in the report that `view` answered."""

@@ -21,6 +21,8 @@ server:
   replicas: 1
   # A Secret of the type kubernetes.io/tls, to serve HTTPS.
   tlsSecret: ""
+  # A Secret with the key `url`, to which events are posted, and the key `secret`, which signs them.
+  webhookSecret: ""
   serviceType: ClusterIP
   storage: {size: 1Gi, className: ""}
   # Further variables, such as FEDBANDIT_SYNC_RATE.
@@ -32,6 +34,8 @@ server:
 agents:
   # Each is named as its pod is, RELEASE-agent-0 and so on, and keeps its state on a volume of its own.
   replicas: 0
+  # The site that they share, and count as. Left empty, it is the release's name.
+  site: ""
   # The server's address, if it is not this release's.
   server: ""
   # A Secret with the key `token`: an enrolment token, which each agent exchanges for its own.

@@ -49,6 +49,10 @@ class Replica(Service):
     def status(self, agents=None):
         return self.call("e", status.status, agents)
 
+    def events(self, *types):
+        found = self.call("e", status.current_events)["events"]
+        return [event for event in found if not types or event["type"] in types]
+
     def stored(self, agent):
         return self.call("e", status.stored_report, agent)
 

@@ -42,8 +42,8 @@ class OfflineSite:
             (self._site or self.setup).close()
             self.setup = None
 
-    def decide(self, key=None, arms=None, context=None):
-        return self._site.decide(key, arms, context)
+    def decide(self, key=None, arms=None, context=None, exclude=None):
+        return self._site.decide(key, arms, context, exclude)
 
     def reward(self, id=None, value=1.0, key=None, time=None, metric=None, event=None):
         return self._site.reward(Reward(id, key, value, time, metric, event))

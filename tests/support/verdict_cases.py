@@ -77,6 +77,10 @@ class _SpecialVisitors:
         self._who, self._luck = (Stream(player.spec.seed, rows.trials, rows.names, name) for name in ("who", "luck"))
         self.go_to, player._plays_stretches = self._rewards.go_to, False
 
+    @property
+    def first_stale_at(self):
+        return self._chooser.first_stale_at
+
     def choose(self, times, now, pending, context):
         arms, distribution = self._chooser.choose(times, now, pending)
         self._special = self._who.at(times[0]) < self._part

@@ -5,7 +5,7 @@ from typing import Any
 
 from fedbandit_protocol.errors import InputError, listed, shown, suggestion
 from fedbandit_protocol.experiment.parsing import parse
-from fedbandit_protocol.experiment.revisions import differences
+from fedbandit_protocol.experiment.revisions import SETTABLE_IN_METRICS, differences
 from fedbandit_protocol.experiment.sections import AgentSpec, RewardSpec, SyncSpec, VerdictSpec
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
@@ -35,6 +35,8 @@ def check_agreement(file: SiteFile, briefing: Briefing) -> None:
                 theirs[section] = {
                     key: _held(spec, section, key, table[key], theirs[section].get(key)) for key in table
                 }
+        if keys.get("objective") in spec.earlier.get("objective", ()):
+            theirs["objective"] = keys["objective"]
         _compare_visitors(keys, spec, ours, theirs)
         if "arms" in keys:
             ours["arms"] = parse(Spec, {"name": spec.name, "arms": keys["arms"]}).arms
@@ -56,6 +58,10 @@ def _compare_visitors(keys: dict[str, Any], spec: Spec, ours: dict[str, Any], th
     stated = {key: keys[key] for key in ("sticky", "context", "metrics") if key in keys}
     filled = parse(Spec, {"name": spec.name, "arms": 1} | stated).model_dump()
     ours.update({key: filled.get(key) for key in stated})
+    for name, metric in (ours.get("metrics") or {}).items():
+        current = theirs.get("metrics", {}).get(name)
+        for key in SETTABLE_IN_METRICS if current else ():
+            current[key] = _held(spec, "metrics", f"{name}.{key}", metric[key], current[key])
     if isinstance(reward := ours.get("reward"), dict) and reward.get("combine") == "first":
         theirs["reward"]["combine"] = spec.reward.combine or "first"
 

@@ -1,16 +1,16 @@
-"""The chooser: the policy's probabilities, the floor, and the draw. Every decision is made by `Chooser.choose`."""
+"""The chooser: the policy's probabilities, the floor and the ceiling, and the draw. It makes every decision."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.arrays import Array, over_arms, ratio
 from fedbandit_protocol.errors import FedbanditError
 
 from ..learning.learner import Learner
 from ..loading import described
-from ..policies.base import VisitorRule, with_floor
+from ..policies.base import OfferRule, VisitorRule, first_of, with_floor
 from ..randomness import Stream
 from ..situation import Situation
 from .distribution import Distribution
@@ -19,6 +19,7 @@ Pending = Sequence[int] | Array
 """For each arm, the decisions whose rewards are awaited."""
 Offer = frozenset[int] | None
 """The positions of the arms that one decision is narrowed to; None for all that are allowed."""
+_ROUNDING = 1e-12
 _MOST_KEPT = 64
 """How many different offers have their distribution kept."""
 _RENEWALS_IN_HALF_LIFE = 16
@@ -37,6 +38,7 @@ class Chooser:
         self._distributions: dict[Offer, Distribution] = {}
         self._visitor_rule: VisitorRule | None = None
         """With `[context]`, this is kept in place of distributions."""
+        self._offer_rule: OfferRule | None = None
         self._row_stale_at, self._row_stale_at_outcomes = np.zeros((2, *rows.shape[:2]))
         """Each row is stale from this t, or once its tally holds this many outcomes."""
         self.first_stale_at = self._first_stale_at_learned = 0
@@ -78,7 +80,8 @@ class Chooser:
         if all_stale:
             self._all_stale_at_second = now + (learner.spec.half_life_seconds or np.inf) / _RENEWALS_IN_HALF_LIFE
         kept, until = self._distributions.get(None), learner.policy.stale_at(learner.spec, t)
-        self._distributions, self._visitor_rule, self._learner_version = {}, None, learner.version
+        self._distributions, self._learner_version = {}, learner.version
+        self._visitor_rule = self._offer_rule = None
         if until <= t + 1:  # as for the papers' policies, which are asked at every decision
             self._row_stale_at[...] = self.first_stale_at = until
             return
@@ -115,7 +118,11 @@ class Chooser:
             return Distribution(self._weights(situation, offer, context))
         if len(self._distributions) >= _MOST_KEPT:
             self._distributions = {}
-        distribution = self._distributions[offer] = Distribution(self._weights(learner.situation_at(t, pending), offer))
+        situation = learner.situation if offer is not None and self._offer_rule else learner.situation_at(t, pending)
+        if offer is not None and not self._offer_rule:
+            with self._blaming_the_policy():
+                self._offer_rule = learner.policy.for_offers(situation)
+        distribution = self._distributions[offer] = Distribution(self._weights(situation, offer))
         return distribution
 
     def _weights(self, situation: Situation, offer: Offer = None, context: Array | None = None) -> Array:
@@ -133,22 +140,41 @@ class Chooser:
         weights = self._ask_policy(situation, allowed, context)
         if weights.shape != allowed.shape:
             raise FedbanditError(f"the policy {spec.policy_name} gave the shape {weights.shape}: not one per arm")
-        floor = self._learner.policy.least_probability(situation)
-        return with_floor(weights, allowed, floor) if np.any(floor) else weights
+        policy = self._learner.policy
+        floor, ceiling = policy.least_probability(situation), policy.most_probability(situation)
+        if np.any(floor):
+            weights = with_floor(weights, allowed, floor)
+        return self._with_ceiling(weights, ceiling * allowed, situation, context) if np.min(ceiling) < 1 else weights
+
+    def _with_ceiling(self, weights: Array, ceilings: Array, situation: Situation, context: Array | None) -> Array:
+        """What is above an arm's ceiling is shared out as the policy would among the arms that have room, until none
+        is. Ceilings of under 1 in all are scaled up; where all are 0, they yield altogether."""
+        probabilities, total = weights / over_arms(weights), over_arms(ceilings)
+        ceilings = np.where(total > 0, ratio(ceilings, np.minimum(total, 1.0)), probabilities)
+        while (excess := over_arms(np.maximum(probabilities - ceilings, 0.0))).max() > _ROUNDING:
+            probabilities, room = np.minimum(probabilities, ceilings), probabilities < ceilings
+            others = self._ask_policy(situation, first_of(room, ceilings > 0), context) * room
+            probabilities = probabilities + excess * ratio(others, over_arms(others))
+        return np.asarray(probabilities)
 
     def _ask_policy(self, situation: Situation, allowed: Array, context: Array | None) -> Array:
         policy = self._learner.policy
-        try:
+        with self._blaming_the_policy():
             if context is not None:
                 self._visitor_rule = self._visitor_rule or policy.for_visitors(situation)
                 weights = self._visitor_rule(context, allowed)
+            elif allowed is situation.allowed:
+                weights = policy.probabilities(situation)
             else:
-                weights = policy.probabilities(
-                    situation if allowed is situation.allowed else replace(situation, allowed=allowed)
-                )
+                weights = (self._offer_rule or policy.for_offers(situation))(allowed)
             return np.asarray(weights * allowed)
+
+    @contextmanager
+    def _blaming_the_policy(self) -> Iterator[None]:
+        try:
+            yield
         except FedbanditError:
             raise
         except Exception as error:  # a user's policy may raise anything
-            cause = described(error, type(policy).__module__)
-            raise FedbanditError(f"the policy {situation.spec.policy_name} failed: {cause}") from error
+            cause = described(error, type(self._learner.policy).__module__)
+            raise FedbanditError(f"the policy {self._learner.spec.policy_name} failed: {cause}") from error

@@ -23,6 +23,8 @@ class News(NamedTuple):
     own: Sums
     others: Sums
     """Less their sites' offsets."""
+    peers: Sums | None = None
+    """Those of the site's other agents, if it has any."""
 
 
 def has_memories(spec: Spec) -> bool:
@@ -40,6 +42,7 @@ class Growth(SiteStatistic):
 
     own: Array
     others: Array
+    peers: Array
 
     @classmethod
     def needed(cls, spec: Spec) -> bool:
@@ -47,15 +50,16 @@ class Growth(SiteStatistic):
 
     @classmethod
     def start(cls, spec: Spec, rows: tuple[int, ...], order: object = None) -> Self:
-        return cls(*np.zeros((2, *rows, spec.context_columns + 1, len(spec.arms))))
+        return cls(*np.zeros((3, *rows, spec.context_columns + 1, len(spec.arms))))
 
     @classmethod
     def view_fields(cls, spec: Spec) -> tuple[str, ...]:
         return () if spec.context else (LEVELLED,)
 
     def take_rewards(self, s: Situation, tally: Tally) -> News:
-        own = np.stack([tally.counts, tally.counts * tally.means], axis=-2)
-        return News(*(Sums(*np.moveaxis(each, -2, 0)) for each in self._take(own, s.per_view(_others_rewards))))
+        found = [*self._take(_count_and_sum(tally), s.per_view(_others_rewards))]
+        found += [_growth(self.peers, _count_and_sum(s.peers))] if s.peers else []
+        return News(*(Sums(*np.moveaxis(each, -2, 0)) for each in found))
 
     def take_residuals(self, s: Situation, model: Regression) -> News:
         """With `[context]`: the new rewards, less what the model makes of their visitors."""
@@ -67,12 +71,20 @@ class Growth(SiteStatistic):
         return News(*(Sums(each[..., 0, :], model.residuals(each.swapaxes(-1, -2))) for each in found))
 
     def _take(self, own: Array, others: Array) -> tuple[Array, Array]:
-        """A view that has lost rewards, as when an agent is removed or a backup restored, brings no news."""
-        new_own, new_others = own - self.own, others - self.others
-        self.own[...], self.others[...] = own, others
-        counts = new_others[..., :1, :]
-        has_grown = (counts > -1e-6).all(-1, keepdims=True) & (over_arms(counts) > 1e-6)
-        return new_own, new_others * has_grown
+        new_own, self.own[...] = own - self.own, own
+        return new_own, _growth(self.others, others)
+
+
+def _growth(seen: Array, now: Array) -> Array:
+    """It brings `seen` up to date. Sums that have lost rewards, as when an agent is removed or a backup restored,
+    bring no news."""
+    new, seen[...] = now - seen, now
+    counts = new[..., :1, :]
+    return np.asarray(new * ((counts > -1e-6).all(-1, keepdims=True) & (over_arms(counts) > 1e-6)))
+
+
+def _count_and_sum(tally: Tally) -> Array:
+    return np.stack([tally.counts, tally.counts * tally.means], axis=-2)
 
 
 def _others_rewards(s: Situation) -> Array:

@@ -55,7 +55,11 @@ class Ladder(SiteStatistic):
         return cls(*[*everyone, *own, scores, *(np.full((*rows, 1), first) for first in (np.nan, 0.0, 0.0, 0.0, 1.0))])
 
     def fits(self, spec: Spec) -> bool:
-        return bool(self.counts.shape[-2] == len(_half_lives(spec)))
+        memories = len(_half_lives(spec))
+        return (self.counts.shape[-2], self.own_counts.shape[-2]) == (
+            memories,
+            memories * (spec.objective == "personal"),
+        )
 
     def widened(self, arms: int) -> Self:
         names = "counts", "totals", "own_counts", "own_totals"
@@ -72,7 +76,7 @@ class Ladder(SiteStatistic):
     def learn(self, spec: Spec, news: News, here: Sums, memories: Memories, now: float) -> None:
         """Score the memories on the news, and then add that to them. Both its parts are less their sites' offsets.
         `here` has the site's own part less only its level, which is what counts under `personal`."""
-        own, others = news
+        own, others = news.own, news.others
         personal, rewards = spec.objective == "personal", over_arms(own.counts)
         if spec.half_life_seconds:
             elapsed = np.fmax(now - self.second, 0.0)

@@ -88,10 +88,13 @@ class SiteLevel(SiteStatistic):
         """A mask of the rows whose offsets still move so much that their rewards would seem to change."""
         return np.asarray(self._is_new & self.taken_off.any(-1, keepdims=True))
 
+    def offsets(self, down: Array) -> Array:
+        """An arm that is `down` here has no offset of its own, as that would not last."""
+        return np.asarray(self.level + self.arm_offsets * ~down)
+
     def take_off(self, new: Sums, counts: Array, down: Array) -> Sums:
-        """New rewards less their offsets. A new site's also apply to all its `counts` rewards so far. An arm that is
-        `down` here has no offset of its own, as that would not last."""
-        offsets = self.level + self.arm_offsets * ~down
+        """New rewards less their offsets. A new site's also apply to all its `counts` rewards so far."""
+        offsets = self.offsets(down)
         more = np.where(self._is_new, counts * offsets - self.taken_off, new.counts * offsets)
         self.taken_off[...] += more
         return Sums(new.counts, new.totals - more)

@@ -176,15 +176,19 @@ class Learner:
         situation.tally = self.tally.signed(self.spec.reward.sign)
         for statistic in self._site_statistics:
             statistic.inform(situation)
+        if situation.peers:
+            situation.tally = situation.tally.merged(situation.peers.signed(self.spec.reward.sign))
         return situation
 
     # Views and revisions
 
-    def take_view(self, view: View, sent: Tally, shared_sent: Statistics | None = None) -> None:
+    def take_view(
+        self, view: View, sent: Tally, shared_sent: Statistics | None = None, peers: Tally | None = None
+    ) -> None:
         """Take the view that answered a report, with that report's tally and its statistics that views hold."""
         self.empty_queue()
         sign, situation = self.spec.reward.sign, self.situation
-        situation.view, situation.sent = view.signed(sign), sent.signed(sign)
+        situation.view, situation.sent, situation.peers = view.signed(sign), sent.signed(sign), peers
         situation.shared_sent = self._fitting(shared_sent or {})
         self._note_change(renew=not self.spec.privacy)  # Private evidence needs probabilities that last an epoch.
 
@@ -197,6 +201,7 @@ class Learner:
             old,
             spec=spec,
             sent=old.sent.widened(arms),
+            peers=old.peers and old.peers.widened(arms),
             view=old.view.widened(arms),
             pending=widened(old.pending, arms),
             observes=rows.spread(rows.observes),

@@ -53,15 +53,9 @@ def packed(probabilities: Array) -> bytes:
     """A single row's probabilities as an open decision keeps them. Only the arms with a chance take room. Where very
     many share a few probabilities, those are listed once, and then each arm's place in the list, compressed."""
     row = probabilities.ravel()
-    if np.count_nonzero(row) > MANY_ARMS:
-        values, places = np.unique(row, return_inverse=True)
-        if len(values) <= MANY_ARMS:
-            return (
-                _LISTED
-                + bytes([len(values)])
-                + values.astype("<f8").tobytes()
-                + zlib.compress(places.astype("u1").tobytes())
-            )
+    if np.count_nonzero(row) > MANY_ARMS and len(values := np.unique(row)) <= MANY_ARMS:
+        places = zlib.compress(values.searchsorted(row).astype("u1").tobytes())
+        return _LISTED + bytes([len(values)]) + values.astype("<f8").tobytes() + places
     entries = np.empty(np.count_nonzero(row), _PACKED)
     entries["arm"] = arms = row.nonzero()[0]
     entries["probability"] = row[arms]

@@ -18,6 +18,10 @@ VisitorRule = Callable[[Array, Array], Array]
 """From each row's context and allowed arms to what `Policy.probabilities` gives."""
 
 
+OfferRule = Callable[[Array], Array]
+"""The same from the allowed arms alone."""
+
+
 class Policy(Settings):
     """Subclass this, declare the `[policy]` settings as fields, and write `probabilities`."""
 
@@ -37,6 +41,10 @@ class Policy(Settings):
         """The floor under each allowed arm's probability: one number, or one for each row and arm."""
         return 0.0
 
+    def most_probability(self, s: Situation) -> float | Array:
+        """The ceiling, likewise. What an arm cannot take goes where the policy would send it without that arm."""
+        return 1.0
+
     def valid_until(self, t: int, arms: int) -> int:
         """The first time at which probabilities worked out at time t are stale. A new view ends them sooner."""
         return t + 1
@@ -48,6 +56,10 @@ class Policy(Settings):
     def for_visitors(self, s: Situation) -> VisitorRule:
         """With `[context]`, the rule for each decision until `stale_at`. Override it to do the costly work once."""
         return lambda context, allowed: self.probabilities(replace(s, context=context, allowed=allowed))
+
+    def for_offers(self, s: Situation) -> OfferRule:
+        """Likewise, the rule for the decisions that are narrowed to some arms."""
+        return lambda allowed: self.probabilities(replace(s, allowed=allowed))
 
     def extras(self, s: Situation) -> dict[str, Array]:
         """Further per-arm arrays for a report, which the server combines as `[sync] extras` says."""

@@ -21,6 +21,9 @@ class DecisionRequest(Model):
     arms: Annotated[list[Text], Field(max_length=MAX_ARMS, fail_fast=True)] | None = Field(
         None, description="The only arms that may be chosen"
     )
+    exclude: Annotated[list[Text], Field(max_length=MAX_ARMS, fail_fast=True)] | None = Field(
+        None, description="Arms that must not be chosen, such as those that have just failed for this key"
+    )
     context: dict[str, Any] | None = Field(None, description="The visitor's features, as [context] declares them")
 
 
@@ -52,7 +55,7 @@ class Agents:
         decisions, first_new = [], agent.site.experiment.ledger.records.end
         try:
             for request in requests:
-                decisions.append(agent.decide(request.key, request.arms, request.context))
+                decisions.append(agent.decide(request.key, request.arms, request.context, request.exclude))
             await self.saved(agent)
         except FedbanditError:
             agent.site.withdraw(decisions, since=first_new)  # A returning key's was made before, and has been told.

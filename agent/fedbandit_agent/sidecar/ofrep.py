@@ -23,8 +23,8 @@ def add_ofrep(app: FastAPI, agents: Agents) -> None:
     @app.post("/ofrep/v1/evaluate/flags/{experiment}", openapi_extra=documented_body(_SCHEMA))
     async def evaluate(experiment: str, request: Request) -> Response:
         """Decide for `context.targetingKey`. The attributes that the experiment declares are its context, and `arms`
-        narrows its choice. The value is the arm's in `[values]`, or else its name. The decision's id is in
-        `metadata`."""
+        and `exclude` narrow its choice. The value is the arm's in `[values]`, or else its name. The decision's id is
+        in `metadata`."""
 
         def failure(status: int, code: str, details: object) -> Response:
             return json_response({"key": experiment, "errorCode": code, "errorDetails": str(details)}, status)
@@ -38,8 +38,8 @@ def add_ofrep(app: FastAPI, agents: Agents) -> None:
                 return failure(400, "TARGETING_KEY_MISSING", "context.targetingKey says whom the decision is for")
             site, key = agent.site, checked_key(context["targetingKey"], "key")
             features = {name: context.pop(name) for name in site.experiment.spec.context if name in context}
-            arms = parse(DecisionRequest, {"arms": context.get("arms")}, "context").arms
-            [decision] = await agents.decide(agent, [DecisionRequest(key=key, arms=arms, context=features)])
+            wanted = parse(DecisionRequest, {name: context.get(name) for name in ("arms", "exclude")}, "context")
+            [decision] = await agents.decide(agent, [wanted.model_copy(update={"key": key, "context": features})])
         except Problem as problem:
             return failure(*_CODES.get(problem.kind, (400, "PARSE_ERROR")), problem)
         except InputError as error:

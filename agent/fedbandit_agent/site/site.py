@@ -135,13 +135,17 @@ class Site:
     # Decisions
 
     def decide(
-        self, key: str | None, arms: Iterable[str | int] | None, context: Mapping[str, Any] | None = None
+        self,
+        key: str | None,
+        arms: Iterable[str | int] | None,
+        context: Mapping[str, Any] | None = None,
+        exclude: Iterable[str | int] | None = None,
     ) -> Decision:
         with self._lock:
             if self.unusable:
                 raise _anew(self.unusable)
             experiment = self.experiment
-            decision, new_number = experiment.decider.decide(key, arms, context, self.clock.now())
+            decision, new_number = experiment.decider.decide(key, arms, context, self.clock.now(), exclude)
             if new_number is not None:
                 self._after_new_decision(experiment, new_number)
             return decision

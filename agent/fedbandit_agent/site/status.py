@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from fedbandit_protocol.arrays import numbers
-from fedbandit_protocol.errors import FedbanditError
+from fedbandit_protocol.errors import FedbanditError, listed
 
 from ..rewards import Status
 from .site import Site
@@ -54,5 +54,11 @@ def warnings_of(site: Site) -> dict[str, str]:
         found["unknown"] = (
             f"{counts['unknown']:,} rewards name no decision of this agent's, and count for nothing. A reward must "
             "reach the agent that decided: if your application has several processes, let them share one sidecar"
+        )
+    if unknown := site.experiment.decider.unknown_arms.copy():
+        names = [name for name, _ in unknown.most_common(_SHOWN_VALUES) if name is not None]
+        found["arms"] = (
+            f"{unknown.total():,} names in `arms` or `exclude` were left out, as the experiment had no such arm, most "
+            f"often {listed(names)}; `fedbandit revise --add-arm` adds one"
         )
     return found

@@ -72,7 +72,7 @@ class Client:
         """Change a live experiment, as in `revise("shop", add_arms=["c"], set={"policy.floor": 0.05})`.
 
         The keywords are the route's: `add_arms`, `retire_arms`, `pause_arms`, `resume_arms`, `admit_agents`,
-        `remove_agents`, `fold_agents`, `fold_absent`, `finish`, `reopen` and `set`.
+        `remove_agents`, `fold_agents`, `fold_absent`, `finish`, `reopen`, `revert` and `set`.
         """
         revised: Document = self.request("POST", _route(name, "revisions"), change)
         return revised
@@ -80,6 +80,10 @@ class Client:
     def revisions(self, name: str) -> Document:
         """Each revision, with the change that made it."""
         return self._get(_route(name, "revisions"))
+
+    def events(self, name: str) -> Document:
+        """The latest events, oldest first."""
+        return self._get(_route(name, "events"))
 
     def delete(self, name: str) -> None:
         """Remove an experiment, with its reports, history and tokens."""

@@ -34,6 +34,10 @@ def agent(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One file for each experiment.")],
     name: Annotated[str, typer.Option(envvar="FEDBANDIT_NAME", help="This agent's name.")],
     server: options.Server = options.DEFAULT_SERVER,
+    site: Annotated[
+        str | None,
+        typer.Option(envvar="FEDBANDIT_SITE", help="Agents of one site count as one.", show_default="the agent's name"),
+    ] = None,
     state: Annotated[
         Path | None,
         typer.Option(
@@ -69,6 +73,7 @@ def agent(
     """Run one site: pull each file's source or, with --listen, serve decisions and take rewards."""
     logs.configure(log_json, quiet)
     check_agent_name(name)
+    check_agent_name(site or name)
     sites = [read_site_file(path) for path in files]
     experiment, times = Counter(file.site.name for file in sites).most_common(1)[0]
     if times > 1:
@@ -77,7 +82,9 @@ def agent(
     def setup(file: SiteFile) -> Setup:
         own = load_policy_class(policy, file.path.parent) if policy else file.own_policy()
         link = Connection(server, token or secret(file.site.token_env), ca)
-        own_say = SiteOptions(own, file.site.min_batch, file.site.max_open, listen is not None, file.epsilon)
+        own_say = SiteOptions(
+            own, file.site.min_batch, file.site.max_open, listen is not None, file.epsilon, site or None
+        )
         log = file.path.parent / file.site.decision_log if file.site.decision_log and listen is not None else None
         with blaming(file.path, file.text):
             for feed in file.feeds:

@@ -14,6 +14,7 @@ from fedbandit_protocol.experiment.parsing import check_experiment_name
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 _NEXT = {
     "live": ["serve {}", "agent {} --name berlin --listen 127.0.0.1:8100"],
+    "route": ["serve {}", "agent {} --name eu-1 --site eu --listen 127.0.0.1:8100"],
     "probe": ["serve {}", "agent {} --name berlin"],
     "replay": ["simulate {}"],
     "simulation": ["simulate {}"],
@@ -25,10 +26,10 @@ def init(
         Path, typer.Argument(metavar="[FILE]", help="The file to write, whose name becomes the experiment's.")
     ] = Path("experiment.toml"),
     use: Annotated[
-        Literal["live", "probe", "replay", "simulation"],
+        Literal["live", "route", "probe", "replay", "simulation"],
         typer.Option(
-            help="live: applications ask for decisions. probe: agents time URLs. replay: rewards come from a log. "
-            "simulation: rewards are made up."
+            help="live: applications ask for decisions. route: they ask where to send each request. "
+            "probe: agents time URLs. replay: rewards come from a log. simulation: rewards are made up."
         ),
     ] = "live",
 ) -> None:

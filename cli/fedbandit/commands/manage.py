@@ -32,8 +32,8 @@ def create(
 
 def revise(
     name: options.ExperimentName,
-    add_arm: Annotated[_Names, typer.Option(metavar="ARM", help="Add an arm.")] = None,
-    retire_arm: Annotated[_Names, typer.Option(metavar="ARM", help="Choose this arm no more, for good.")] = None,
+    add_arm: Annotated[_Names, typer.Option(metavar="ARM", help="Add an arm, or bring a retired one back.")] = None,
+    retire_arm: Annotated[_Names, typer.Option(metavar="ARM", help="Choose this arm no more.")] = None,
     pause_arm: Annotated[_Names, typer.Option(metavar="ARM", help="Do not choose this arm for now.")] = None,
     resume_arm: Annotated[_Names, typer.Option(metavar="ARM", help="Choose a paused arm again.")] = None,
     admit_agent: Annotated[_Names, typer.Option(metavar="AGENT", help="Let this agent take part.")] = None,
@@ -44,6 +44,7 @@ def revise(
     ] = None,
     finish: Annotated[str | None, typer.Option(metavar="ARM", help="Have every agent choose this arm.")] = None,
     reopen: Annotated[bool, typer.Option("--reopen", help="Undo a finish.")] = False,
+    revert: Annotated[int | None, typer.Option(min=1, metavar="N", help="Go back to revision N's settings.")] = None,
     settings: Annotated[
         _Names,
         typer.Option("--set", metavar="KEY=VALUE", help="Such as policy.floor=0.05. No value leaves the key out."),
@@ -65,6 +66,7 @@ def revise(
         "fold_absent": None if fold_absent is None else duration(fold_absent),
         "finish": finish,
         "reopen": reopen or None,
+        "revert": revert,
         "set": settings and dict(map(setting_of, settings)),
     }
     change = {key: value for key, value in change.items() if value is not None}

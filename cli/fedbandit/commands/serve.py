@@ -19,6 +19,7 @@ from fedbandit_server.operations import spec_files
 from fedbandit_server.serving import HttpServer
 from fedbandit_server.settings import ADMIN_TOKEN, Settings
 from fedbandit_server.storage.database import open_database
+from fedbandit_server.web.webhook import WEBHOOK_SECRET, Webhook
 
 from ..listening import address_of, bind
 from ..options import Db, Insecure, LogJson, Quiet, database_url
@@ -51,6 +52,10 @@ def serve(
     sync_burst: Annotated[
         int, typer.Option(envvar="FEDBANDIT_SYNC_BURST", min=1, max=10**9, help="Syncs that may come at once.")
     ] = Settings.sync_burst,
+    webhook: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Post each event here.", show_default="FEDBANDIT_WEBHOOK"),
+    ] = None,
     insecure: Insecure = False,
     log_json: LogJson = False,
     quiet: Quiet = False,
@@ -65,6 +70,8 @@ def serve(
     logs.configure(log_json, quiet)
     token = secret(ADMIN_TOKEN)
     settings = Settings(token, sync_rate, sync_burst, wait, f"/{root_path.strip('/')}".rstrip("/"), insecure)
+    url = webhook or secret("FEDBANDIT_WEBHOOK")
+    receiver = Webhook.checked(url, secret(WEBHOOK_SECRET)) if url else None
     specs: dict[Path, Spec] = {}
     for path in files or []:
         from fedbandit_agent.config.site_file import load_experiment  # a server without files is spared it
@@ -82,7 +89,7 @@ def serve(
         line = f"Listening on {address_of(listener, 'https' if tls_cert else 'http')}"
         with open_database(database_url(db)) as engine:
             service = Service(engine)
-            server = HttpServer(create_app(service, settings), tls_cert, tls_key)
+            server = HttpServer(create_app(service, settings, receiver), tls_cert, tls_key)
             for path, spec in specs.items():
                 for reason in service.call(spec.name, spec_files.apply, spec):
                     logger.warning("%s: the experiment goes on as the server has it: %s", path, reason)

@@ -101,6 +101,9 @@ def _on_server(experiment: Experiment, briefing: Briefing | None) -> tuple[str, 
     ours, theirs = experiment.spec.explicit_document(briefing.spec), briefing.spec.explicit_document()
     if briefing.spec.revision > 1:
         check_agreement(file, briefing)
+        revised = differences(ours, theirs, ["objective", "policy", "reward", "sync", "verdict", "metrics"])
+        if revised:
+            return "server", f"has been revised since, to revision {briefing.spec.revision}: {'; '.join(revised[:3])}"
     elif found := differences(ours, theirs, sorted({*ours, *theirs} - {"old_defaults"})):
         raise InputError(
             f"{file.path}: it does not match the server's experiment: {'; '.join(found[:3])}. "

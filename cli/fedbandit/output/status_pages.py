@@ -1,5 +1,6 @@
 """How experiments stand, from the server's documents: as a page for the terminal, and as rows for CSV."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -105,11 +106,11 @@ def agent_rows(status: Document) -> Rows:
         [
             *(agent["name"], _agent_state(agent), moment(agent["last_sync"]), agent["decisions"]),
             *(agent["traffic"][key] for key in _TRAFFIC),
-            *(agent.get("version"), agent.get("revision")),
+            *(agent.get("version"), agent.get("revision"), agent["site"]),
         ]
         for agent in status["agents"]
     )
-    return ["agent", "state", "last_sync", "decisions", *_TRAFFIC, "version", "revision"], rows
+    return ["agent", "state", "last_sync", "decisions", *_TRAFFIC, "version", "revision", "site"], rows
 
 
 def _short_verdict(summary: Document) -> str:
@@ -180,23 +181,32 @@ def _arm_states(status: Document) -> dict[str, str]:
 
 
 def _agents(status: Document) -> RenderableType:
-    rows = (
-        [
-            agent["name"],
-            "never" if agent["last_sync"] is None else _ago(status["time"] - agent["last_sync"]),
-            f"{agent['decisions']:,.0f}",
-            f"{agent['traffic']['syncs']:,}",
-            decimal(agent["traffic"]["bytes_up"]),
-            decimal(agent["traffic"]["bytes_down"]),
-            agent.get("version") or "-",
-            figure(agent.get("revision"), "d"),
-            _agent_state(agent) or "",
+    """A site of several agents has a row, with its agents beneath it."""
+    sites, by_site = {site["name"]: site for site in status["sites"]}, defaultdict(list)
+    for agent in status["agents"]:
+        by_site[agent["site"]].append(agent)
+
+    def figures(each: Document) -> list[str]:
+        traffic, last = (
+            each["traffic"],
+            "never" if each["last_sync"] is None else _ago(status["time"] - each["last_sync"]),
+        )
+        return [
+            last,
+            f"{each['decisions']:,.0f}",
+            f"{traffic['syncs']:,}",
+            *map(decimal, map(traffic.get, _TRAFFIC[1:])),
         ]
-        for agent in status["agents"]
-    )
-    return plain_table(
-        ["agent", "last sync", "decisions", "syncs", "up", "down", "version", "revision", ""], rows, _NUMBERS
-    )
+
+    rows = []
+    for name, agents in by_site.items():
+        if site := sites.get(name):
+            rows.append([name, *figures(site), "", "", f"{site['agent_count'] - site['absent_count']:,} present"])
+        for agent in agents:
+            release = agent["version"] or "-", figure(agent["revision"], "d")
+            rows.append(["  " * bool(site) + agent["name"], *figures(agent), *release, _agent_state(agent) or ""])
+    header = ["site" if sites else "agent", "last sync", "decisions", "syncs", "up", "down", "version", "revision", ""]
+    return plain_table(header, rows, _NUMBERS)
 
 
 def _agent_state(agent: Document) -> str | None:

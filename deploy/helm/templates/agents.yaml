@@ -45,6 +45,7 @@ spec:
           args: [agent, /etc/fedbandit/experiment.toml]
           env:
             - {name: FEDBANDIT_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: FEDBANDIT_SITE, value: {{ default .Release.Name $agents.site | quote }}}
             - {name: FEDBANDIT_SERVER, value: {{ $address | quote }}}
             - {name: FEDBANDIT_TOKEN_FILE, value: /secrets/enrolment/token}
             {{- if $agents.caSecret }}

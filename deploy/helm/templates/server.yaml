@@ -4,7 +4,7 @@
 {{- fail "replicas share a PostgreSQL database: set server.databaseSecret" }}
 {{- end }}
 {{- $admin := required "set server.adminTokenSecret to a Secret with the key `token`" $server.adminTokenSecret }}
-{{- $secrets := dict "admin" $admin "database" $server.databaseSecret "tls" $server.tlsSecret }}
+{{- $secrets := dict "admin" $admin "database" $server.databaseSecret "tls" $server.tlsSecret "webhook" $server.webhookSecret }}
 {{- $labels := include "fedbandit.labels" (list . "server") }}
 apiVersion: v1
 kind: Service
@@ -48,6 +48,10 @@ spec:
             - {name: FEDBANDIT_ADMIN_TOKEN_FILE, value: /secrets/admin/token}
             {{- if $server.databaseSecret }}
             - {name: FEDBANDIT_DB_FILE, value: /secrets/database/url}
+            {{- end }}
+            {{- if $server.webhookSecret }}
+            - {name: FEDBANDIT_WEBHOOK_FILE, value: /secrets/webhook/url}
+            - {name: FEDBANDIT_WEBHOOK_SECRET_FILE, value: /secrets/webhook/secret}
             {{- end }}
             {{- if $server.tlsSecret }}
             - {name: FEDBANDIT_TLS_CERT, value: /secrets/tls/tls.crt}

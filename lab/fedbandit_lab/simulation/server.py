@@ -23,7 +23,7 @@ class SimulatedServer:
     """`permitted` marks the arms that each agent observes and is allowed, (trials, agents, arms)."""
 
     def __init__(self, spec: Spec, permitted: Array, gets_variances: bool) -> None:
-        self._spec, self._gets_variances = spec, gets_variances
+        self.spec, self._gets_variances = spec, gets_variances
         names = [agent.name for agent in spec.agents or []]
         in_name_order = sorted(range(len(names)), key=lambda i: natural_key(names[i]))
         self._slots, self._permitted = np.argsort(in_name_order), permitted[:, in_name_order]
@@ -40,12 +40,12 @@ class SimulatedServer:
         slots: Any = self._slots[positions]
         if (np.diff(slots) == 1).all():  # A slice is stored several times as fast.
             slots = slice(slots[0], slots[-1] + 1)
-        if self._spec.sync.mode == "live":
+        if self.spec.sync.mode == "live":
             self._now, before = float(t), self.reports
             now = np.full(reports.decisions.shape, self._now)
             rates = decision_rate(before.decisions[:, slots], before.at[:, slots], reports.decisions, now)
             reports = replace(reports, at=now, rates=rates)
-        elif self._spec.half_life_seconds:
+        elif self.spec.half_life_seconds:
             self._now, reports = float(t), replace(reports, at=np.full(reports.decisions.shape, float(t)))
         self.reports[:, slots], self._view = reports, None
 
@@ -59,13 +59,13 @@ class SimulatedServer:
 
     def view(self, fields: Sequence[str] = tuple(FIELDS)) -> View:
         """Its arrays are (trials, arms). The leader that it names is the one of the last `review`."""
-        if needs_only_plain_sums(self._spec, fields):
-            return self._with_restarts(aggregate(self._spec, self.reports, fields))
+        if needs_only_plain_sums(self.spec, fields):
+            return self._with_restarts(aggregate(self.spec, self.reports, fields))
         if self._view is None:
             if not self._gets_variances:  # A real server fills these in as reports come.
                 counts, means, variances = self.reports.tally
-                variances[...] = Tally.filled(counts, means, np.nan, self._spec).variances
-            self._view = aggregate(self._spec, self.reports, FIELDS, self._now)
+                variances[...] = Tally.filled(counts, means, np.nan, self.spec).variances
+            self._view = aggregate(self.spec, self.reports, FIELDS, self._now)
         view = naming_leader(self._view, self._leader) if LEADING in fields else self._view
         view = view.marking(SUSPECTED, self._suspected).marking(CONTENDING, self._contenders)
         return self._with_restarts(replace(view, fields={name: view[name] for name in fields}))
@@ -75,12 +75,27 @@ class SimulatedServer:
 
     def comparer(self) -> Comparer:
         changes = self._changes
-        return Comparer(self._spec, self.view(), self.reports, self._permitted, changes.restarts, changes.guardrails)
+        return Comparer(self.spec, self.view(), self.reports, self._permitted, changes.restarts, changes.guardrails)
 
     def review(self) -> Standing:
         found = review(comparer := self.comparer(), self._changes, self._sites, self.playing)
+        if self.spec.retries_arms:
+            self._retry(comparer, found.pauses)
         for paused in found.pauses.values():
             self.playing = self.playing & ~paused
         self._leader, self._suspected = found.standing.leader, suspected(comparer, self.playing)
         self._contenders = contenders(comparer, found.standing)
         return found.standing
+
+    def _retry(self, comparer: Comparer, pauses: dict[str, Array]) -> None:
+        """An arm's return revises the spec, so a batch then has a single trial."""
+        spec, trips, [playing] = self.spec, self._changes.trips, self.playing
+        paused = [arm for arm, plays in zip(spec.arms, playing, strict=True) if not plays]
+        trips.forget(trips.mended(spec, comparer.guardrails.tallies, paused))
+        trips.note(spec, {name: marked[0] for name, marked in pauses.items()}, self._now)
+        if due := [arm for arm, time in trips.retry_times(spec, paused).items() if time <= self._now]:
+            resumed = spec.resumed | {arm: spec.resumed.get(arm, 0) + 1 for arm in due}
+            self.spec, self.playing = (
+                spec.model_copy(update={"resumed": resumed}),
+                self.playing | np.isin(spec.arms, due),
+            )

@@ -191,6 +191,8 @@ class Simulation:
     def _follow_pauses(self) -> None:
         """As agents follow a live server's revision. Their next view has them ask the policy again."""
         for learner in (cohort.learner for cohort in self.cohorts if self.spec.metrics):
+            if learner.spec is not self.server.spec:
+                learner.revise(self.server.spec, self.policy, learner.rows)
             playing, allowed = self.server.playing[:, None], learner.situation.allowed
             allowed[...] = without_paused(allowed, playing)
 

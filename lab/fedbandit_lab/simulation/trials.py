@@ -137,7 +137,7 @@ def in_parallel(function: Callable[..., _T], calls: Sequence[tuple[Any, ...]]) -
 
 
 def batches(plan: Plan, trials: range, at_least: int = 1) -> list[range]:
-    most = max(1, min(_BATCH_CELLS, _DELAYED_CELLS // plan.under_way) // plan.cells)
+    most = 1 if plan.spec.retries_arms else max(1, min(_BATCH_CELLS, _DELAYED_CELLS // plan.under_way) // plan.cells)
     count = min(len(trials), at_least * math.ceil(len(trials) / most / at_least))
     return [trials[start:stop] for start, stop in pairwise(len(trials) * i // count for i in range(count + 1))]
 

@@ -1,9 +1,9 @@
 """The built-in policies' settings. The server runs no policy, but must refuse a revision that no agent could follow."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from ..arrays import Array
 from ..errors import InputError, listed, shown
@@ -28,17 +28,31 @@ class Prior(Model):
 
 
 class ThompsonSettings(Settings):
-    floor: float | Literal["auto"] | None = None
-    """`Spec.floor` and `Spec.floor_ends` say what it means."""
+    floor: float | Literal["auto"] | dict[Name, float] | None = None
+    """`Spec.floor` and `Spec.floor_ends` say what it means, unless it is a table of single arms."""
+    ceiling: float | dict[Name, float] | None = None
     scale: float = Field(1.0, ge=0, le=1e6)
     prior: dict[Name, Prior] = Field(default_factory=dict, max_length=MAX_ARMS)
 
-    @field_validator("floor", mode="before")
+    @field_validator("floor", "ceiling", mode="before")
     @classmethod
-    def _probability_or_auto(cls, floor: object) -> object:
-        if floor != "auto" and not (isinstance(floor, int | float) and not isinstance(floor, bool) and 0 <= floor <= 1):
-            raise InputError(f'give "auto", or a probability from 0 to 1, not {shown(floor)}')
-        return floor
+    def _probabilities(cls, bound: object, info: ValidationInfo) -> object:
+        values: list[Any] = [*bound.values()] if isinstance(bound, dict) else [bound]
+        if (bound, info.field_name) != ("auto", "floor") and not all(
+            type(v) in (int, float) and 0 <= v <= 1 for v in values
+        ):
+            auto = '"auto", ' * (info.field_name == "floor")
+            raise InputError(f"give {auto}a probability from 0 to 1, or a table of those by arm; not {shown(bound)}")
+        return bound
+
+    def floors(self, spec: Spec) -> Array | float:
+        """Each arm's lasting one."""
+        return _by_arm(spec, self.floor, "floor", 0.0) if isinstance(self.floor, dict) else spec.floor
+
+    def ceilings(self, spec: Spec) -> Array | float:
+        if isinstance(self.ceiling, dict):
+            return _by_arm(spec, self.ceiling, "ceiling", 1.0)
+        return 1.0 if self.ceiling is None else self.ceiling
 
     def check(self, spec: Spec) -> list[str]:
         playing = set(spec.arms) - set(spec.retired)
@@ -48,6 +62,13 @@ class ThompsonSettings(Settings):
             raise InputError(
                 f"policy.floor: {arms} arms cannot each have a probability of {self.floor:g}; the most is 1/{arms}",
                 "floor",
+            )
+        floors, ceilings = self.floors(spec), self.ceilings(spec)
+        if isinstance(self.floor, dict) and (total := float(np.sum(floors * spec.in_play))) > 1 + 1e-9:
+            raise InputError(f"policy.floor: the arms' floors add up to {total:g}, which is more than 1", "floor")
+        if isinstance(self.floor, float | dict) and (above := (floors > ceilings) & spec.in_play).any():
+            raise InputError(
+                f"policy.floor is above policy.ceiling for {shown(spec.arms[int(above.argmax())])}", "floor"
             )
         spec.known_arms(self.prior, "policy.prior")
         low, high = spec.reward.bounds
@@ -60,6 +81,12 @@ class ThompsonSettings(Settings):
         priors = [self.prior.get(arm) for arm in spec.arms]
         weights, means = np.array([(p.weight, p.mean) if p else (0.0, 0.0) for p in priors]).T
         return weights, means
+
+
+def _by_arm(spec: Spec, table: dict[str, float], key: str, otherwise: float) -> Array:
+    values = np.full(len(spec.arms), otherwise)
+    values[spec.known_arms(table, f"policy.{key}")] = list(table.values())
+    return values
 
 
 class FixedSettings(Settings):

@@ -13,6 +13,7 @@ from .sections import AgentSpec, VerdictSpec
 from .spec import Spec
 
 _SETTABLE = ("reward.half_life", "reward.window", "sync.every", "sync.growth", "sync.interval", "sync.watch")
+SETTABLE_IN_METRICS = ("limit", "retry")
 _SCHEDULES = {"sync.every": "sync.growth", "sync.growth": "sync.every"}
 _MOST_SETTINGS = 100
 _EARLIER_VALUES = 50
@@ -34,6 +35,7 @@ class Change(Model):
     fold_absent: float | None = Field(None, ge=0, description="Fold the agents that have been silent for these seconds")
     finish: Name | None = None
     reopen: bool = False
+    revert: int | None = Field(None, ge=1, description="Go back to this revision's settings, before those of `set`")
     settings: dict[str, JsonValue] = Field(
         default_factory=dict,
         alias="set",
@@ -78,15 +80,17 @@ def revise(spec: Spec, change: Change, folded: int = 0) -> Spec:
 
 
 def _arms_after(spec: Spec, change: Change) -> dict[str, Any]:
-    arms, retired = _joined(spec.arms, change.add_arms), _joined(spec.retired, change.retire_arms)
-    if revived := sorted({*change.add_arms, *change.resume_arms}.intersection(spec.retired)):
-        raise InputError(f"the arm {listed(revived)} was retired; add it under a new name")
+    arms, added = _joined(spec.arms, change.add_arms), set(change.add_arms)
+    retired = _joined([arm for arm in spec.retired if arm not in added], change.retire_arms)
+    if still_retired := sorted({*change.resume_arms}.intersection(retired)):
+        raise InputError(f"the arm {listed(still_retired)} was retired; --add-arm brings it back")
     if both := sorted(set(change.pause_arms) & set(change.resume_arms)):
         raise InputError(f"the arm {listed(both)} cannot be both paused and resumed")
     spec.known_arms(change.resume_arms, "resume_arms")
     if change.reopen and change.finish:
         raise InputError("an experiment cannot be both reopened and finished")
-    finished = change.finish or (None if change.reopen else spec.finished)
+    reopens = change.reopen or spec.finished in change.pause_arms  # Its arm has broken.
+    finished = change.finish or (None if reopens else spec.finished)
     if finished and change.finish is None and "finish" in change.model_fields_set:
         raise InputError('to undo a finish, send {"reopen": true}, or use --reopen')
     if spec.finished and finished == spec.finished and len(arms) > len(spec.arms):
@@ -125,12 +129,27 @@ def _agents_after(spec: Spec, change: Change) -> dict[str, Any]:
 
 
 def can_be_set(key: str) -> bool:
-    return key in _SETTABLE or (key.startswith(("policy.", "verdict.", "values.")) and key != "policy.name")
+    return (
+        key in _SETTABLE
+        or (key.startswith(("policy.", "verdict.", "values.")) and key != "policy.name")
+        or key == "objective"
+        or metric_and_field(key) is not None
+    )
+
+
+def metric_and_field(key: str) -> tuple[str, str] | None:
+    """Of a key such as `metrics.slow.limit`, if that can be set."""
+    metric, _, field = key.removeprefix("metrics.").rpartition(".")
+    return (metric, field) if key.startswith("metrics.") and field in SETTABLE_IN_METRICS else None
 
 
 def setting(spec: Spec, key: str) -> Any:
     """The value of a key such as `policy.floor`; None if it is left out."""
     section, _, name = key.partition(".")
+    if key == "objective":
+        return spec.objective
+    if found := metric_and_field(key):
+        return getattr(spec.metrics.get(found[0]), found[1], None)
     return dict(spec.verdict_rules if section == "verdict" else getattr(spec, section)).get(name)
 
 
@@ -139,15 +158,38 @@ def _with_settings(keys: dict[str, Any], settings: dict[str, JsonValue]) -> dict
     for key, value in (replaced | settings).items():
         if not can_be_set(key):
             others = suggestion(
-                key, ["policy.floor", *(f"verdict.{name}" for name in VerdictSpec.model_fields), *_SETTABLE]
+                key,
+                ["policy.floor", "objective", *(f"verdict.{name}" for name in VerdictSpec.model_fields), *_SETTABLE],
             )
             raise InputError(
                 f"{shown(key)} cannot be set: what has been learned depends on it, or there is no such key{others}"
             )
         section, _, name = key.partition(".")
-        table = {other: each for other, each in keys.get(section, {}).items() if other != name}
-        keys[section] = table | ({} if value is None else {name: value})
+        if key == "objective":
+            if "pooled" in (keys[key], value) and keys[key] != value:
+                raise InputError(
+                    'the objective "pooled" takes the sites for one, so no revision leads to it or from it'
+                )
+            keys[key] = value
+        elif found := metric_and_field(key):
+            if (metric := found[0]) not in (metrics := keys.get(section, {})):
+                raise InputError(f"the experiment has no metric {shown(metric)}{suggestion(metric, metrics)}")
+            metrics[metric] = metrics[metric] | {found[1]: value}
+        else:
+            table = {other: each for other, each in keys.get(section, {}).items() if other != name}
+            keys[section] = table | ({} if value is None else {name: value})
     return keys
+
+
+def settings_at(spec: Spec, revision: int, changes: dict[int, dict[str, JsonValue]]) -> dict[str, JsonValue]:
+    """What to set so as to be as at that revision. `changes` has what each one set. Added arms keep their values."""
+    if revision > spec.revision:
+        raise InputError(f"there is no revision {revision}; the latest is {spec.revision}")
+    found = {key: values[0] for key, values in spec.earlier.items()}
+    for number in sorted(number for number in changes if number <= revision):
+        replaced = {_SCHEDULES[key]: None for key, value in changes[number].items() if key in _SCHEDULES and value}
+        found |= replaced | changes[number]
+    return {k: v for k, v in found.items() if v != setting(spec, k) and not (k.startswith("values.") and v is None)}
 
 
 def differences(ours: dict[str, Any], theirs: dict[str, Any], keys: Iterable[str] | None = None) -> list[str]:

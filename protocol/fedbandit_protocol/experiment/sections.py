@@ -142,11 +142,15 @@ class MetricSpec(Measure):
     section: ClassVar[str] = "metrics"
 
     limit: Value | None = None
+    retry: float | None = Field(None, gt=0, le=1e9)
+    """The seconds after which an arm that it has paused is tried again."""
 
     @model_validator(mode="after")
     def _limit_can_hold(self) -> Self:
         if self.limit is not None and not self.bounds[0] <= self.limit <= self.bounds[1]:
             raise InputError(f"`limit` is a mean, so it lies between {self.bounds[0]:g} and {self.bounds[1]:g}")
+        if self.retry is not None and self.limit is None:
+            raise InputError("`retry` is for the arms that a guardrail pauses, so it needs a `limit`")
         return self
 
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self, cast
 
 import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
@@ -198,10 +198,12 @@ class Spec(Model):
 
     @property
     def floor(self) -> float:
-        """The least probability of each arm, for as long as the experiment runs."""
+        """The least probability of any arm, for as long as the experiment runs."""
         if self._floor == "auto" and not self.floor_ends:
             return _SPREAD_WITH_NO_WINNER / int(self.in_play.sum())
-        return self._floor if isinstance(self._floor, int | float) else 0.0
+        if isinstance(floor := self._floor, dict):
+            return min(cast(float, floor.get(arm, 0.0)) for arm in self.arms)
+        return floor if isinstance(floor, int | float) else 0.0
 
     @property
     def floor_ends(self) -> bool:
@@ -228,6 +230,10 @@ class Spec(Model):
     @property
     def has_guardrails(self) -> bool:
         return any(metric.limit is not None for metric in self.metrics.values())
+
+    @property
+    def retries_arms(self) -> bool:
+        return any(metric.retry is not None for metric in self.metrics.values())
 
     @property
     def verdict_rules(self) -> VerdictSpec:

@@ -6,10 +6,10 @@
 In both, `arms` lists the positions that the arrays cover, or is nil for all of them. `base` is the seq of the report
 that this one changes, or nil. `fields` has bit i set for the i-th of the view's fields. `held` is the fingerprint of
 the view that the agent holds, or nil; a server that remembers that view answers with the changes to it. `options` is
-a map with any of the plain report's other keys; `id`, `tag`, `release` and `statistics` are left out where they are the
-same as in the base. An array of a statistic may be given as bytes, either way: little-endian 32-bit floats; or as those
-bytes compressed by zlib, in the extension type 1. A view has
-its last item, and then its extras too, only if that item is not [0, {}].
+a map with any of the plain report's other keys; `id`, `tag`, `release`, `site` and `statistics` are left out where
+they are the same as in the base. An array of a statistic may be given as bytes, either way: little-endian 32-bit
+floats; or as those bytes compressed by zlib, in the extension type 1. A view has its last item, and then its extras
+too, only if that item is not [0, {}].
 """
 
 import hashlib
@@ -28,10 +28,10 @@ from ..errors import Problem
 from ..experiment.limits import MAX_NUMBERS
 from ..experiment.parsing import parse
 from .report import Report
-from .view import FIELDS, PLAIN_FIELDS, View
+from .view import FIELDS, OWN_SITE, PLAIN_FIELDS, View
 
 MEDIA_TYPE = "application/msgpack"
-_LASTING = ("id", "tag", "release", "statistics")
+_LASTING = ("id", "tag", "release", "site", "statistics")
 _MOST_LISTS = 400
 _COMPRESSED, _WORTH_COMPRESSING = 1, 64
 """The extension type; and how many zeros an array must have for it."""
@@ -131,19 +131,25 @@ class ViewPacker:
     """Packs views, and remembers the latest ones so as to send only what has changed since."""
 
     def __init__(self, cells: int = 200_000) -> None:
-        self._room = cells
+        self._room, self._packer = cells, msgpack.Packer()
         self._sent: OrderedDict[int, Array] = OrderedDict()
         self._view: View | None = None
         self._columns: dict[tuple[str, ...], Array] = {}
-        self._packed: dict[tuple[tuple[str, ...], int | None], bytes] = {}
+        self._items: dict[tuple[tuple[str, ...], int | None], list[bytes]] = {}
+        self._shared: dict[str, Any] = {}
 
-    def pack(self, view: View, fields: Sequence[str], held: int | None) -> bytes:
+    def pack(self, view: View, fields: Sequence[str], held: int | None, site: Mapping[str, Any] | None = None) -> bytes:
+        """`site` has the lists of `OWN_SITE`, if this agent gets them."""
         if view is not self._view:
-            self._view, self._columns, self._packed = view, {}, {}
-        key = tuple(fields), held if held in self._sent else None
-        if key not in self._packed:
-            self._packed[key] = self._pack(view, *key)
-        return self._packed[key]
+            self._view, self._columns, self._items = view, {}, {}
+            self._shared = _each_array(view.statistics, lambda values: _as_singles(values.tolist()))
+        items = self._items_for(view, tuple(fields), held if held in self._sent else None)
+        if view.restarts or view.statistics or site:
+            last = [view.restarts, self._shared | {OWN_SITE: site} if site else self._shared]
+            items = [*items, self._packer.pack(last)]
+        elif not view.extras:
+            items = items[:-1]
+        return bytes(self._packer.pack_array_header(len(items)) + b"".join(items))
 
     def _remember(self, columns: Array) -> Array:
         fingerprint = _fingerprint(columns)
@@ -153,7 +159,13 @@ class ViewPacker:
             self._sent.popitem(last=False)
         return columns
 
-    def _pack(self, view: View, fields: tuple[str, ...], held: int | None) -> bytes:
+    def _items_for(self, view: View, fields: tuple[str, ...], held: int | None) -> list[bytes]:
+        """The items up to the extras, each packed."""
+        if (fields, held) not in self._items:
+            self._items[fields, held] = self._new_items(view, fields, held)
+        return self._items[fields, held]
+
+    def _new_items(self, view: View, fields: tuple[str, ...], held: int | None) -> list[bytes]:
         old = None if held is None else self._sent[held]
         if fields not in self._columns:
             self._columns[fields] = self._remember(_view_columns(view, fields))
@@ -161,15 +173,11 @@ class ViewPacker:
         if old is not None and old.shape == columns.shape:
             differs = (columns.view(np.int64) != old.view(np.int64)).any(0)
             if differs.all():  # as in a large fleet, whose agents all hold different views
-                return self.pack(view, fields, None)
+                return self._items_for(view, fields, None)
             changed, columns = np.flatnonzero(differs).tolist(), columns[:, differs]
-        arrays: list[Any] = [numbers(column) for column in columns]
-        if view.extras or view.restarts or view.statistics:
-            split = len(arrays) - len(view.extras)
-            arrays[split:] = [dict(zip(sorted(view.extras), arrays[split:], strict=True))]
-        if view.restarts or view.statistics:
-            arrays.append([view.restarts, _each_array(view.statistics, lambda values: _as_singles(values.tolist()))])
-        return bytes(msgpack.packb([view.agents, view.revision, changed, *arrays]))
+        arrays, split = [numbers(column) for column in columns], len(columns) - len(view.extras)
+        extras = dict(zip(sorted(view.extras), arrays[split:], strict=True))
+        return [*map(self._packer.pack, (view.agents, view.revision, changed, *arrays[:split], extras))]
 
 
 def unpack_view(body: bytes, fields: Sequence[str], held: View | None) -> View:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from ..experiment.limits import MAX_ARMS, MAX_EXTRAS, MAX_NUMBERS, MAX_SEQ, MAX_STATISTICS, MAX_VALUE
-from ..experiment.parsing import Model, Value
+from ..experiment.parsing import AgentName, Model, Value
 
 _T = TypeVar("_T")
 PerArm = Annotated[list[_T], Field(max_length=MAX_ARMS, fail_fast=True)]
@@ -38,6 +38,7 @@ class Report(Model):
     id: Tag | None = Field(None, description="The experiment's id; a report for another is refused")
     tag: Tag | None = Field(None, description="The briefing's tag; a report that follows an unknown one is refused")
     release: Tag | None = Field(None, description="The agent's release")
+    site: AgentName | None = Field(None, description="Agents of one site count as one; by default, the agent's name")
     open: Count | None = Field(None, description="How many of the decisions still wait for their windows to close")
     surprised: bool | None = Field(None, description="Whether the agents that watch should hear of it at once")
     writer: Tag | None = Field(None, description="Names the sending process")

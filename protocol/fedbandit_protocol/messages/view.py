@@ -19,6 +19,9 @@ class ViewField(NamedTuple):
 
 
 LEVELLED = "levelled_means"
+OWN_SITE = "site"
+"""Among a view's statistics, for an agent that shares its site: that site's `counts`, `means`, `variances` and
+`offsets`, the agent's own report included."""
 LEADING, SUSPECTED, CONTENDING = MARKS = "leading", "suspected", "contending"
 """The fields that come from the verdict, and not from sums."""
 

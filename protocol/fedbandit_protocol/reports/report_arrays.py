@@ -66,6 +66,14 @@ class ReportArrays:
         extras = {name: table([(report.extras or {})[name] for report in reports]) for name in spec.sync.extras}
         return cls.of(statistics, extras, np.array([report.decided for report in reports], float))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of all the parts, in turn."""
+        whole = parts[0].map(lambda values: np.empty((sum(len(p.at) for p in parts), *values.shape[1:]), values.dtype))
+        for values, *pieces in zip(whole.arrays(), *(part.arrays() for part in parts), strict=True):
+            np.concatenate(pieces, out=values)
+        return whole
+
     def to_report(self, seq: int, with_variances: bool) -> Report:
         """Of a single row. The tally's arrays stand at the top of a report, and other statistics under their names.
         One that has nothing to say is left out."""

@@ -39,6 +39,8 @@ def sums_against(anchors: Array, sums: Array, arm: Array) -> Array:
 
 def sums_for(anchors: Array, sums: Array, wanted: Array) -> Array:
     """The sums for other anchors, as far as they are known."""
+    if anchors.shape == wanted.shape and (anchors == wanted).all() and (anchors == np.arange(anchors.shape[-1])).all():
+        return sums.astype(float)
     return np.stack([sums_against(anchors, sums, arm) for arm in np.moveaxis(wanted, -1, 0)], axis=-3)
 
 

@@ -51,6 +51,10 @@ class Tally(Statistic):
         kept = counts > 0
         return Tally(counts, (self.means + share * step) * kept, np.maximum(variances, 0.0) * kept)
 
+    def less(self, part: "Tally") -> "Tally":
+        """Without some of its own rewards."""
+        return self.merged(Tally(-part.counts, part.means, part.variances))
+
     def reported(self) -> "Tally":
         """Rounding may have taken a variance a shade below 0."""
         return Tally(self.counts.copy("K"), self.means.copy("K"), np.maximum(self.variances, 0.0))

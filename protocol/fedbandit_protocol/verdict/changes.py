@@ -12,13 +12,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import NO_ARM, Array
+from ..arrays import NO_ARM, Array, widened
 from ..statistics.pairs import PairSums
 from .comparisons import Comparer, Restarts, SiteSums
+from .failures import Failing
 from .guardrails import GuardrailMarks
 from .marks import with_mark
 from .recent import RecentMarks
 from .standing import Standing, best_among, larger_is_better
+from .trips import Trip, Trips
 
 _MOST_GROUPS, _MOST_CELLS = 32, 1000
 """Sites are followed one by one, so that a shift of traffic among them is no change. Further ones share groups."""
@@ -43,6 +45,10 @@ class ChangeDetector:
     """On a server, those that the recent estimates go by."""
     contenders: list[int] = field(default_factory=list)
     """On a server, the arms that views mark as `contending`."""
+    trips: Trips = field(default_factory=Trips)
+    failing: Failing = field(default_factory=dict)
+    told: dict[str, float] = field(default_factory=dict)
+    """On a server, the matters that an event has told of and that still hold, each with its degree."""
 
     def look(self, comparer: Comparer, standing: Standing, sites: Sequence[str]) -> bool:
         """Take the verdict as it stands now. False if there was nothing to note."""
@@ -55,6 +61,8 @@ class ChangeDetector:
         if np.all(self.winner == NO_ARM):
             return bool(settled.any())
         sums, weights = self._by_group(comparer, sites)
+        if np.all(standing.won):  # It has now beaten any arms that were added.
+            self.marks = {at: widened(mark, sums.shape[-1]) for at, mark in self.marks.items()}
         successor = self._successor(comparer, sums, weights)
         changed = (successor != NO_ARM) & (self.winner != NO_ARM) & comparer.spec.in_play[self.winner]
         number, overturned, earlier = self.restarts
@@ -87,7 +95,8 @@ class ChangeDetector:
         return sums.reshape(*trials, len(own), 4, arms), weights
 
     def _successor(self, comparer: Comparer, sums: Array, weights: Array) -> Array:
-        """The arm that has been most surely better than the winner since some mark, or `NO_ARM`."""
+        """The arm that has been most surely better than the winner since some mark, or `NO_ARM`. One that has been
+        added since the win contradicts nothing, and is left to the verdict."""
         spec, surest = comparer.spec, np.zeros(comparer.view["counts"].shape)
         for mark in self.marks.values():
             groups, _, arms = mark.shape[-3:]
@@ -96,7 +105,8 @@ class ChangeDetector:
             recent = np.where(recent[..., :1, :] >= _LEAST_WEIGHT, recent, sums)
             found = comparer.from_sums(SiteSums.of(PairSums(*np.moveaxis(recent, -2, 0)), weights), self.winner)
             surest = np.fmax(surest, larger_is_better(spec, found).low)
-        return best_among(spec, surest * spec.reward.sign, (surest > 0) & comparer.eligible)
+        beaten = np.arange(len(spec.arms)) < min((mark.shape[-1] for mark in self.marks.values()), default=0)
+        return best_among(spec, surest * spec.reward.sign, (surest > 0) & comparer.eligible & beaten)
 
     def document(self) -> dict[str, Any]:
         """Of one experiment."""
@@ -106,6 +116,9 @@ class ChangeDetector:
             "guardrails": self.guardrails.document(),
             "recent": self.recent.document(),
             "contenders": self.contenders,
+            "trips": {arm: list(trip) for arm, trip in self.trips.by_arm.items()},
+            "failing": self.failing,
+            "told": self.told,
         }
         return own | {name: each for name, each in further.items() if each}
 
@@ -121,4 +134,7 @@ class ChangeDetector:
             guardrails,
             RecentMarks.from_document(document.get("recent", [])),
             document.get("contenders", []),
+            Trips({arm: Trip(*trip) for arm, trip in document.get("trips", {}).items()}),
+            document.get("failing", {}),
+            document.get("told", {}),
         )

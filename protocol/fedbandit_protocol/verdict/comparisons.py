@@ -75,7 +75,8 @@ class SiteSums(NamedTuple):
 class Comparer:
     """All sites' reports, and the view of them with all its fields.
 
-    `permitted` marks the arms that each site both observes and is allowed. `of_metric` if the tally is a metric's.
+    `permitted` marks the arms that each site both observes and is allowed. `present` marks the sites that have not
+    gone, (agents, 1): the others' rewards count, but nothing waits for them. `of_metric` if the tally is a metric's.
     """
 
     def __init__(
@@ -86,9 +87,11 @@ class Comparer:
         permitted: Array,
         restarts: Restarts | None = None,
         marks: GuardrailMarks | None = None,
+        present: Array | bool = True,
         of_metric: bool = False,
     ) -> None:
         self.marks, self._of_metric = marks or GuardrailMarks(), of_metric
+        self.present = np.broadcast_to(present, (*reports.decisions.shape, 1))
         self.spec, self.view, self.reports, self.restarts = spec, view, reports, restarts or Restarts()
         self.permitted = np.broadcast_to(permitted, reports.tally.counts.shape)
         evidence = cast(Evidence | None, reports.statistics.get(Evidence.name))
@@ -137,7 +140,8 @@ class Comparer:
         if self.spec.objective == "pooled":
             return self.view["counts"] > 0
         tried = self._weight_of(lambda part: self.reports.tally.counts[part] > 0)
-        return cast(Array, tried >= NEARLY_ALL * self.weights.sum(-2))
+        could = self._weight_of(lambda part: (self.reports.tally.counts[part] > 0) | self.present[part])
+        return cast(Array, (tried >= NEARLY_ALL * could) & (self.view["counts"] > 0))
 
     @cached_property
     def guardrails(self) -> Guardrails:
@@ -212,7 +216,7 @@ class Comparer:
         lacks = [
             (self._has_both(arm, part) & others & (self.pair_sums(arm, part).weights == 0)).any(-1) for part in parts
         ]
-        return cast(Array, np.concatenate(lacks) & self.judging[..., 0])
+        return cast(Array, np.concatenate(lacks) & (self.judging & self.present)[..., 0])
 
     def gain(self) -> Difference | None:
         """D/W of all sites' sums together."""
@@ -238,7 +242,7 @@ class Comparer:
 
     def _from_evidence(self, arm: Array) -> Difference:
         sums = self.site_sums(arm)
-        could = self._weight_of(lambda part: self._has_both(arm, part))
+        could = self._weight_of(lambda part: self._has_both(arm, part) & self._present_or_compared(arm, part))
         return self.from_sums(sums, arm, sums.weights >= NEARLY_ALL * could)
 
     def from_sums(self, sums: SiteSums, arm: Array, ready: Array | bool = True) -> Difference:
@@ -270,6 +274,10 @@ class Comparer:
 
     def _has_both(self, arm: Array, part: slice) -> Array:
         return cast(Array, self.permitted[part] & of_arm(self.permitted[part], arm[..., None]))
+
+    def _present_or_compared(self, arm: Array, part: slice) -> Array:
+        present = self.present[part]
+        return present if present.all() else cast(Array, present | (self.pair_sums(arm, part).weights > 0))
 
     def _weight_of(self, marked: Callable[[slice], Array]) -> Array:
         """For each arm, the weight of the sites that are marked for it."""

@@ -8,13 +8,15 @@ import numpy as np
 
 from ..arrays import NO_ARM, Array, numbers
 from ..context.figures import context_figures
-from .advice import SAFE_TO_STOP, Advice, Outcome, stopping
+from .advice import SAFE_TO_STOP, Advice, Outcome, Stopping, stopping
 from .comparisons import Comparer
 from .delivery import delivery_document
 from .estimates import estimates, shown_against
+from .failures import Failing, failing_masks
 from .metrics import metric_documents
 from .recent import RecentEstimates
 from .standing import Standing, best_among, well_known
+from .trouble import Trouble
 from .warnings import warnings_of
 from .wording import Wording
 
@@ -59,20 +61,26 @@ def judge(
     absent: int = 0,
     first_decision_at: float | None = None,
     recent: RecentEstimates | None = None,
+    trouble: Trouble | None = None,
 ) -> Verdict:
-    """`sites` names the reports' rows, and `absent` counts the agents that are overdue. `first_decision_at` is a time
-    by which the first decision had been made."""
-    spec = comparer.spec
+    """`sites` names the reports' rows, and `absent` counts the sites whose agents are all overdue.
+    `first_decision_at` is a time by which the first decision had been made."""
+    spec, trouble = comparer.spec, trouble or Trouble(comparer)
     leader = None if found.leader == NO_ARM or not found.comparable else spec.arms[found.leader]
     against = int(found.leader) if spec.control is None else spec.control
     comparisons = [] if against == NO_ARM else _comparisons(comparer, against)
     gain, changed = comparer.gain(), comparer.restarts.overturned != NO_ARM
-    site_leaders = _site_leaders(comparer, sites) if spec.objective == "personal" else None
+    site_leaders = _site_leaders(comparer, sites, trouble.failing) if spec.objective == "personal" else None
     advice, visitors = Advice(spec), context_figures(spec, comparer.view, comparer.eligible)
     outcome: Outcome = "winner" if found.won else "tie" if found.tied else "changed" if changed else "running"
-    warnings = list(warnings_of(comparer, found, sites, warnings_advice := Advice(spec), recent))
-    stop = stopping(comparer, outcome, leader, visitors, bool(warnings), absent)
-    message = Wording(comparer, found, sites, advice).message(site_leaders, first_decision_at, stop == SAFE_TO_STOP)
+    warnings_advice = Advice(spec)
+    warnings = [*trouble.warnings(warnings_advice), *warnings_of(comparer, found, sites, warnings_advice, recent)]
+    if trouble.has_no_sound_arm:
+        stop, message = Stopping("bad", "Every arm in play is failing"), trouble.no_sound_arm(advice)
+    else:
+        stop = stopping(comparer, outcome, leader, visitors, bool(warnings), absent)
+        wording = Wording(comparer, found, sites, advice)
+        message = wording.message(site_leaders, first_decision_at, stop == SAFE_TO_STOP)
     values, low, high = map(numbers, estimates(comparer, found.leader))
     return Verdict(
         outcome=outcome,
@@ -103,9 +111,10 @@ def _comparisons(comparer: Comparer, against: int) -> list[dict[str, Any]]:
     ]
 
 
-def _site_leaders(comparer: Comparer, sites: Sequence[str]) -> dict[str, str]:
+def _site_leaders(comparer: Comparer, sites: Sequence[str], failing: Failing) -> dict[str, str]:
     spec, (counts, means, _) = comparer.spec, comparer.reports.tally
-    best = best_among(spec, means, well_known(spec, counts, means, spec.in_play & comparer.permitted))
+    sound = spec.in_play & comparer.permitted & ~failing_masks(spec, sites, failing)[0]
+    best = best_among(spec, means, well_known(spec, counts, means, sound))
     return {site: spec.arms[arm] for site, arm in zip(sites, best.tolist(), strict=True) if arm != NO_ARM}
 
 

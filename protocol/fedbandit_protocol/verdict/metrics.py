@@ -8,7 +8,7 @@ import numpy as np
 from ..aggregation.aggregate import add_up, make_view
 from ..aggregation.sums import reference_figures
 from ..arrays import Array, numbers
-from ..experiment.sections import RewardSpec
+from ..experiment.sections import Measure, RewardSpec
 from ..messages.view import FIELDS
 from ..reports.registry import Statistics
 from ..statistics.evidence import Evidence
@@ -19,8 +19,6 @@ from ..statistics.tally import Tally
 from .comparisons import Comparer, Difference
 from .estimates import estimates
 
-"""A broken arm is paused after a few hundred values, which should be enough for an interval."""
-
 
 def metric_comparer(comparer: Comparer, name: str) -> Comparer:
     spec, reports, place = comparer.spec, comparer.reports, sorted(comparer.spec.metrics).index(name)
@@ -29,13 +27,15 @@ def metric_comparer(comparer: Comparer, name: str) -> Comparer:
     statistics: Statistics = {Tally.name: tally} | {k: v for k, v in reports.statistics.items() if k == SharedKeys.name}
     if isinstance(evidence := reports.statistics.get(MetricEvidence.name), MetricEvidence):
         statistics[Evidence.name] = evidence.of_metric(place, resumed)
-    as_reward = RewardSpec(**spec.metrics[name].model_dump(exclude={"limit"}))
+    as_reward = RewardSpec(**spec.metrics[name].model_dump(include=set(Measure.model_fields)))
     spec, reports = (
         spec.model_copy(update={"reward": as_reward, "metrics": {}}),
         replace(reports, statistics=statistics),
     )
     totals = add_up(spec, reports, reference_figures(spec, reports, float(reports.at.max())))
-    return Comparer(spec, make_view(spec, totals, FIELDS), reports, comparer.permitted, of_metric=True)
+    return Comparer(
+        spec, make_view(spec, totals, FIELDS), reports, comparer.permitted, present=comparer.present, of_metric=True
+    )
 
 
 def metric_estimates(own: Comparer, leader: Array) -> Difference:

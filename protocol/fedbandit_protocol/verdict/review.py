@@ -42,7 +42,7 @@ def review(comparer: Comparer, changes: ChangeDetector, sites: Sequence[str], pl
     noted = changes.look(comparer, found, sites)
     if np.any(changes.restarts.number != comparer.restarts.number):
         parts = comparer.spec, comparer.view, comparer.reports, comparer.permitted
-        found = standing(Comparer(*parts, changes.restarts, comparer.marks))
+        found = standing(Comparer(*parts, changes.restarts, comparer.marks, comparer.present))
     guardrails = comparer.guardrails
     if marks := guardrails.next_marks(found.leader):
         changes.guardrails, noted = marks, True

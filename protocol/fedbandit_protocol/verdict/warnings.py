@@ -50,11 +50,8 @@ def _recently_overtaken(comparer: Comparer, winner: int, recent: RecentEstimates
 def _guardrails(comparer: Comparer, advice: Advice) -> Iterator[str]:
     spec = comparer.spec
     for name, breach in comparer.guardrails.breaches.items():
-        breached, paused = breach.sure, np.isin(spec.arms, spec.paused)
+        breached = breach.sure
         past = f"surely past the limit of {shown(name)} ({spec.metrics[name].limit or 0:g})"
-        if (stopped := breached & paused).any():
-            resume = advice.revise("Once that is mended", "--resume-arm", spec.arms[int(stopped.argmax())])
-            yield f"Paused, and {past}: {marked(spec.arms, stopped)}.{resume}"
         if (playing := breached & spec.in_play).any():
             why = " It is paused once another arm surely does better in the same decisions." * advice.live
             yield f"In play, but {past}, and so unable to win: {marked(spec.arms, playing)}.{why}"

@@ -92,10 +92,15 @@ class Wording:
             return what_to_mend(self._comparer, self._first, standing.doubts, self._advice)
         return ""
 
+    @property
+    def _goes_on(self) -> bool:
+        """Whether the file says that arms are expected to change."""
+        return self._spec.reward.half_life not in (None, "never") or self._spec.retries_arms
+
     def _how_to_finish(self) -> str:
         """Not where the file asks to follow change, or to serve different arms to different visitors."""
         spec = self._spec
-        if spec.finished is not None or spec.reward.half_life not in (None, "never") or spec.context:
+        if spec.finished is not None or self._goes_on or spec.context:
             return ""
         return self._revise("To serve it to all", "--finish", spec.arms[self._first])
 
@@ -153,7 +158,7 @@ class Wording:
             return self._not_compared(open_ended)
         _, low, high = self._standing.differences
         apart = np.maximum(high, -low)
-        if (near := unbeaten & (apart <= self._negligible())).any():
+        if (near := unbeaten & (apart <= self._negligible())).any() and not spec.retries_arms:
             return (
                 f"It nearly ties with {marked(spec.arms, near)}: they differ by at most {apart[near].max():.2g}, so a "
                 "winner may never come."
@@ -175,7 +180,7 @@ class Wording:
 
     def _untried(self, arm: int) -> str:
         comparer = self._comparer
-        sites = comparer.judging[:, 0] & (comparer.reports.tally.counts[:, arm] == 0)
+        sites = (comparer.judging & comparer.present)[:, 0] & (comparer.reports.tally.counts[:, arm] == 0)
         reason = f"{some_sites(self._sites, sites, ('has', 'have'))} not tried {self._spec.arms[arm]!r}."
         if (sites & ~comparer.permitted[:, arm]).any():
             retire = self._revise("Or retire it", "--retire-arm", self._spec.arms[arm])

@@ -92,6 +92,10 @@ class Worker:
         now, experiments = self._service.clock(), list(self._service.cache.items())
         return [name for name, each in experiments if each.surprised and each.notices.has_run_out(now)]
 
+    def with_reviews_overdue(self) -> list[str]:
+        now, experiments = self._service.clock(), list(self._service.cache.items())
+        return [name for name, each in experiments if each.review_is_overdue(now)]
+
     def probe(self) -> asyncio.Future[None]:
         """It fails unless the database takes writes."""
         return self.call(NO_EXPERIMENT, self._service.probe)

@@ -1,5 +1,6 @@
 """One experiment as a process holds it in memory."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.verdict.advice import Advice
 
 from .meetings import Meetings
-from .member import FOLDED, STRANGERS, Member
+from .member import STRANGERS, Member, stands_for_folded
 from .report_table import ReportTable
 from .timers import Timer
 
@@ -53,7 +54,10 @@ class ExperimentState:
         self.surprised = False
         """Whether a report has asked for the agents that watch to be told, and they have not been."""
         self.notices_seen = 0
-        self._reviewed_decisions = 0.0
+        self._reviewed_decisions, self._reviewed_syncs = 0.0, -1
+        self.next_deadline = math.inf
+        """When an arm is to be tried again or an agent becomes absent, whichever is first."""
+        self.first_reviewed_at = math.inf
         self.catching_up, self.history, self.reviews, self.notices = Timer(), Timer(), Timer(), Timer()
 
         self.version = -1
@@ -89,8 +93,16 @@ class ExperimentState:
         watched = self.spec.has_guardrails and not self.reports.is_large
         return watched and self.reports.decisions() - self._reviewed_decisions >= max(_GUARDED_DECISIONS, self.cells)
 
+    def review_is_overdue(self, now: float) -> bool:
+        """Whether one should not wait for the next sync, which may never come."""
+        return self.is_behind_on_review(now) and self.reviews.has_run_out(now)
+
+    def is_behind_on_review(self, now: float) -> bool:
+        return self.traffic.syncs != self._reviewed_syncs or now >= self.next_deadline
+
     def put_off_review(self, now: float) -> None:
-        self._reviewed_decisions = self.reports.decisions()
+        self._reviewed_decisions, self._reviewed_syncs = self.reports.decisions(), self.traffic.syncs
+        self.first_reviewed_at = min(self.first_reviewed_at, now)
         self.reviews.start(now, max(_SHORTEST_REVIEW, self.cells / _REVIEWED_CELLS_A_SECOND))
 
     def take_review(self, at: float, leader: int) -> None:
@@ -103,7 +115,7 @@ class ExperimentState:
         return {"id": self.id, "spec": spec.explicit_document() if spec.defaults_to_auto else spec.document()}
 
     def admits(self, agent: str) -> bool:
-        if agent in self.removed or agent == FOLDED or (agent in self.members and self.members[agent].folded):
+        if agent in self.removed or stands_for_folded(agent) or (agent in self.members and self.members[agent].folded):
             return False
         return self.spec.agents is None or agent in self.spec.agent_index
 
@@ -117,7 +129,7 @@ class ExperimentState:
                 else "was folded in"
             )
             message = f"the agent {shown(agent)} {why} the experiment {self.spec.name!r}"
-            if self.spec.agents is None and agent != FOLDED:
+            if self.spec.agents is None and not stands_for_folded(agent):
                 message += "." + Advice(self.spec).revise("To bring it back", "--admit-agent", agent)
             raise Problem("unknown-agent", message)
 

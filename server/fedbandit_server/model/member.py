@@ -1,5 +1,7 @@
 """What the server keeps about one agent of one experiment."""
 
+import hashlib
+import sys
 from dataclasses import dataclass
 
 import msgpack
@@ -15,9 +17,17 @@ STORED = (
 STRANGERS = ""
 """The name under which the traffic of agents that the experiment does not know is counted."""
 FOLDED = "(folded agents)"
-"""The name of the one report that stands for all agents that have been folded away."""
+"""The name of the report that stands for the agents that have been folded away, unless they named a site."""
 
 _ENVELOPE = {"fields", "id", "replaces", "surprised"}
+
+
+def folded_name(site: str | None) -> str:
+    return FOLDED if site is None else f"{FOLDED} {hashlib.blake2b(site.encode(), digest_size=6).hexdigest()}"
+
+
+def stands_for_folded(name: str) -> bool:
+    return name.startswith(FOLDED)
 
 
 @dataclass(slots=True)
@@ -47,12 +57,17 @@ class Member:
     decisions: float = 0.0
     release: str | None = None
     revision: int | None = None
+    named_site: str | None = None
     burst_refilled_at: float = 0.0
     """When the agent has its whole burst of syncs again, under this process's rate limit."""
 
     @property
     def has_reported(self) -> bool:
         return self.seq >= 0
+
+    @property
+    def site(self) -> str:
+        return self.named_site or self.name
 
     @property
     def last_heard(self) -> float:
@@ -68,16 +83,18 @@ class Member:
     def note(self, report: Report) -> None:
         """Copy the parts of the stored report that are often asked for."""
         self.seq, self.writer, self.decisions = report.seq, report.writer, report.decided
-        self.release = report.release
+        self.release, self.named_site = report.release, report.site and sys.intern(report.site)
         self.revision = int(report.tag.partition(".")[0]) if report.tag else None
 
     def pack(self, arrays: bytes) -> bytes:
         """What `note` has copied, with the report's arrays: all that another replica needs of the report."""
-        return bytes(msgpack.packb([self.seq, self.writer, self.decisions, self.release, self.revision, arrays]))
+        noted = self.seq, self.writer, self.decisions, self.release, self.revision, self.named_site
+        return bytes(msgpack.packb([*noted, arrays]))
 
     def unpack(self, packed: bytes) -> bytes:
         """In place of `note`. It gives the arrays."""
-        self.seq, self.writer, self.decisions, self.release, self.revision, arrays = msgpack.unpackb(packed)
+        self.seq, self.writer, self.decisions, self.release, self.revision, site, arrays = msgpack.unpackb(packed)
+        self.named_site = site and sys.intern(site)
         return bytes(arrays)
 
     def mark_counts(self, counts: list[float], enough: float) -> None:

@@ -4,6 +4,7 @@ from bisect import insort
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +17,19 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.messages.view import CONTENDING, FIELDS, LEADING, SUSPECTED, View
 from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
+from fedbandit_protocol.reports.sites import by_site
 from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.failures import FailureDetector
 from fedbandit_protocol.verdict.recent import RecentEstimates, recent_estimates
 from fedbandit_protocol.verdict.review import can_act, contenders, review, suspected
 from fedbandit_protocol.verdict.standing import Standing, naming_leader, standing
+from fedbandit_protocol.verdict.trouble import Trouble
 
 from .member import Member
 from .packing import Packing
-from .running_totals import RunningTotals, lifetime
+from .running_totals import Rows, RunningTotals, lifetime
 from .timers import Timer
 
 _QUEUE_CELLS = 20_000
@@ -43,8 +47,12 @@ class ReportTable:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._rows: dict[str, int] = {}
-        self._stored = 0
-        """How many of the rows are in the arrays."""
+        self._sites: list[str] = []
+        """Each row's site, once that is in the arrays."""
+        self._has_sites = False
+        """Whether any agent has named a site. Until then each is its own, and nothing need be merged."""
+        self._site_order: list[str] | None = None
+        self._gone: set[str] = set()
         self._queue: dict[str, tuple[Member, Report]] = {}
         self._arrays = ReportArrays.empty(spec, (0,))
         self.packing = Packing(spec)
@@ -55,6 +63,7 @@ class ReportTable:
         self._leader, self._leader_rewards, self._leader_lifetime = np.array(NO_ARM), 0.0, Timer()
         self._suspected, self._suspected_lifetime = np.zeros(0, bool), Timer()
         self._changes = ChangeDetector()
+        self._failures = FailureDetector()
         self.changes_unsaved = False
 
     @property
@@ -71,12 +80,14 @@ class ReportTable:
         if len(self._queue) * self._spec.cells_per_agent > _QUEUE_CELLS:
             self._flush()
 
-    def put_packed(self, reports: dict[str, bytes]) -> None:
+    def put_packed(self, reports: list[tuple[Member, bytes]]) -> None:
         """Take reports as another replica's `packed` gave them, under this `packing`."""
         self._flush()
         if reports:
-            rows = [self._rows.setdefault(name, len(self._rows)) for name in reports]
-            self._store(np.array(rows), self.packing.unpack([*reports.values()]))
+            members, packed = zip(*reports, strict=True)
+            for member in members:
+                self._rows.setdefault(member.name, len(self._rows))
+            self._store(members, self.packing.unpack(packed))
 
     def packed(self, names: Collection[str]) -> dict[str, bytes]:
         """Of those agents that count in views."""
@@ -89,7 +100,8 @@ class ReportTable:
         if any(name in self._rows for name in removed):
             kept = {name: row for name, row in self._rows.items() if name not in removed}
             self._arrays, self._order = self._arrays[np.array(list(kept.values()), dtype=int)], []
-            self._rows, self._stored = {name: row for row, name in enumerate(kept)}, len(kept)
+            self._sites, self._site_order = [self._sites[row] for row in kept.values()], None
+            self._rows = {name: row for row, name in enumerate(kept)}
         if len(spec.arms) > len(self._spec.arms):
             self._arrays = self._arrays[: self.size].widened(len(spec.arms))
         self._spec, self.packing = spec, Packing(spec)
@@ -104,6 +116,13 @@ class ReportTable:
             insort(self._order, name, key=natural_key)
         return self._order
 
+    def site_names(self) -> list[str]:
+        """In natural order."""
+        self._flush()
+        if self._has_sites and self._site_order is None:
+            self._site_order = sorted(set(self._sites), key=natural_key)
+        return self._site_order or self.names()
+
     def of_agents(self, names: Sequence[str]) -> ReportArrays:
         self._flush()
         return self._arrays[np.array([self._rows[name] for name in names], dtype=int)]
@@ -115,8 +134,20 @@ class ReportTable:
     # As of the last report
 
     def compared_names(self) -> list[str]:
-        """Those of the comparer's rows. Before the first report, a blank one stands in."""
-        return (self.names() if self._is_sorted() else list(self._rows)) or [""]
+        """The sites of the comparer's rows. Before the first report, a blank one stands in."""
+        self._flush()
+        return (self.site_names() if self._has_sites or self._is_sorted() else list(self._rows)) or [""]
+
+    def by_agent(self) -> tuple[list[str], ReportArrays]:
+        """All agents' names and reports."""
+        self._flush()
+        if self._is_sorted():
+            return self.names(), self.of_agents(self.names())
+        return list(self._rows), self._arrays[: self.size]
+
+    def note_gone(self, sites: set[str]) -> None:
+        if sites != self._gone:
+            self._gone, self._judged = sites, None
 
     def _is_sorted(self) -> bool:
         return self._spec.sync.mode == "lockstep" or not self.is_large
@@ -129,17 +160,28 @@ class ReportTable:
                 reports = ReportArrays.empty(spec, (1,))
                 self._view = replace(View.empty(len(spec.arms), FIELDS, spec.sync.extras), revision=spec.revision)
             else:
-                reports = self.of_agents(self.names()) if self._is_sorted() else self._arrays[: self.size]
+                reports, permitted = self._by_site()
                 self._view = self._view or aggregate(spec, reports, FIELDS, float(reports.at.max()))
-                if spec.agents and any(a.observes is not None or a.allowed is not None for a in spec.agents):
-                    agents = [spec.agents[spec.agent_index[name]] for name in self.compared_names()]
-                    permitted = np.logical_and(*spec.masks(agents))
+            present = np.array([[site not in self._gone] for site in self.compared_names()]) if self._gone else True
             view = replace(self._view, restarts=int(self._changes.restarts.number))
             self._judged = (
-                Comparer(spec, view, reports, permitted, self._changes.restarts, self._changes.guardrails),
+                Comparer(spec, view, reports, permitted, self._changes.restarts, self._changes.guardrails, present),
                 None,
             )
         return self._judged[0]
+
+    def _by_site(self) -> tuple[ReportArrays, Array]:
+        """Each site's report, and the arms that any of its agents both observes and is allowed."""
+        spec, (names, reports), permitted = self._spec, self.by_agent(), self._spec.in_play[None]
+        if spec.agents and any(a.observes is not None or a.allowed is not None for a in spec.agents):
+            permitted = np.logical_and(*spec.masks([spec.agents[spec.agent_index[name]] for name in names]))
+        if not self._has_sites:
+            return reports, permitted
+        numbers = {site: number for number, site in enumerate(self.site_names())}
+        sites = np.array([numbers[self._sites[self._rows[name]]] for name in names])
+        anywhere = np.zeros((len(numbers), len(spec.arms)), bool)
+        np.logical_or.at(anywhere, sites, permitted)
+        return by_site(spec, reports, sites), anywhere
 
     def standing(self) -> Standing:
         comparer = self.comparer()
@@ -173,6 +215,14 @@ class ReportTable:
         self._note_for_replicas(comparer, found.standing)
         return found.pauses
 
+    def look_for_failures(self) -> None:
+        failing = self._failures.look(self.comparer(), self.compared_names(), self._changes.failing)
+        if failing != self._changes.failing:
+            self._changes.failing, self.changes_unsaved = failing, True
+
+    def trouble(self) -> Trouble:
+        return Trouble(self.comparer(), self._changes.trips, self._changes.failing)
+
     def _note_for_replicas(self, comparer: Comparer, found: Standing) -> None:
         spec, changes = self._spec, self._changes
         arms = np.flatnonzero(contenders(comparer, found)).tolist() if spec.floor_ends else []
@@ -202,7 +252,8 @@ class ReportTable:
             return self.exact_view()
         plain = needs_only_plain_sums(self._spec, fields)
         if plain not in self._running or self._running[plain].are_stale(now):
-            self._running[plain] = RunningTotals(self._spec, self._arrays[: self.size], plain, now)
+            sites = self._sites if self._has_sites else None
+            self._running[plain] = RunningTotals(self._spec, self._arrays[: self.size], sites, plain, now)
         view = self._running[plain].view()
         if LEADING in fields:
             view = naming_leader(view, self._recent_leader(float(view["counts"].sum()), now))
@@ -211,6 +262,12 @@ class ReportTable:
         if SUSPECTED in fields:
             view = view.marking(SUSPECTED, self._recently_suspected(now))
         return replace(view, restarts=restarts) if (restarts := int(self._changes.restarts.number)) else view
+
+    def own_site(self, site: str) -> dict[str, Any] | None:
+        """The lists of `OWN_SITE`, to go with a `running_view` that has just been made."""
+        for totals in self._running.values():
+            return totals.sites.for_view(site) if totals.sites else None
+        return None
 
     def name_leader(self, leader: int, lasting: Timer) -> None:
         self._leader, self._leader_lifetime = np.array(leader), lasting
@@ -232,16 +289,25 @@ class ReportTable:
     def _flush(self) -> None:
         if self._queue:
             queue, self._queue = self._queue, {}
-            rows = np.array([self._rows[name] for name in queue])
-            self._store(rows, self._as_arrays(*zip(*queue.values(), strict=True)))
+            members, reports = zip(*queue.values(), strict=True)
+            self._store(members, self._as_arrays(members, reports))
 
-    def _store(self, rows: Array, new: ReportArrays) -> None:
-        self._view, self._judged, replaced = None, None, rows[rows < self._stored]
-        old = self._arrays[replaced] if len(replaced) and self._running else None
-        self._running = {plain: totals for plain, totals in self._running.items() if totals.follow(old, new)}
+    def _store(self, members: Sequence[Member], new: ReportArrays) -> None:
+        rows, sites = np.array([self._rows[each.name] for each in members]), [each.site for each in members]
+        self._view, self._judged, replaced = None, None, rows[rows < len(self._sites)]
+        if not self._has_sites and self._spec.sync.mode == "live" and any(each.site != each.name for each in members):
+            self._has_sites, self._running = True, {}
+        old = None
+        if len(replaced) and self._running:
+            old = Rows(self._arrays[replaced], [self._sites[row] for row in replaced.tolist()])
+        self._running = {plain: each for plain, each in self._running.items() if each.follow(old, Rows(new, sites))}
         if self.size > len(self._arrays.decisions):
             self._grow()
-        self._arrays[rows], self._stored = new, self.size
+        self._arrays[rows] = new
+        self._sites += [""] * (self.size - len(self._sites))
+        for row, site in zip(rows.tolist(), sites, strict=True):
+            if self._sites[row] != site:
+                self._sites[row], self._site_order = site, None
 
     def _as_arrays(self, members: Sequence[Member], reports: Sequence[Report]) -> ReportArrays:
         arrays = ReportArrays.from_reports(self._spec, reports)
@@ -256,7 +322,7 @@ class ReportTable:
 
     def _grow(self) -> None:
         """Zeros take no memory until they are written to. So room is cheap, and it is made long before a copy hurts."""
-        old, used = self._arrays, self._stored
+        old, used = self._arrays, len(self._sites)
         room = min(max(2 * self.size, 8 * used), max(self.size, MAX_CELLS // self._spec.cells_per_agent))
         self._arrays = old.map(lambda values: np.zeros((room, *values.shape[1:]), values.dtype))
         self._arrays[:used] = old[:used]

@@ -11,7 +11,7 @@ import numpy as np
 from fedbandit_protocol.arrays import Array, ratio
 
 from .experiment import ExperimentState
-from .member import FOLDED, Member
+from .member import Member, stands_for_folded
 
 _MOST_SITES = 1000
 """Of more, a sample is taken, in proportion to their traffic."""
@@ -21,11 +21,11 @@ _PRIOR_DECISIONS, _PRIOR_SECONDS = 50.0, 1.0
 
 def recent_shares(experiment: ExperimentState) -> Array:
     """Sites count by their present traffic, and not at all once they are absent. All 0 before any reward."""
-    reports, names = experiment.reports.comparer().reports, experiment.reports.compared_names()
+    names, reports = experiment.reports.by_agent()
     counts = reports.tally.counts
     weights = np.maximum(reports.decisions, counts.sum(-1)) * counts.any(-1)
-    if FOLDED in experiment.members and np.count_nonzero(weights) > 1:
-        weights *= [name != FOLDED for name in names]
+    if experiment.spec.folded and (others := weights * [not stands_for_folded(name) for name in names]).any():
+        weights = others
     if weights.any() and not experiment.meetings:
         sites = np.flatnonzero(weights)
         members = [experiment.members[names[row]] for row in sites.tolist()]

@@ -7,14 +7,15 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from fedbandit_protocol.errors import Problem
+from fedbandit_protocol.errors import Problem, listed, shown
 from fedbandit_protocol.experiment import revisions
 from fedbandit_protocol.experiment.parsing import encode, natural_key
 from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.verdict.events import Matter
 
 from ..model.experiment import ExperimentState
 from ..storage import schema, store
-from . import folding
+from . import events, folding
 from .transaction import Transaction
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,19 @@ def create(transaction: Transaction, spec: Spec) -> tuple[bool, dict[str, Any]]:
 def revise(transaction: Transaction, change: revisions.Change, notes: dict[str, Any] | None = None) -> dict[str, Any]:
     """`notes` are recorded with the change, such as why the server has made it by itself."""
     experiment = transaction.experiment
+    if change.revert is not None:
+        made = {
+            each["revision"]: (each["change"] or {}).get("set", {}) for each in list_revisions(transaction)["revisions"]
+        }
+        settings = revisions.settings_at(experiment.spec, change.revert, made) | change.settings
+        change = change.model_copy(update={"settings": settings})
+    change = change.model_copy(update={"remove_agents": _agents_meant(experiment, change.remove_agents)})
     leaving, returning = folding.to_fold_and_unfold(transaction, change)
     spec = revisions.revise(experiment.spec, change, len(leaving) + len(returning))
+    by_guardrail = "reason" in (notes or {})
+    if not by_guardrail:  # An operator's pause lasts, and after an operator's resumption no trip is in a row.
+        arms = [*change.pause_arms, *change.resume_arms, *change.retire_arms]
+        experiment.reports.changes_unsaved |= experiment.reports.changes.trips.forget(arms)
     if spec is experiment.spec:
         return experiment.identity()
     readmitted = len(experiment.removed.difference(spec.removed)) + len(returning)
@@ -55,8 +67,33 @@ def revise(transaction: Transaction, change: revisions.Change, notes: dict[str, 
     _add_revision(transaction, experiment.key, spec, encode(change.document() | (notes or {})))
     store.announce_revision(transaction.connection, experiment, spec.revision)
     transaction.open(experiment)
+    matter = Matter("revision", lambda: f"Revision {spec.revision}: {_in_words(change)}.")
+    if not by_guardrail:
+        events.add(transaction, matter)
+    elif change.resume_arms:  # Its pause has an event of its own.
+        events.add_within_limits(transaction, [matter._replace(arm=change.resume_arms[0])])
     logger.info("the experiment %r is at revision %d", spec.name, spec.revision)
     return transaction.experiment.identity()
+
+
+def _agents_meant(experiment: ExperimentState, names: list[str]) -> list[str]:
+    """The name of a site stands for all its agents."""
+    sites = {name for name in names if name not in experiment.members}
+    members = [m for m in experiment.members.values() if m.named_site in sites] if sites else []
+    found = {member.site for member in members}
+    return [name for name in names if name not in found] + [member.name for member in members]
+
+
+def _in_words(change: revisions.Change) -> str:
+    """As the options of `fedbandit revise` name it."""
+    parts = []
+    for key, value in change.document().items():
+        if key == "set":
+            value = ", ".join(f"{name} = {shown(each)}" for name, each in value.items())
+        elif isinstance(value, list):
+            value = listed([each["name"] if isinstance(each, dict) else each for each in value])
+        parts.append(key.replace("_", " ") + ("" if value is True else f" {value}"))
+    return "; ".join(parts)
 
 
 def list_revisions(transaction: Transaction) -> dict[str, Any]:
@@ -68,6 +105,14 @@ def list_revisions(transaction: Transaction) -> dict[str, Any]:
             for revision, time, change in transaction.connection.execute(rows.order_by(kept.revision))
         ]
     }
+
+
+def first_digest(transaction: Transaction) -> str | None:
+    """That of the spec with which the experiment was created."""
+    kept = schema.revisions.c
+    first = select(kept.digest).where(kept.experiment == transaction.experiment.key).order_by(kept.revision).limit(1)
+    digest: str | None = transaction.connection.scalar(first)
+    return digest
 
 
 def delete(transaction: Transaction) -> None:

@@ -1,10 +1,11 @@
-"""Folding agents away: their reports become one, so that names which come and go make room and lose no reward.
+"""Folding agents away: their reports become one for each site, which makes room and loses no reward.
 
 A folded agent's row stays in the database, though not in memory. It tells that the name is taken, as another report
 under it would count its rewards twice; and it lets the agent be admitted again.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -16,7 +17,7 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.report import Report
 from fedbandit_protocol.reports.report_arrays import ReportArrays
 
-from ..model.member import FOLDED, STRANGERS, Member
+from ..model.member import STRANGERS, Member, folded_name, stands_for_folded
 from ..storage import agent_rows, store
 from .transaction import Transaction
 
@@ -43,28 +44,33 @@ def to_fold_and_unfold(transaction: Transaction, change: Change) -> tuple[list[M
             f"the agent {listed(sorted(merged))} cannot be removed once it is folded, as its rewards are then merged "
             "with others'; bring it back with --admit-agent first"
         )
-    members = [experiment.members[name] for name in sorted(names - {STRANGERS, FOLDED})]
+    members = [experiment.members[name] for name in sorted(names - {STRANGERS}) if not stands_for_folded(name)]
     returning = [transaction.member(agent.name) for agent in change.admit_agents]
     return [member for member in members if not member.folded], [member for member in returning if member.folded]
 
 
 def fold(transaction: Transaction, leaving: list[Member], returning: list[Member]) -> None:
     """It writes the rows. The experiment must then be read anew."""
-    experiment, earlier = transaction.experiment, transaction.member(FOLDED)
+    experiment, by_site = transaction.experiment, defaultdict(list)
     for member in (*leaving, *returning):
         experiment.member_to_change(member.name).folded = not member.folded
-    parts: Iterable[Member] = [earlier, *leaving]
-    if returning:  # Nothing can be taken out of a merged report, so it is merged again.
+        by_site[member.named_site].append(member)
+    if returning:
         store.save(transaction.connection, experiment)
-        parts = agent_rows.folded(transaction.connection, experiment.key)
-    merged = _merged(experiment.spec, parts)
-    transaction.member(FOLDED)
-    experiment.members[FOLDED] = merged
-    experiment.member_to_change(FOLDED)
+    for site, members in by_site.items():
+        parts: Iterable[Member] = [transaction.member(name := folded_name(site)), *members]
+        if not all(member.folded for member in members):  # Nothing can be taken out, so the rest are merged again.
+            parts = _of_site(agent_rows.folded(transaction.connection, experiment.key), site)
+        experiment.members[name] = _merged(experiment.spec, parts, site)
+        experiment.member_to_change(name)
 
 
-def _merged(spec: Spec, members: Iterable[Member]) -> Member:
-    merged, rest, report = Member(FOLDED), iter(members), None
+def _of_site(members: Iterable[Member], site: str | None) -> Iterator[Member]:
+    return (member for member in members if getattr(member.stored(), "site", None) == site)
+
+
+def _merged(spec: Spec, members: Iterable[Member], site: str | None) -> Member:
+    merged, rest, report = Member(folded_name(site)), iter(members), None
     while batch := list(islice(rest, 1 + _BATCH_CELLS // len(spec.arms))):
         for member in batch:
             merged.syncs, merged.at = merged.syncs + member.syncs, max(merged.at, member.at)
@@ -75,7 +81,7 @@ def _merged(spec: Spec, members: Iterable[Member]) -> Member:
         if reports := [each for each in (report, *(member.stored() for member in batch)) if each is not None]:
             report = _as_one(spec, reports)
     if report is not None:
-        merged.keep(report)
+        merged.keep(report.model_copy(update={"site": site}))
     merged.earlier_at = merged.last_sync = merged.at
     return merged
 

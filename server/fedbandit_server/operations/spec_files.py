@@ -17,37 +17,51 @@ _OPERATORS = ("retired", "paused", "removed", "finished", "revision", "earlier",
 def apply(transaction: Transaction, spec: Spec) -> list[str]:
     """Gives what in the file is not in force, and why. It never undoes what an operator has done."""
     try:
-        experiments.create(transaction, spec)
-        return []
+        is_new, _ = experiments.create(transaction, spec)
+        has_been_in_force = True
     except Problem as conflict:
         if conflict.kind != "spec-conflict":
             raise
+        is_new = has_been_in_force = False
+    if is_new:
+        return []
     made = [entry["change"] or {} for entry in experiments.list_revisions(transaction)["revisions"]]
-    digest, by_operator = experiments.spec_digest(spec), [change for change in made if "file" not in change]
-    # A file that has been applied may come again from a replica that restarts, or from a rollback.
-    if all(change.get("file") != digest for change in made):
+    digest, by_operator = (
+        experiments.spec_digest(spec),
+        [change for change in made if not {"file", "reason"} & {*change}],
+    )
+    # The file that was last applied comes again with each restart. An earlier one is a roll-back.
+    applied = [experiments.first_digest(transaction), *(change["file"] for change in made if "file" in change)]
+    if digest != applied[-1]:
         try:
             change = _change(transaction.experiment.spec, spec, by_operator)
             experiments.revise(transaction, change, {"file": digest})
         except (InputError, Problem) as refusal:
             return [str(refusal)]
-    return _not_in_force(transaction.experiment.spec, spec)
+    return [] if has_been_in_force else _not_in_force(transaction.experiment.spec, spec)
+
+
+def _set_by(changes: list[dict[str, Any]]) -> set[str]:
+    keys = {key for change in changes for key in change.get("set", ())}
+    return keys | ({"sync.every", "sync.growth"} if keys & {"sync.every", "sync.growth"} else set())
 
 
 def _change(current: Spec, file: Spec, by_operator: list[dict[str, Any]]) -> revisions.Change:
-    kept = {key for change in by_operator for key in change.get("set", ())}
-    kept |= {"sync.every", "sync.growth"} if kept & {"sync.every", "sync.growth"} else set()
+    kept = _set_by(by_operator)
+    returned = {arm for change in by_operator for arm in change.get("add_arms", ())}
     resumed = {arm for change in by_operator for arm in change.get("resume_arms", ())}
     admitted = {agent["name"] for change in by_operator for agent in change.get("admit_agents", ())}
     steered = any("finish" in change or "reopen" in change for change in by_operator)
     old, new = current.document(), file.document()
     keys = [f"{section}.{name}" for section in _SECTIONS for name in old.get(section, {}) | new.get(section, {})]
+    metrics = [name for name in current.metrics if name in file.metrics]
+    keys += ["objective", *(f"metrics.{name}.{key}" for name in metrics for key in revisions.SETTABLE_IN_METRICS)]
     edited = [key for key in keys if revisions.setting(file, key) != revisions.setting(current, key)]
     listed = {agent.name: agent for agent in current.agents or []}
     agents = [a for a in file.agents or [] if a != listed.get(a.name) and a.name not in {*current.removed, *admitted}]
     change = {
         "add_arms": [arm for arm in file.arms if arm not in current.arm_index],
-        "retire_arms": file.retired,
+        "retire_arms": [arm for arm in file.retired if arm not in returned],
         "pause_arms": [arm for arm in file.paused if arm not in resumed],
         "admit_agents": [agent.model_dump() for agent in agents] if current.agents else [],
         "set": {key: revisions.setting(file, key) for key in edited if revisions.can_be_set(key) and key not in kept},

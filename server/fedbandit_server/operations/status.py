@@ -11,24 +11,23 @@ import numpy as np
 from fedbandit_protocol import RELEASE
 from fedbandit_protocol.arrays import numbers
 from fedbandit_protocol.errors import Problem, shown
-from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.view import FIELDS, LEVELLED, MARKS
+from fedbandit_protocol.verdict.events import delivery_trouble
 from fedbandit_protocol.verdict.judge import Verdict, judge
 
-from ..model.experiment import ExperimentState
-from ..model.member import FOLDED, Member
+from ..model.experiment import ExperimentState, Traffic
+from ..model.member import Member, stands_for_folded
+from ..model.presence import absent_agents, absent_sites, members_of
 from ..model.running_totals import lifetime
 from ..model.shares import recent_shares
 from ..model.timers import Timer
 from ..storage import history
-from . import periods, upkeep
+from . import events, periods, upkeep
 from .syncing import check_release
 from .transaction import Transaction
 
 MAX_ARMS_IN_METRICS = 20
-_MEETING_GRACE = 2.0
-"""Seconds for which a meeting may await an agent before that one counts as absent."""
 _SUMMARISED_AFRESH = 50_000
 """With more agents times arms, the verdict in a summary is kept for its `lifetime`."""
 _kept_verdicts: WeakKeyDictionary[ExperimentState, tuple[Timer, int, dict[str, Any]]] = WeakKeyDictionary()
@@ -53,12 +52,18 @@ def stored_report(transaction: Transaction, agent: str) -> dict[str, Any]:
     return dict(json.loads(member.report), writer=member.writer)
 
 
+def current_events(transaction: Transaction) -> dict[str, Any]:
+    if transaction.experiment.is_behind_on_review(transaction.now):
+        upkeep.review(transaction)
+    return events.list_events(transaction)
+
+
 def summary(transaction: Transaction) -> dict[str, Any] | None:
     """An experiment's line in the list; None if it has just been deleted."""
     if transaction.found is None:
         return None
     verdict, experiment = _short_verdict(transaction), transaction.found
-    spec, members = experiment.spec, _members(experiment)
+    spec, members = experiment.spec, members_of(experiment)
     return verdict | {
         "name": spec.name,
         "id": experiment.id,
@@ -69,7 +74,7 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
         "arms": len(spec.arms),
         "paused": len(spec.paused),
         "agents": experiment.reports.size,
-        "absent": len(_absent(experiment, members, transaction.now)),
+        "absent": len(absent_agents(experiment, members, transaction.now)),
         "decisions": _number(experiment.reports.decisions()),
         "last_sync": max((member.last_sync for member in members), default=0) or None,
         "traffic": asdict(experiment.traffic) | {"measured": True},
@@ -87,6 +92,9 @@ def _short_verdict(transaction: Transaction) -> dict[str, Any]:
     top = np.argsort(-shares, stable=True)[:MAX_ARMS_IN_METRICS]
     columns = zip(top.tolist(), numbers(shares[top]), numbers(estimates[top]), strict=True)
     kept = {key: getattr(verdict, key) for key in ("outcome", "leader", "winner", "gain", "changes", "message")}
+    trouble, comparer = experiment.reports.trouble(), experiment.reports.comparer()
+    kept |= {"held": len(trouble.held), "failing": len(trouble.failing)}
+    kept["losing_rewards"] = bool(delivery_trouble(comparer, experiment.reports.standing()))
     kept["top_arms"] = [
         {"arm": experiment.spec.arms[i], "share": share, "estimate": value} for i, share, value in columns
     ]
@@ -105,15 +113,15 @@ def status(
     """All about an experiment, with at most `agents` of its agents, absentees first, whose names hold `find`."""
     verdict, experiment = _verdict(transaction), transaction.experiment
     comparer = experiment.reports.comparer()
-    members, view, leaders = _members(experiment), comparer.view, verdict.site_leaders
-    absent = _absent(experiment, members, transaction.now)
-    wanted = [member for member in members if find.casefold() in member.name.casefold()] if find else members
+    members, view, leaders = members_of(experiment), comparer.view, verdict.site_leaders
+    absent = absent_agents(experiment, members, transaction.now)
+    wanted = [m for m in members if find.casefold() in f"{m.name}\n{m.site}".casefold()] if find else members
     first = (sorted(wanted, key=lambda member: member.name not in absent) if absent else wanted)[:agents]
     recent, whole_life = experiment.reports.recent(), since is None and until is None
     return experiment.identity() | {
         "view": replace(view, statistics={}).document([name for name in FIELDS if name not in (*MARKS, LEVELLED)]),
         **verdict.document(),
-        "site_leaders": leaders and {member.name: leaders[member.name] for member in first if member.name in leaders},
+        "site_leaders": leaders and {member.site: leaders[member.site] for member in first if member.site in leaders},
         "shares": numbers(recent_shares(experiment)),
         "recent": recent and {name: numbers(values) for name, values in recent._asdict().items()},
         "period": None if whole_life else periods.figures(transaction, since, until),
@@ -122,6 +130,7 @@ def status(
         "agents": [
             {
                 "name": member.name,
+                "site": member.site,
                 "seq": member.seq if member.has_reported else None,
                 "decisions": _number(member.decisions),
                 "last_sync": member.last_sync or None,
@@ -133,6 +142,7 @@ def status(
             }
             for member in first
         ],
+        "sites": _sites(members, {member.site for member in first}, absent),
         "agent_count": len(members),
         "absent_count": len(absent),
         "traffic": asdict(experiment.traffic) | {"measured": True},
@@ -140,6 +150,26 @@ def status(
         "meeting": _meeting(experiment, agents),
         "time": transaction.now,
     }
+
+
+def _sites(members: list[Member], wanted: set[str], absent: set[str]) -> list[dict[str, Any]]:
+    """Of the wanted sites, those that are more than an agent of the same name."""
+    named = {member.named_site for member in members if member.named_site in wanted and member.site != member.name}
+    by_site: dict[str, list[Member]] = {}
+    for member in members if named else ():
+        if member.site in named:
+            by_site.setdefault(member.site, []).append(member)
+    return [
+        {
+            "name": site,
+            "agent_count": sum(not stands_for_folded(member.name) for member in own),
+            "absent_count": sum(member.name in absent for member in own),
+            "decisions": _number(sum(member.decisions for member in own)),
+            "last_sync": max(member.last_sync for member in own) or None,
+            "traffic": {key: sum(getattr(member, key) for member in own) for key in asdict(Traffic())},
+        }
+        for site, own in by_site.items()
+    ]
 
 
 def _other_traffic(experiment: ExperimentState, members: list[Member]) -> dict[str, int]:
@@ -159,36 +189,10 @@ def _verdict(transaction: Transaction) -> Verdict:
     if experiment.reports.decisions() and not comparer.view["counts"].any():
         points = history.points(transaction.connection, experiment, transaction.now)
         first_decision_at = next((point["time"] for point in points if point["decisions"]), None)
-    absent = len(_absent(experiment, _members(experiment), transaction.now))
-    reports = experiment.reports
-    return judge(comparer, reports.standing(), reports.compared_names(), absent, first_decision_at, reports.recent())
-
-
-def _members(experiment: ExperimentState) -> list[Member]:
-    """The listed agents, or where anyone may join, those that have reported."""
-    spec, members = experiment.spec, experiment.members
-    if spec.agents is None:
-        removed = [name for name in spec.removed if name in members and members[name].has_reported]
-        return [members[name] for name in experiment.reports.names() + removed]
-    return [members.get(name) or Member(name) for name in spec.agent_index]
-
-
-def _absent(experiment: ExperimentState, members: list[Member], now: float) -> set[str]:
-    spec, meetings = experiment.spec, experiment.meetings
-    if meetings:
-        due = meetings.closed + (meetings.opened is not None and now - meetings.opened > _MEETING_GRACE)
-        late = [member for member in members if member.seq < max(due, 0)]
-    else:
-        since = now - experiment.silence_allowed
-        late = [each for each in members if each.seq < 0 or (each.last_sync < since and each.last_seen < since)]
-        late = [member for member in late if not _is_done(spec, member)]
-    return {member.name for member in late} - experiment.removed - {FOLDED}
-
-
-def _is_done(spec: Spec, member: Member) -> bool:
-    if spec.horizon is None or not member.has_reported:
-        return False
-    return member.decisions >= spec.horizon // (spec.agents[spec.agent_index[member.name]].gap if spec.agents else 1)
+    reports, members = experiment.reports, members_of(experiment)
+    absent = len(absent_sites(members, absent_agents(experiment, members, transaction.now)))
+    found, sites = reports.standing(), reports.compared_names()
+    return judge(comparer, found, sites, absent, first_decision_at, reports.recent(), reports.trouble())
 
 
 def _meeting(experiment: ExperimentState, most: int | None) -> dict[str, Any] | None:

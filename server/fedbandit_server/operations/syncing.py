@@ -10,7 +10,7 @@ from fedbandit_protocol.errors import Problem
 from fedbandit_protocol.experiment.parsing import encode, natural_key, parse_json
 from fedbandit_protocol.messages.compact import CompactReport, unpack_report
 from fedbandit_protocol.messages.report import Report
-from fedbandit_protocol.messages.view import FIELDS, PLAIN_FIELDS, View
+from fedbandit_protocol.messages.view import FIELDS, OWN_SITE, PLAIN_FIELDS, View
 from fedbandit_protocol.reports.validation import check_report
 
 from ..model.experiment import ExperimentState
@@ -58,10 +58,13 @@ class ViewRequest(NamedTuple):
     compact: bool
     held: int | None
 
-    def answer(self, experiment: ExperimentState, view: View) -> Reply:
+    def answer(self, experiment: ExperimentState, view: View, site: dict[str, Any] | None = None) -> Reply:
         if self.compact:
-            return Reply(200, experiment.view_packer.pack(view, self.fields, self.held))
-        return Reply(200, encode(view.document([name for name in FIELDS if name in self.fields])))
+            return Reply(200, experiment.view_packer.pack(view, self.fields, self.held, site))
+        document = view.document([name for name in FIELDS if name in self.fields])
+        if site:
+            document["statistics"] = document.get("statistics", {}) | {OWN_SITE: site}
+        return Reply(200, encode(document))
 
     def size_on_wire(self, body: bytes) -> int:
         media_type = "" if self.compact else "content-type: application/json\r\n"
@@ -117,7 +120,7 @@ def sync(
         if experiment.meetings:
             reply = waiting.reply(experiment)
         else:
-            reply = request.answer(experiment, transaction.live_view(fields))
+            reply = request.answer(experiment, transaction.live_view(fields), experiment.reports.own_site(member.site))
         if received:
             reply = reply and reply._replace(counted=request.size_on_wire(reply.body))
             transaction.member(agent)

@@ -45,10 +45,10 @@ def get_history(
 
 
 def sites(transaction: Transaction, agents: int, offset: int, arms: int, arm_offset: int) -> dict[str, Any]:
-    """Some agents' own means and counts, for some of the best arms, in the spec's order."""
+    """Some sites' own means and counts, for some of the best arms, in the spec's order."""
     experiment = transaction.experiment
     chosen = _ranked_arms(experiment, np.zeros(len(experiment.spec.arms)))[arm_offset : arm_offset + arms]
-    return _cells(experiment, experiment.reports.names()[offset : offset + agents], np.sort(chosen))
+    return _cells(experiment, experiment.reports.site_names()[offset : offset + agents], np.sort(chosen))
 
 
 def sites_by_preference(
@@ -60,7 +60,7 @@ def sites_by_preference(
     preferred, clear = preferences(reports.comparer(), leader)
     differs, rows = (preferred != NO_ARM) & (preferred != leader), {name: row for row, name in enumerate(compared)}
     ranks = (2 * ~differs + ~clear).tolist()
-    names = sorted(reports.names(), key=lambda name: ranks[rows[name]])
+    names = sorted(reports.site_names(), key=lambda name: ranks[rows[name]])
     shown = names[offset : offset + agents]
 
     def of_sites(some: list[str]) -> list[dict[str, Any]]:
@@ -78,11 +78,13 @@ def sites_by_preference(
 
 
 def _cells(experiment: ExperimentState, names: list[str], arms: Array) -> dict[str, Any]:
-    counts, means, _ = (values[:, arms] for values in experiment.reports.of_agents(names).tally)
+    reports = experiment.reports
+    rows = {name: row for row, name in enumerate(reports.compared_names())}
+    counts, means, _ = (values[[rows[name] for name in names]][:, arms] for values in reports.comparer().reports.tally)
     return {
         "arms": [experiment.spec.arms[arm] for arm in arms],
         "agents": names,
-        "agent_count": experiment.reports.size,
+        "agent_count": len(reports.site_names()),
         "counts": [numbers(row) for row in counts],
         "means": [numbers(row) for row in np.where(counts > 0, means, np.nan)],
     }

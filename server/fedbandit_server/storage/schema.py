@@ -96,6 +96,20 @@ history = Table(
     Column("point", LargeBinary, nullable=False),
 )
 
+# `subject` is what the limit on repeats goes by. `due` is when the webhook should next be tried; null once it has it.
+events = Table(
+    "events",
+    metadata,
+    _experiment(),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("time", Double, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("event", LargeBinary, nullable=False),
+    Column("due", Double),
+    Column("attempts", Integer, nullable=False),
+    Index("events_by_due", "due"),
+)
+
 tokens = Table(
     "tokens",
     metadata,

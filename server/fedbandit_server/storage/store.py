@@ -114,11 +114,11 @@ def _restore_batch(
 ) -> None:
     """A report in JSON may bring a revision, after which the packed ones no longer fit the table. The experiment is
     then `outdated`, so leaving them out only makes this transaction's views lag."""
-    arrays = {}
+    arrays = []
     for member, packed in batch if experiment.reports.packing is packing else ():
         if packed and not _has(experiment, member):
             experiment.restore(member, None)
-            arrays[member.name] = member.unpack(packed)
+            arrays.append((member, member.unpack(packed)))
     experiment.reports.put_packed(arrays)
     for member, packed in batch:
         if not packed:

@@ -95,6 +95,9 @@ class _Detector(Model):
     guardrails: list[_GuardrailMark] | None = None
     recent: list[_RecentMark] | None = None
     contenders: list[int] | None = None
+    trips: dict[str, Annotated[list[list[str] | float], Field(min_length=3, max_length=3)]] | None = None
+    failing: dict[str, list[str]] | None = None
+    told: dict[str, float] | None = None
 
 
 class _Changes(Model):
@@ -129,6 +132,15 @@ class _History(Model):
     point: _Point
 
 
+class _Event(Model):
+    number: Seq
+    time: float
+    subject: str
+    event: dict[str, str | float]
+    due: float | None
+    attempts: Annotated[int, Field(ge=0, lt=2**31)]
+
+
 class _Token(Model):
     id: Tag
     digest: Tag
@@ -143,6 +155,7 @@ _PARTS: dict[str, tuple[Table, type[Model]]] = {
     "changes": (schema.changes, _Changes),
     "meeting": (schema.meetings, _Meeting),
     "history": (schema.history, _History),
+    "event": (schema.events, _Event),
     "token": (schema.tokens, _Token),
 }
 

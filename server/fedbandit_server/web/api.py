@@ -205,6 +205,12 @@ async def list_revisions(backend: BackendDep, name: str) -> Response:
     return json_response(await backend.worker.call(name, experiments.list_revisions))
 
 
+@router.get(_ONE + "/events", dependencies=[READER], response_model=doc.Events)
+async def list_events(backend: BackendDep, name: str) -> Response:
+    """The latest events, oldest first."""
+    return json_response(await backend.worker.call(name, status.current_events))
+
+
 @router.get(_ONE + "/history", dependencies=[READER], response_model=doc.History)
 async def get_history(
     backend: BackendDep,
@@ -225,15 +231,15 @@ async def get_history(
 async def get_sites(
     backend: BackendDep,
     name: str,
-    agents: Annotated[int, Query(ge=1, le=1000, description="Give this many agents, in order of name")] = 100,
-    offset: Annotated[int, Query(ge=0, le=MAX_AGENTS, description="Skip this many agents first")] = 0,
+    agents: Annotated[int, Query(ge=1, le=1000, description="Give this many sites, in order of name")] = 100,
+    offset: Annotated[int, Query(ge=0, le=MAX_AGENTS, description="Skip this many sites first")] = 0,
     arms: Annotated[int, Query(ge=1, le=1000, description="Give the best this many arms")] = 100,
     arm_offset: Annotated[int, Query(ge=0, le=MAX_ARMS, description="Skip this many arms first")] = 0,
     preferences: Annotated[
         bool, Query(description="Say which sites do better with another arm than the leader, and put those first")
     ] = False,
 ) -> Response:
-    """Each agent's own means and counts."""
+    """Each site's own means and counts."""
     job = tables.sites_by_preference if preferences else tables.sites
     return json_response(await backend.worker.call(name, job, agents, offset, arms, arm_offset))
 

@@ -8,6 +8,7 @@ from fedbandit_protocol.experiment.parsing import Model
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import FIELDS
 from fedbandit_protocol.verdict.advice import Outcome
+from fedbandit_protocol.verdict.events import EventType
 
 Row = list[float | None]
 
@@ -64,8 +65,18 @@ class Meeting(Model):
     waiting_for: list[str]
 
 
+class SiteStatus(Model):
+    name: str
+    agent_count: int
+    absent_count: int
+    decisions: float
+    last_sync: float | None
+    traffic: AgentTraffic
+
+
 class AgentStatus(Model):
     name: str
+    site: str
     seq: int | None
     decisions: float
     last_sync: float | None
@@ -189,13 +200,14 @@ class Status(_Overview):
     view: ViewDocument
     comparisons: list[Comparison]
     shares: list[float] = Field(description="Each arm's part of the recent decisions")
-    site_leaders: dict[str, str] | None = Field(description="Under `personal`, each listed agent's best arm")
+    site_leaders: dict[str, str] | None = Field(description="Under `personal`, each listed site's best arm")
     estimates: Row = Field(description="What each arm would have earned per decision, had it been served to all")
     intervals: list[Row]
     delivery: Delivery
     warnings: list[str]
     statistics: dict[str, dict[str, Row]]
     agents: list[AgentStatus]
+    sites: list[SiteStatus] = Field(description="Those that the listed agents name")
     agent_count: int
     absent_count: int
     time: float
@@ -209,6 +221,9 @@ class Summary(_Overview):
     finished: str | None
     arms: int
     paused: int
+    held: int = Field(description="The paused arms that a guardrail holds back")
+    failing: int = Field(description="The arms in play that are failing, at any site")
+    losing_rewards: bool
     top_arms: list[TopArm] = Field(description="The arms with the largest recent shares")
     agents: int
     absent: int
@@ -227,6 +242,20 @@ class Revision(Model):
 
 class Revisions(Model):
     revisions: list[Revision]
+
+
+class Event(Model):
+    id: str
+    time: float
+    experiment: str
+    type: EventType
+    text: str
+    arm: str | None = None
+    site: str | None = None
+
+
+class Events(Model):
+    events: list[Event]
 
 
 class Point(AgentTraffic):

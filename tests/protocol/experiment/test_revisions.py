@@ -34,7 +34,7 @@ def test_a_pause_a_finish_and_a_setting_can_be_undone_and_a_repeat_is_no_revisio
         ([{"pause_arms": ["a"]}, {"pause_arms": ["b"]}], {}, "at least one arm must stay in play"),
         ([{"pause_arms": ["a"]}, {"retire_arms": ["b"]}], {}, "at least one arm must stay in play"),
         ([{"pause_arms": ["aa"]}], {}, "unknown arm 'aa'"),
-        ([{"finish": "a"}, {"pause_arms": ["a"]}], {}, "finished on a paused arm"),
+        ([{"pause_arms": ["a"]}, {"finish": "a"}], {}, "finished on a paused arm"),
         ([{"retire_arms": ["a"]}, {"resume_arms": ["a"]}], {}, "was retired"),
         ([{"set": {"reward.kind": "binary"}}], {}, "cannot be set"),
         ([{"set": {"policy.name": "fixed"}}], {}, "cannot be set"),

@@ -42,7 +42,7 @@ def recent_beliefs(s: Situation) -> Beliefs:
     assert s.memories
     # Under privacy they last so long that a draw would be a gamble.
     counts, means = s.memories.drawn(np.full((1, 1, 1), 0.5) if s.spec.privacy else s.uniform()[..., :1])
-    lifetime, everyone, sign = beliefs(s), _all_sites_counts(s), s.spec.reward.sign
+    lifetime, everyone, sign = beliefs(s), all_sites_counts(s), s.spec.reward.sign
     weights = ratio(counts - s.memories.prior[..., 0, :], everyone).clip(0.0, 1.0)
     surplus = lifetime.means - s.memories.means[..., -1, :] * sign
     level = ratio(over_arms(everyone * surplus), over_arms(everyone))
@@ -54,13 +54,13 @@ def recent_beliefs(s: Situation) -> Beliefs:
     )
 
 
-def _all_sites_counts(s: Situation) -> Array:
+def all_sites_counts(s: Situation) -> Array:
     return np.asarray(np.maximum(s.view["counts"] - s.sent.counts, 0.0) + s.tally.counts)
 
 
 def beliefs(s: Situation) -> Beliefs:
     own, sent, viewed = s.tally, s.sent, s.view["counts"]
-    everyone = _all_sites_counts(s)
+    everyone = all_sites_counts(s)
     shared = np.where(viewed > 0, s.view["estimates"], 0.0)
     noise = s.noise(own) if _needs_noise(s) else _MOST_BINARY_NOISE
     traffic = (over_arms(own.counts) + 1) / (over_arms(everyone) + 1)

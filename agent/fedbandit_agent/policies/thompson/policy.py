@@ -1,6 +1,7 @@
 """fedbandit's own policy: Thompson sampling with known probabilities, for every objective."""
 
 import math
+from dataclasses import replace
 from typing import ClassVar, cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from ...context.numbers import Numbers
 from ...context.rule import RegressionRule
 from ...context.sums import FadingSums, all_sites_sums
 from ...situation import Situation
-from ..base import Policy, VisitorRule, first_of, with_floor
+from ..base import OfferRule, Policy, VisitorRule, first_of, with_floor
 from .beliefs import Beliefs, beliefs, has_known_noise, recent_beliefs
 from .changes import changes_from_model, with_outages
 from .floor import ending_floor
@@ -60,8 +61,17 @@ class Thompson(ThompsonSettings, Policy):
     needs_variances: ClassVar[bool] = True
 
     def probabilities(self, s: Situation) -> Array:
+        return self._weights(s, self._beliefs(s))
+
+    def for_offers(self, s: Situation) -> OfferRule:
+        belief = self._beliefs(s)
+        return lambda allowed: self._weights(replace(s, allowed=allowed), belief)
+
+    def _beliefs(self, s: Situation) -> Beliefs:
         belief = beliefs(s) if s.memories is None else recent_beliefs(s)
-        belief = belief.with_prior(*self._prior_left(s, belief)) if self.prior else belief
+        return belief.with_prior(*self._prior_left(s, belief)) if self.prior else belief
+
+    def _weights(self, s: Situation, belief: Beliefs) -> Array:
         belief, down, probes = with_outages(s, belief)
         centres, errors = _normal(s, belief)
         life = self.stale_at(s.spec, s.t) - s.t
@@ -81,11 +91,14 @@ class Thompson(ThompsonSettings, Policy):
         """While an arm is past a guardrail, the others need traffic to show whether they do better. Among many
         arms, reports compare the others with the leader, so that gets half of it."""
         if SUSPECTED not in s.view.fields or not s.view[SUSPECTED].any():
-            return s.spec.floor
+            return self.floors(s.spec)
         suspected = (s.view[SUSPECTED] * s.allowed).any(-1, keepdims=True)
         even = 1 / s.spec.in_play.sum()
         shares = (even + s.view[LEADING]) / 2 if LEADING in s.view.fields else even
-        return np.asarray(np.maximum(s.spec.floor, suspected * _SPREAD_WHILE_SUSPECTED * shares))
+        return np.asarray(np.maximum(self.floors(s.spec), suspected * _SPREAD_WHILE_SUSPECTED * shares))
+
+    def most_probability(self, s: Situation) -> float | Array:
+        return self.ceilings(s.spec)
 
     def for_visitors(self, s: Situation) -> VisitorRule:
         fading = cast(FadingSums | None, s.at_site.get(FadingSums.name))

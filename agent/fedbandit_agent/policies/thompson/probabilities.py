@@ -29,6 +29,10 @@ def chances(centres: Array, deviations: Array, among: Array) -> Array:
     The arrays have one shape, and deviations are positive. The cost is linear in the number of arms.
     """
     arms = among.shape[-1]
+    if among.size == arms and 0 < 2 * np.count_nonzero(among) < arms:  # an offer out of a catalogue
+        offered = np.zeros(among.shape)
+        offered[among] = chances(centres[among], deviations[among], among[among])
+        return offered
     columns = [values.T.reshape(arms, -1) for values in (centres, deviations, among)]
     found, rows = np.empty(columns[0].shape), max(1, _BLOCK // arms)
     for start in range(0, found.shape[1], rows):
