@@ -26,12 +26,15 @@ def test_traffic_leaves_the_fastest_mirror_while_it_is_down_and_the_broken_one_c
     assert read_result(tmp_path)["estimates"][3] == pytest.approx(0.5, abs=0.05)
 
 
-def test_each_device_gets_the_offer_that_sells_most_there_and_the_failing_one_is_paused():
-    status = json.loads(example("shop", "--json").splitlines()[-1])
-    assert status["spec"]["paused"] == ["gift"] and sum(status["view"]["counts"]) == 3000
-    phone, desktop = status["context"]["categories"]
-    assert (phone["best"], desktop["best"]) == ("discount", "free-shipping")
-    assert desktop["estimates"][1] == pytest.approx(0.5, abs=0.08)
+def test_the_shop_goes_from_a_plan_to_offers_that_beat_the_control():
+    printed = example("shop", "--json")
+    status = json.loads(printed.splitlines()[-1])
+    assert "an even split" in printed and sum(status["view"]["counts"]) == 6000
+    assert (
+        status["beat_control"] == ["discount", "free-shipping"]
+        and "'device' surely differ" in status["groups"]["message"]
+    )
+    assert status["metrics"]["refunds"]["comparisons"][0]["low"] > 0
 
 
 def test_a_data_frame_becomes_a_plot_of_regret_against_bytes_in_under_15_lines(tmp_path):

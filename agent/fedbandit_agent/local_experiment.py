@@ -61,14 +61,20 @@ class LocalExperiment:
     """It makes the parts, and takes them together through a revision, a sync or a takeover."""
 
     def __init__(
-        self, briefing: Briefing, agent: str, options: SiteOptions, sticky: Sticky | None, overflow: Overflow | None
+        self,
+        briefing: Briefing,
+        agent: str,
+        options: SiteOptions,
+        sticky: Sticky | None,
+        overflow: Overflow | None = None,
+        is_saved: bool = False,
     ) -> None:
         self.briefing, self.spec, self._agent, self._options = briefing, briefing.spec, agent, options
-        self._reports_open_windows = overflow is not None and options.serves_application
+        self._reports_open_windows = is_saved and options.serves_application
         spec, rows = self.spec, self._rows()
         self.learner = Learner(spec, make_policy(spec, options.own_policy), rows)
         self.chooser = Chooser(self.learner)
-        self.ledger = Ledger(spec, rows.observes[0, 0].tolist(), options.max_open, sticky, overflow)
+        self.ledger = Ledger(spec, rows.observes[0, 0].tolist(), options.max_open, sticky, overflow, is_saved)
         self.decider = Decider(self.learner, self.chooser, self.ledger, sticky)
         self.reporter = Reporter(self.learner, options.min_batch)
         self.report: Report | None = None

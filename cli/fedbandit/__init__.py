@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .api.comparison import compare as compare
     from .api.evaluation import Evaluation as Evaluation
     from .api.evaluation import evaluate as evaluate
+    from .api.planning import plan as plan
     from .api.simulation import Simulation as Simulation
     from .api.simulation import simulate as simulate
 
@@ -39,6 +40,7 @@ _HOMES = {
     "Unreachable": "fedbandit_agent.errors",
     "compare": "fedbandit.api.comparison",
     "evaluate": "fedbandit.api.evaluation",
+    "plan": "fedbandit.api.planning",
     "simulate": "fedbandit.api.simulation",
 }
 

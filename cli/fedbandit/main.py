@@ -20,6 +20,7 @@ _COMMANDS = {
     "compare": "compare:compare",
     "evaluate": "evaluate:evaluate",
     "init": "init:init",
+    "plan": "plan:plan",
     "create": "manage:create",
     "revise": "manage:revise",
     "delete": "manage:delete",

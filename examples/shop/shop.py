@@ -1,9 +1,10 @@
-"""Two shops choose which offer to show, and learn of orders only later, from a file that their checkout writes.
+"""A shop tests two offers against none, from the plan to the decision. Its two sites learn of orders only later, from
+a file that their checkout writes, and of refunds later still.
 
     python examples/shop/shop.py
 
-On phones the discount sells best, and at once. On desktops free shipping does, but slowly: an agent that trusted the
-first results would miss it. The gift sells well everywhere, but its page often fails, so a guardrail pauses it.
+The offers sell equally well, so neither wins, and both beat the control. The discount does its work on phones, and
+free shipping on desktops. The discount also brings more refunds.
 """
 
 import json
@@ -13,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,12 +23,12 @@ import httpx
 FEDBANDIT = [sys.executable, "-m", "fedbandit"]
 FILE = Path(__file__).with_suffix(".toml")
 OFFERS = {
-    "discount": ({"phone": 0.4, "desktop": 0.1}, 0.05, 0.01),
-    "free-shipping": ({"phone": 0.1, "desktop": 0.5}, 1.5, 0.01),
-    "gift": ({"phone": 0.5, "desktop": 0.5}, 0.5, 0.3),
+    "none": ({"phone": 0.0, "desktop": 0.0}, 0.05),
+    "discount": ({"phone": 0.36, "desktop": 0.0}, 0.3),
+    "free-shipping": ({"phone": 0.0, "desktop": 0.36}, 0.05),
 }
-"""Each offer's chance of an order, the seconds that the order takes, and the chance that its page fails."""
-VISITORS = 1500
+"""What each offer adds to the chance of an order, and the chance that an order is refunded."""
+VISITORS = 3000
 
 
 @contextmanager
@@ -44,12 +44,13 @@ def started(folder, *arguments):
 
 def check_out(folder, customer):
     with (folder / "orders.jsonl").open("a") as orders:
-        line = json.dumps({"order": f"for {customer}", "customer": {"id": customer}, "items": 1}) + "\n"
+        line = json.dumps({"order": f"for {customer}", "customer": {"id": customer}, "paid": 1}) + "\n"
         orders.write(line * random.choice([1, 2]))  # a checkout may write an order twice, and it counts once
 
 
 def trade(folder, server):
     """One shop, with its agent beside it."""
+    luck = random.Random(folder.name)
     folder.mkdir()
     shutil.copy(FILE, folder)
     (folder / "orders.jsonl").touch()
@@ -57,20 +58,26 @@ def trade(folder, server):
     with ExitStack() as held:
         address = held.enter_context(started(folder, "agent", FILE.name, *options))
         agent = held.enter_context(httpx.Client(base_url=address, timeout=60, trust_env=False))
+        refunds = []
         for number in range(VISITORS):
-            customer, device = f"{folder.name}-{number}", random.choice(["phone", "desktop"])
-            visit = {"key": customer, "context": {"device": device}}
-            chances, delay, failures = OFFERS[agent.post("/v1/decisions", json=visit).raise_for_status().json()["arm"]]
-            agent.post("/v1/rewards", json={"key": customer, "metric": "errors", "value": random.random() < failures})
-            if random.random() < chances[device]:
-                threading.Timer(delay, check_out, (folder, customer)).start()
-            time.sleep(0.002)
-        while agent.get("/v1/status").json()["pending"]:
-            time.sleep(0.2)
+            customer = f"{folder.name}-{number}"
+            context = {"device": luck.choice(["phone", "desktop"]), "orders": luck.randrange(5)}
+            decision = agent.post("/v1/decisions", json={"key": customer, "context": context}).raise_for_status().json()
+            adds, refunded = OFFERS[decision["arm"]]
+            if luck.random() < 0.05 + 0.125 * context["orders"] + adds[context["device"]]:
+                threading.Timer(0.5, check_out, (folder, customer)).start()
+                if luck.random() < refunded:
+                    refund = {"id": decision["id"], "metric": "refunds", "value": 1}
+                    refunds.append(threading.Timer(3, agent.post, ("/v1/rewards",), {"json": refund}))
+                    refunds[-1].start()
+        for timer in refunds:
+            timer.join()
+        agent.post("/v1/drain", json={"wait": 10}).raise_for_status()
 
 
+subprocess.run([*FEDBANDIT, "plan", FILE, "--baseline", "30%", "--lift", "20%", "--daily", "1000"], check=True)
 with tempfile.TemporaryDirectory() as temporary, started(temporary, "serve", FILE.resolve(), "--port", "0") as server:
-    print(f"The shops are open for about 15 seconds. Watch at {server}/", flush=True)
+    print(f"\nThe shop is open for about half a minute. Watch at {server}/\n", flush=True)
     with ThreadPoolExecutor() as shops:
         list(shops.map(trade, [Path(temporary, "berlin"), Path(temporary, "osaka")], [server] * 2))
     subprocess.run([*FEDBANDIT, "status", "offers", "--server", server, *sys.argv[1:]], check=True)

@@ -142,7 +142,7 @@ def _overridden(secret, seed, folder):
     syncer.sync()
     site.close()
     report = listener.reports[-1]
-    return min(round(count * mean) for count, mean in zip(report["counts"], report["means"], strict=True)), 0
+    return min(round(count * (mean or 0)) for count, mean in zip(report["counts"], report["means"], strict=True)), 0
 
 
 def _transcript(secret, seed, folder, restarts):

@@ -123,7 +123,7 @@ class Decider:
         """The key's decisions that still hold. A sticky key's come oldest first, and any other's latest first."""
         ledger, window = self._ledger, self._spec.reward.window
         if self._sticky is None:
-            visits = [ledger.visit(number) for number in ledger.records.of_key(key) if number >= ledger.first_open]
+            visits = [ledger.visit(number) for number in ledger.records.of_key(key, ledger.first_open)]
             return [visit for visit in visits if now < visit.time + window]
         visits = [*self._sticky.earlier_visits.of(key), *map(ledger.visit, ledger.records.of_key(key))]
         return sorted(visit for visit in visits if visit.time > now - max(self._spec.sticky or 0, window))

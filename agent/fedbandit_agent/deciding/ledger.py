@@ -25,6 +25,7 @@ from ..learning.outcome import NO_CHANCES, Outcome
 from ..rewards import Reward, Status
 from .dropped import DroppedArms
 from .matching import CLOCKS_DIFFER, DIGEST_BYTES, event_digest, has_had_event, is_a_retry, number_for_key, switch_to
+from .metric_windows import MetricWindows
 from .records import Overflow, Record, Records
 from .sticky import Sticky, Visit
 
@@ -45,18 +46,25 @@ class Inherited(NamedTuple):
 
 
 class Ledger:
-    """`observes` says for each arm whether the site sees its rewards. A site with state has an `overflow`, and its
-    ledger notes what is `changed`."""
+    """`observes` says for each arm whether the site sees its rewards. Where it `is_saved`, it notes what is
+    `changed`."""
 
     def __init__(
-        self, spec: Spec, observes: list[bool], max_open: int, sticky: Sticky | None, overflow: Overflow | None
+        self,
+        spec: Spec,
+        observes: list[bool],
+        max_open: int,
+        sticky: Sticky | None,
+        overflow: Overflow | None,
+        is_saved: bool,
     ) -> None:
         self._max_open, self._sticky = max_open, sticky
         self.records, self._dropped = Records(overflow), DroppedArms()
         self.first_open = 0
         """The number of the first decision whose window is open."""
+        self.metric_windows = MetricWindows(spec)
         self.inherited: Inherited | None = Inherited(0, 0, 0)
-        self.changed: set[int] | None = set() if overflow else None
+        self.changed: set[int] | None = set() if is_saved else None
         """The numbers of the records that have changed since the journal last took them."""
         self.counts: Counter[str] = Counter()
         """Since this run began: rewards by their status, and windows that closed `silent` or `early`."""
@@ -76,7 +84,12 @@ class Ledger:
         self._adds_rewards_up = spec.reward.combine == "sum"
         self._rewards_count_at_close = self._adds_rewards_up or spec.default_reward is not None
         self._metrics = dict(sorted(spec.metrics.items()))
-        self._metrics_count_at_close = any(metric.default is not None for metric in spec.metrics.values())
+        self._defaults_at_close = {
+            name: metric.default
+            for name, metric in spec.metrics.items()
+            if metric.default is not None and not metric.window
+        }
+        """Of the metrics that count as the reward's window closes."""
 
     def restore(self, records: Records, first_open: int, rows: Iterable[tuple[int, Record]]) -> None:
         """`records` are empty as yet. The rows have each record in order, and may later have it again."""
@@ -117,7 +130,22 @@ class Ledger:
     @property
     def awaits_more(self) -> bool:
         """Whether closing the open windows now could lose or misjudge something."""
-        return any(self.pending) or (self._metrics_count_at_close and self.open_windows > 0)
+        of_metrics = (self._defaults_at_close and self.open_windows > 0) or self.metric_windows.awaits_more(
+            self.records
+        )
+        return any(self.pending) or of_metrics
+
+    @property
+    def oldest_open(self) -> int:
+        """The number of the first decision that has any window open."""
+        return min([self.first_open, *self.metric_windows.first_open.values()])
+
+    @property
+    def closed_windows(self) -> int:
+        return self.first_open + sum(self.metric_windows.first_open.values())
+
+    def _window_of(self, reward: Reward) -> float:
+        return self.metric_windows.seconds.get(reward.metric or "", self._window)
 
     def _note_change(self, number: int) -> None:
         if self.changed is not None:
@@ -214,7 +242,7 @@ class Ledger:
         return self._metrics[reward.metric].admit(reward.value)
 
     def _number_for_key(self, reward: Reward) -> int | None:
-        number = number_for_key(self.records, key := reward.key or "", reward.time, self._window)
+        number = number_for_key(self.records, key := reward.key or "", reward.time, self._window_of(reward))
         if number is None and self._sticky and self._sticky.earlier_visits.of(key):
             return self.records.first - 1  # Its decision has been dropped, as has any below `first`, and so is expired.
         return number
@@ -231,8 +259,12 @@ class Ledger:
             return "duplicate"
         if not self._counts(record):
             return "ignored"
-        came_late = number < self.first_open or now > record.time + self._window_and_grace
-        happened_late = reward.time is not None and reward.time > record.time + self._window
+        first_open, end = (
+            self.metric_windows.first_open.get(reward.metric or "", self.first_open),
+            record.time + self._window_of(reward),
+        )
+        came_late = number < first_open or now > end + self._spec.reward.grace
+        happened_late = reward.time is not None and reward.time > end
         return "expired" if came_late or happened_late else "accepted"
 
     def _is_a_repeat(self, number: int, reward: Reward, now: float) -> bool:
@@ -289,16 +321,25 @@ class Ledger:
         """Close the windows that had run out when every feed was last known to be current, and drop the decisions
         that closed a window before that. One call does at most a `SLICE` of each."""
         records = self.records
-        if (
-            self.first_open < records.end and records[self.first_open].time > now + CLOCKS_DIFFER
-        ):  # a wrong clock made it
+        by_a_wrong_clock = self.first_open < records.end and records[self.first_open].time > now + CLOCKS_DIFFER
+        if by_a_wrong_clock:
             for number in range(records.first, records.end):
                 records[number].time = min(records[number].time, now)
+        ran_out, own = heard_until - self._window_and_grace, self.metric_windows
+        self._drop_before(self._first_made_after(ran_out - self._window, records.first, self.oldest_open))
+        # What only a metric's window still keeps waits on disk.
+        idle = (
+            self._first_made_after(ran_out - self._window, records.first_in_memory, self.first_open)
+            if own.seconds
+            else 0
+        )
         with suppress(StateError):  # They stay in memory, and the next save tells of the disk.
-            records.move_out()
-        ran_out = heard_until - self._window_and_grace
-        self._drop_before(self._first_made_after(ran_out - self._window, records.first, self.first_open))
-        return self._close_before(self._first_made_after(ran_out, self.first_open, records.end))
+            records.move_out(idle)
+        outcomes = self._close_before(self._first_made_after(ran_out, self.first_open, records.end))
+        for name, seconds in own.seconds.items():
+            ran_out = heard_until - seconds - self._spec.reward.grace
+            outcomes += self._close_metric(name, self._first_made_after(ran_out, own.first_open[name], records.end))
+        return outcomes
 
     @property
     def is_over_cap(self) -> bool:
@@ -314,13 +355,22 @@ class Ledger:
                 self.records.move_out(stop)
                 return []
             stop = max(stop, self.first_open)
-        self._drop_before(min(self.first_open, stop - self._max_open // 4))
+        self._drop_before(min(self.oldest_open, stop - self._max_open // 4))
         return self.close_early(stop)
 
     def close_early(self, stop: int) -> list[Outcome]:
         records = self.records.between(self.first_open, stop)
         self.counts["early"] += sum(record.reward is None and not record.withdrawn for record in records)
-        return self._close_before(stop, early=True)
+        outcomes = self._close_before(max(stop, self.first_open), early=True)
+        return outcomes + [each for name in self.metric_windows.seconds for each in self._close_metric(name, stop)]
+
+    def _close_metric(self, name: str, stop: int) -> list[Outcome]:
+        inherited_stop = self.inherited.stop if self.inherited else 0
+        return [
+            self._outcome(number, record, math.nan, values, number < inherited_stop)
+            for number, record, values in self.metric_windows.close_before(name, stop, self.records)
+            if self._counts(record)
+        ]
 
     def _first_made_after(self, time: float, start: int, stop: int) -> int:
         """But no more than a slice after `start`, so that no decision waits for very many to close."""
@@ -343,7 +393,7 @@ class Ledger:
         outcomes, inherited_stop = [], self.inherited.stop if self.inherited else 0
         for number, record in enumerate(self.records.between(start, stop), start):
             pending = self._is_pending(record)
-            if pending or (self._metrics_count_at_close and self._counts(record)):
+            if pending or (self._defaults_at_close and self._counts(record)):
                 reward, metrics = self._reward_at_close(record), self._metrics_at_close(record)
                 events = CLOSED | SILENT * math.isnan(reward) | EARLY * (early and record.reward is None)
                 outcomes.append(
@@ -358,10 +408,10 @@ class Ledger:
 
     def _metrics_at_close(self, record: Record) -> list[float] | None:
         """The values of the metrics that have a default. The others have counted as they came."""
-        if not self._metrics_count_at_close:
+        if not (defaults := self._defaults_at_close):
             return None
         given = record.metrics or {}
-        return [math.nan if m.default is None else given.get(name, m.default) for name, m in self._metrics.items()]
+        return [given.get(name, defaults[name]) if name in defaults else math.nan for name in self._metrics]
 
     def _drop_before(self, stop: int) -> None:
         """Inherited decisions stay until the first sync, unless the server has been away for very many decisions."""

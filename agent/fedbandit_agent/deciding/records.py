@@ -135,15 +135,17 @@ class Records:
         del self._records[: max(stop - self.first_in_memory, 0)]
         self.first_in_memory = max(stop, self.first_in_memory)
 
-    def of_key(self, key: str) -> Iterator[int]:
-        """The numbers of the key's decisions, latest first, but for withdrawn ones."""
+    def of_key(self, key: str, since: int = 0) -> Iterator[int]:
+        """The numbers of the key's decisions from that one on, latest first, but for withdrawn ones."""
         number = self._latest_of_key.get(key, -1)
-        while number >= self.first_in_memory:
+        while number >= max(self.first_in_memory, since):
             if not self[number].withdrawn:
                 yield number
             number = self._previous_of_key.get(number, -1)
-        if self.overflow and self.first < self.first_in_memory:
-            yield from (number for number in self.overflow.of_key(key) if not self[number].withdrawn)
+        if self.overflow and max(self.first, since) < self.first_in_memory:
+            yield from (
+                number for number in self.overflow.of_key(key) if number >= since and not self[number].withdrawn
+            )
 
     # Ids
 

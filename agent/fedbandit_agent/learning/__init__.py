@@ -2,6 +2,7 @@
 
 from ..context.batches import VisitorBatches
 from ..context.numbers import Numbers
+from ..context.predictor import Predictor
 from ..context.sums import FadingSums
 from ..forgetting.growth import Growth
 from ..forgetting.ladder import Ladder
@@ -16,7 +17,7 @@ from .resumptions import Resumptions
 
 SITE_STATISTICS: tuple[type[SiteStatistic], ...] = (
     *(Batches, Epochs),
-    *(Numbers, VisitorBatches, FadingSums),
+    *(Numbers, Predictor, VisitorBatches, FadingSums),
     *(Growth, Ladder, SiteLevel, NeighbourNoise, Outages, Surprises),
     Resumptions,
 )

@@ -6,16 +6,18 @@ from typing import cast
 import numpy as np
 
 from fedbandit_protocol.arrays import Array
+from fedbandit_protocol.context.category_evidence import CategoryEvidence
 from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.errors import FedbanditError
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.reports.registry import Statistics, needed_statistics
 from fedbandit_protocol.reports.report_arrays import ReportArrays
 from fedbandit_protocol.statistics.delivery import Delivery
+from fedbandit_protocol.statistics.evidence import Evidence
 from fedbandit_protocol.statistics.statistic import Batching
 from fedbandit_protocol.statistics.tally import Tally
 
-from ..context.batches import VisitorBatches
+from ..context.batches import LEAST_VISITORS, VisitorBatches
 from ..forgetting.surprises import Surprises
 from ..policies import Policy
 from ..privacy.batches import Batches
@@ -38,6 +40,8 @@ class Reporter:
         learner = self._learner
         learner.advance(now)
         statistics = _sendable(learner)
+        if learner.spec.context:
+            statistics |= self._evidence_in_batches(statistics)
         if self._min_batch == 1:
             report = ReportArrays.of(statistics, _extras(learner, statistics), learner.situation.decisions.copy("K"))
         else:
@@ -49,6 +53,15 @@ class Reporter:
             self._surprises.note_report(... if rows is None else rows)
         self.last = report
         return report
+
+    def _evidence_in_batches(self, statistics: Statistics) -> Statistics:
+        """The evidence holds what each visitor's features predicted, and so goes out as the regression's sums do."""
+        spec, rows, found = self._learner.spec, self._learner.rows, Statistics()
+        for name in statistics.keys() & {Evidence.name, CategoryEvidence.name}:
+            now = cast(Evidence, statistics[name])
+            last = self.last.statistics[name] if self.last else now.start(spec, rows.shape[:2]).reported()
+            found[name] = now.in_batches(cast(Evidence, last.widened(len(spec.arms))), LEAST_VISITORS)
+        return found
 
     def _withholding(self, statistics: Statistics) -> ReportArrays:
         learner, spec = self._learner, self._learner.spec

@@ -13,7 +13,7 @@ import numpy as np
 from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import InputError
 from fedbandit_protocol.experiment.limits import MAX_CELLS
-from fedbandit_protocol.experiment.sections import Measure
+from fedbandit_protocol.experiment.sections import Measure, MetricSpec, RewardSpec
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.outcomes import CLOSED, OPENED, SILENT
 
@@ -26,11 +26,14 @@ _LONGEST_DELAY = 37
 """In means. A delay is -ln(1 - u), and 1 - u is at least 2⁻⁵³."""
 
 
-def most_open(spec: Spec, mean_delay: float, gap: int, measure: Measure) -> int:
+def most_open(spec: Spec, mean_delay: float, gap: int, measure: RewardSpec | MetricSpec) -> int:
     """For how many decisions of one agent the reward, or a metric, can be awaited at once."""
-    reward = spec.reward
-    seconds = min(reward.window + reward.grace, spec.horizon or math.inf)
+    seconds = min(_life(spec, measure), spec.horizon or math.inf)
     return int((min(seconds, _LONGEST_DELAY * mean_delay) if _default(spec, measure) is None else seconds) / gap) + 2
+
+
+def _life(spec: Spec, measure: RewardSpec | MetricSpec) -> float:
+    return (measure.window or spec.reward.window) + spec.reward.grace
 
 
 def _default(spec: Spec, measure: Measure) -> float | None:
@@ -45,8 +48,8 @@ class LateRewards:
 
     def __init__(self, learner: Learner, mean_delay: float, gap: int, metric: str | None = None) -> None:
         spec, rows = learner.spec, learner.rows
-        self._rules, self._mean_delay, self._gap = spec.reward, mean_delay, gap
         measure = spec.reward if metric is None else spec.metrics[metric]
+        self._life, self._mean_delay, self._gap = _life(spec, measure), mean_delay, gap
         self._default, self._length = _default(spec, measure), most_open(spec, mean_delay, gap, measure)
         self._is_its_metric = None if metric is None else np.array(sorted(spec.metrics)) == metric
         if self._length * rows.shape[-1] > MAX_CELLS:
@@ -66,8 +69,8 @@ class LateRewards:
         """Take a decision that has just been made, with the outcome that it would have if its reward came at once.
         It gives the news that the decision is open."""
         arms, rewards = np.asarray(outcome.arm), np.asarray(outcome.reward)
-        rules, slot, observed = self._rules, self._made % self._length, ~np.isnan(rewards)
-        delays, life = -self._mean_delay * np.log1p(-self._delays.at(time)), rules.window + rules.grace
+        life, slot, observed = self._life, self._made % self._length, ~np.isnan(rewards)
+        delays = -self._mean_delay * np.log1p(-self._delays.at(time))
         in_time, waits = delays <= life, np.full(arms.shape, int(life / self._gap) + 1)
         if self._default is None:
             waits = np.where(in_time, np.maximum(np.ceil(delays / self._gap), 1).astype(int), waits)

@@ -129,7 +129,10 @@ class Site:
             path = setup.state.path.with_suffix(".keys") if setup.state else None
             self._sticky_keys = self._sticky_keys or StickyKeys(path)
             sticky = Sticky(briefing.id, self._sticky_keys)
-        self._experiment = LocalExperiment(briefing, setup.name, setup.options, sticky, self._overflow)
+        if self._overflow is None and any(metric.window for metric in briefing.spec.metrics.values()):
+            self._overflow = OverflowFile(None)
+        is_saved = setup.state is not None
+        self._experiment = LocalExperiment(briefing, setup.name, setup.options, sticky, self._overflow, is_saved)
         return self._experiment
 
     # Decisions
@@ -236,9 +239,10 @@ class Site:
         """Whether there may be more to do."""
         with self.locked() as experiment:
             now, ledger = self.clock.now(), experiment.ledger
-            first, first_open = ledger.records.first, ledger.first_open
+            records = ledger.records
+            before = records.first + records.first_in_memory + ledger.closed_windows
             self._learn(ledger.expire(now, self.feeds.all_heard_until(now)))
-            if more := max(ledger.records.first - first, ledger.first_open - first_open) >= SLICE:
+            if more := records.first + records.first_in_memory + ledger.closed_windows - before >= SLICE:
                 experiment.learner.empty_queue()  # or a decision would have to
             return more
 
@@ -246,8 +250,8 @@ class Site:
         """Close them now, and give the number of decisions that were still pending. No batch will fill any further."""
         with self.locked() as experiment:
             ledger, pending = experiment.ledger, sum(experiment.ledger.pending)
-            while ledger.first_open < ledger.records.end:
-                self._learn(ledger.close_early(min(ledger.first_open + SLICE, ledger.records.end)))
+            while ledger.oldest_open < ledger.records.end:
+                self._learn(ledger.close_early(min(ledger.oldest_open + SLICE, ledger.records.end)))
             experiment.learner.is_ending = True
             return pending
 
@@ -263,7 +267,7 @@ class Site:
         record = records[number]
         decision = Decision(records.id_of(number), spec.arms[record.arm], record.probability)
         context = Features.of(spec).named(record.context) if record.context else None
-        return Line(self.clock.to_wall(record.time), decision, record.key, context, reward)
+        return Line(self.clock.to_wall(record.time), decision, record.key, context, reward, spec.reward.goal)
 
     # The disk
 
@@ -271,7 +275,9 @@ class Site:
         if self._experiment is None:
             return Progress()
         decided, ledger = self._experiment.decider.decided, self._experiment.ledger
-        return Progress(decided, ledger.first_open, ledger.counts["accepted"], ledger.records.first, self.session.syncs)
+        return Progress(
+            decided, ledger.closed_windows, ledger.counts["accepted"], ledger.records.first, self.session.syncs
+        )
 
     @property
     def needs_saving(self) -> bool:

@@ -29,6 +29,7 @@ class Line(NamedTuple):
     key: str | None
     context: dict[str, Any] | None = None
     reward: float | None = None
+    goal: str = "max"
 
 
 class DecisionLog:
@@ -77,7 +78,7 @@ class DecisionLog:
             "arm": line.decision.arm,
             "probability": line.decision.probability,
             **({} if line.context is None else {"context": line.context}),
-            **({} if line.reward is None else {"reward": line.reward}),
+            **({} if line.reward is None else {"reward": line.reward, "goal": line.goal}),
         }
 
     def _write_backlog(self) -> None:

@@ -3,7 +3,9 @@
 It is no stored format. The journal has every record too, and each run fills this file anew from that.
 """
 
+import secrets
 import sqlite3
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -29,10 +31,11 @@ _fields_of = attrgetter(*(field.name for field in fields(Record)))
 
 
 class OverflowFile:
-    """Its calls must not overlap. The file exists only once a record has been written."""
+    """Its calls must not overlap. The file exists only once a record has been written. With no path, it is in the
+    temporary folder."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path | None) -> None:
+        self._path = path or Path(tempfile.gettempdir(), f"fedbandit-{secrets.token_hex(8)}.overflow")
         self._db: sqlite3.Connection | None = None
 
     def write(self, records: Iterable[tuple[int, Record]]) -> None:
@@ -75,7 +78,7 @@ class OverflowFile:
 
     def _created(self) -> sqlite3.Connection:
         self._path.unlink(missing_ok=True)
-        self._path.touch(0o600)  # it will hold users' keys
+        self._path.touch(0o600, exist_ok=False)  # it will hold users' keys
         db = sqlite3.connect(self._path, check_same_thread=False)
         db.executescript(_SCHEMA)
         return db

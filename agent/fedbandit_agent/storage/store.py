@@ -5,6 +5,7 @@ session    its side of the protocol
 briefing, report, view     the last of each, written only when they change
 learner    the statistics, the decisions made, and the policy's own memory
 ledger     the ledger's summary; the decisions and rewards themselves are in the journal
+metric_windows     how far those of each metric have closed
 feeds, feed_addresses      how far each feed has been read, and where it was last
 clock      where its clock stood
 """
@@ -67,6 +68,7 @@ class Store:
             experiment.take_answer(Answer(View.from_document(view), Tally(*map(unpacked, tally)), shared))
         if "ledger" in facts and not self._journal.restore(experiment.ledger, facts["ledger"], self._state.journal()):
             raise self._state.damaged("decisions are missing from its journal")
+        experiment.ledger.metric_windows.first_open |= facts.get("metric_windows", {})
         for opening in () if Delivery.name in saved["statistics"] else experiment.ledger.openings():
             learner.note(opening)
         ledger, closed = experiment.ledger, experiment.decider.decided - experiment.ledger.open_windows
@@ -79,7 +81,7 @@ class Store:
         if experiment is None:
             return Snapshot(facts, {}, None, range(0))
         learner, ledger = experiment.learner, experiment.ledger
-        facts["ledger"] = summary(ledger)
+        facts["ledger"], facts["metric_windows"] = summary(ledger), dict(ledger.metric_windows.first_open)
         facts["learner"] = {
             "statistics": _saved(learner.statistics),
             "unreported": {} if has_sent else _saved(learner.unreported or {}),

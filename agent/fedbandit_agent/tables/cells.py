@@ -47,6 +47,13 @@ def header_fit(headings: Sequence[str], wanted: Sequence[str]) -> tuple[int, int
     return len({*map(folded, wanted)} & {*map(folded, headings)}), sum(bool(cell.strip()) for cell in headings)
 
 
+def repeats_header(row: Sequence[str], headings: Sequence[str], places: Sequence[int]) -> bool:
+    """Whether it is the header again, as where files were joined. One cell cannot tell: a value may spell its
+    heading."""
+    compared = places if len(places) > 1 else [i for i, heading in enumerate(headings) if heading.strip()]
+    return len(compared) > 1 and all(i < len(row) and folded(row[i]) == folded(headings[i]) for i in compared)
+
+
 def column_index(name: str, headings: Sequence[str]) -> int:
     """Which of the headings is the column `name`."""
     found = [i for i, heading in enumerate(headings) if heading.strip() == name.strip()]

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedbandit_protocol.errors import InputError
 
-from .cells import BATCH_ROWS, HEADER_WITHIN, Batch, RowError, column_index, folded, header_fit
+from .cells import BATCH_ROWS, HEADER_WITHIN, Batch, RowError, column_index, folded, header_fit, repeats_header
 
 DELIMITERS = ",;\t|"
 _MAX_HEADER = 2**20
@@ -86,8 +86,8 @@ def _checked_row(row: list[str], line: int, header: Header) -> list[str]:
     width, reward = len(header.headings), header.places[-1]
     if len(row) <= reward:  # a blank line, a note, or a row that ends before its reward
         return row + [""] * (width - len(row))
-    if all(i < len(row) and folded(row[i]) == folded(header.headings[i]) for i in header.places):
-        return [""] * width  # the header again, where files were joined
+    if repeats_header(row, header.headings, header.places):
+        return [""] * width
     while not header.headings[width - 1].strip():
         width -= 1
     if not any(map(str.strip, row)):

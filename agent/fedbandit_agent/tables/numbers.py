@@ -13,8 +13,10 @@ from fedbandit_protocol.errors import shown
 
 from .cells import Batch, RowError
 
+MISSING = ("na", "nan", "n/a", "#n/a", "<na>", "null", "\\n")
+"""What programs write for no value, in lower case."""
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(
-    ("", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "-", "–", "—"), math.nan
+    ("", *MISSING, "none", "-", "–", "—"), math.nan
 )
 _AS_TEXT = {spelt: str(value) for word, value in _WORDS.items() for spelt in (word, word.upper(), word.title())}
 _PLAIN = {mark: re.compile(rf"[-+0-9eE {mark}]*") for mark in ".,"}

@@ -13,7 +13,7 @@ from fedbandit_lab.evaluation.estimates import Estimate
 from fedbandit_lab.evaluation.report import Report, evaluate_log
 from fedbandit_protocol.errors import InputError
 
-from ..output.summary import Summary, number_form, with_interval
+from ..output.summary import Numbers, Summary, between
 from .results import Shown, data_frame, tell
 
 if TYPE_CHECKING:
@@ -89,12 +89,13 @@ class Evaluation(Shown):
 
     def _summary(self) -> Summary:
         estimates = [self._report.logged, *self.policies]
-        form = number_form([[each.low, each.high] for each in estimates])
+        text = Numbers.of("real", [[each.low, each.high] for each in estimates]).mean
         rows = [
             [
                 each.name,
-                *with_interval(each.snips, each.low, each.high, form),
-                "-" if each.ips is None else f"{each.ips:{form}}",
+                text(each.snips),
+                between(text, each.low, each.high),
+                text(each.ips),
                 f"{each.effective_rows:,.0f}",
                 each.warning or "",
             ]

@@ -25,6 +25,7 @@ from ..output import status_pages
 
 _Document = dict[str, Any]
 _Poll = tuple[_Document, FedbanditError | None]
+_TABLES = {"arms": status_pages.arm_rows, "agents": status_pages.agent_rows, "groups": status_pages.group_rows}
 _PAUSE = 1.0
 """Seconds between polls of a followed experiment."""
 
@@ -35,7 +36,8 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print the server's whole document.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a whole table as CSV.")] = False,
     table: Annotated[
-        Literal["arms", "agents"] | None, typer.Option(help="With NAME and --csv: which table.", show_default="arms")
+        Literal["arms", "agents", "groups"] | None,
+        typer.Option(help="With NAME and --csv: which table.", show_default="arms"),
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep it up to date, until Ctrl-C.")] = False,
     rows: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Show this many arms and agents.")] = 20,
@@ -72,7 +74,7 @@ def status(
             Console().print(page(document))
 
     if as_csv:
-        rows_of = status_pages.agent_rows if table == "agents" else status_pages.arm_rows
+        rows_of = _TABLES[table or "arms"]
         write_csv(sys.stdout, *(status_pages.experiment_rows if name is None else rows_of)(fetch()))
     elif not follow:
         show(fetch())

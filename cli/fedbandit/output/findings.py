@@ -10,7 +10,7 @@ from fedbandit_agent.config.agreement import check_agreement
 from fedbandit_agent.config.site_file import Experiment, SiteFile, blaming, load_experiment
 from fedbandit_agent.policies import SIMULATOR_ONLY, load_policy_class, make_policy
 from fedbandit_agent.rows import Rows
-from fedbandit_lab.simulation.forecast import forecast
+from fedbandit_lab.simulation.forecast import added_bytes, forecast
 from fedbandit_protocol.errors import InputError, listed
 from fedbandit_protocol.experiment.revisions import differences
 from fedbandit_protocol.experiment.spec import Spec
@@ -128,6 +128,10 @@ def _cost(experiment: Experiment, assumed: dict[str, int]) -> Findings:
         ("syncs", f"{cost.syncs:,}"),
         ("bytes", f"about {decimal(cost.bytes_up)} up and {decimal(cost.bytes_down)} down"),
     ]
+    if added := added_bytes(spec, experiment.policy()):
+        found.append(
+            ("of each sync", ", ".join(f"about {decimal(max(size, 0))} for {name}" for name, size in added.items()))
+        )
     if spec.sync.mode == "live":
         daily = cost.agents * _DAY / spec.sync.interval
         size = decimal(round(daily * (cost.bytes_up + cost.bytes_down) / cost.syncs))

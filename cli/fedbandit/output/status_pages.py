@@ -10,18 +10,18 @@ from rich.text import Text
 
 from fedbandit_protocol.errors import listed
 
-from .status_sections import figure, further_sections, moment
-from .summary import gain_in_words, number_form, plain_table, with_interval
+from .status_sections import comparison_table, further_sections, interval_title, moment, reward_numbers
+from .summary import between, gain_in_words, plain_table
 
 Document = dict[str, Any]
 Rows = tuple[list[str], Iterator[list[object]]]
 
 _TRAFFIC = ["syncs", "bytes_up", "bytes_down"]
+_LIFTS = ["lift", "lift_low", "lift_high"]
 _NUMBERS = {
     "estimate",
     "recent",
     "revision",
-    "difference",
     "rewards",
     "recent share",
     "arms",
@@ -54,15 +54,22 @@ def experiment_page(status: Document, most: int) -> RenderableType:
     spec, traffic = status["spec"], status["traffic"]
     heading = f"{spec['name']}: {spec['policy']['name']}, {spec['sync']['mode']}, objective {spec['objective']}"
     heading += f", private with ε = {spec['privacy']['epsilon']:g}" if "privacy" in spec else ""
+    if status["first_report"]:
+        heading += f"; from {moment(status['first_report'])} to {moment(status['last_report'])}"
     shown = _shown_arms(status, most)
     parts: list[RenderableType] = [Text(heading, style="bold"), Text(status["message"])]
     parts += [Text(f"warning: {warning}") for warning in status["warnings"]]
     parts += [Text(line) for line in _absences(status)]
     parts += ["", _arms(status, shown), *_more(len(spec["arms"]) - most, "arms")]
+    parts += [Text(note, style="dim")] if (note := status["estimates_note"]) else []
     if comparisons := status["comparisons"]:
-        parts += ["", _comparisons(status, most), *_more(len(comparisons) - most, "arms")]
+        best = sorted(comparisons, key=lambda each: _best_first(spec, each["difference"]))[:most]
+        parts += ["", comparison_table(spec, spec["reward"], best), *_more(len(comparisons) - most, "arms")]
     if status["gain"]:
-        parts += ["", Text(f"Gain: {gain_in_words(status['gain'], spec['verdict']['control'])}")]
+        parts += [
+            "",
+            Text(f"Gain: {gain_in_words(status['gain'], spec['verdict']['control'], spec['reward']['kind'])}"),
+        ]
     parts += further_sections(status, shown, most)
     if status["agents"]:
         parts += ["", _agents(status), *_more(status["agent_count"] - len(status["agents"]), "agents")]
@@ -94,11 +101,36 @@ def arm_rows(status: Document) -> Rows:
             "period_share": period["shares"],
         }
     further |= {f"metric_{name}": metric["means"] for name, metric in (status.get("metrics") or {}).items()}
+    further |= _by_arm(status, status["comparisons"], "")
+    further["beats_control"] = [arm in status["beat_control"] or None for arm in status["spec"]["arms"]]
+    for name, metric in (status["metrics"] or {}).items():
+        further |= _by_arm(status, metric["comparisons"], f"metric_{name}_", "difference", "low", "high")
     rows = (
         [arm, estimate, *interval, count, states.get(arm), share, *compared.get(arm, [None] * len(keys)), *rest]
         for arm, estimate, interval, count, share, *rest in zip(*columns, *further.values(), strict=True)
     )
     return ["arm", "estimate", "lower", "upper", "rewards", "state", "share", *keys, *further], rows
+
+
+def _lift_columns(comparison: Document) -> Document:
+    relative = comparison["relative"] or {}
+    return {"lift": relative.get("value"), "lift_low": relative.get("low"), "lift_high": relative.get("high")}
+
+
+def _by_arm(status: Document, comparisons: list[Document], prefix: str, *keys: str) -> dict[str, list[object]]:
+    """Columns for those keys of the comparisons, and for their lifts."""
+    found = {each["arm"]: each | _lift_columns(each) for each in comparisons}
+    return {prefix + key: [found.get(arm, {}).get(key) for arm in status["spec"]["arms"]] for key in (*keys, *_LIFTS)}
+
+
+def group_rows(status: Document) -> Rows:
+    keys = ["arm", "against", "difference", "low", "high", *_LIFTS]
+    rows = (
+        [group["feature"] or "site", group["name"], group["rewards"], *map((each | _lift_columns(each)).get, keys)]
+        for group in (status["groups"] or {"rows": []})["rows"]
+        for each in group["comparisons"]
+    )
+    return ["by", "group", "rewards", *keys], rows
 
 
 def agent_rows(status: Document) -> Rows:
@@ -147,31 +179,18 @@ def _arms(status: Document, shown: list[int]) -> RenderableType:
     spec, view, states, recent = status["spec"], status["view"], _arm_states(status), status.get("recent")
     if recent and all(lately >= ever - 0.01 for lately, ever in zip(recent["counts"], view["counts"], strict=True)):
         recent = None  # It covers all rewards, and so says nothing new.
-    form, counts, rows = number_form([status["intervals"][i] for i in shown]), view["counts"], []
+    text, counts, rows = reward_numbers(status).mean, view["counts"], []
     for i in shown:
         arm, share = spec["arms"][i], f"{status['shares'][i]:.1%}" if any(counts) else "-"
-        low, high = status["intervals"][i]
-        figures = [*with_interval(status["estimates"][i], low, high, form)]
-        figures += [figure(recent["estimates"][i], form)] if recent else []
+        figures = [text(status["estimates"][i]), between(text, *status["intervals"][i])]
+        figures += [text(recent["estimates"][i])] if recent else []
         rows.append([arm, *figures, f"{counts[i]:,.0f}", share, states.get(arm, "")])
-    header = ["arm", "estimate", _interval_title(spec), *["recent"] * bool(recent), "rewards", "recent share", ""]
+    header = ["arm", "estimate", interval_title(spec), *["recent"] * bool(recent), "rewards", "recent share", ""]
     return plain_table(header, rows, _NUMBERS)
-
-
-def _comparisons(status: Document, most: int) -> RenderableType:
-    spec = status["spec"]
-    shown = sorted(status["comparisons"], key=lambda each: _best_first(spec, each["difference"]))[:most]
-    form = "+" + number_form([[each["low"], each["high"]] for each in shown])
-    rows = ([c["arm"], c["against"], *with_interval(c["difference"], c["low"], c["high"], form)] for c in shown)
-    return plain_table(["arm", "against", "difference", _interval_title(spec)], rows, _NUMBERS)
 
 
 def _best_first(spec: Document, value: float | None) -> tuple[bool, float]:
     return value is None, (value or 0) * (-1 if spec["reward"]["goal"] == "max" else 1)
-
-
-def _interval_title(spec: Document) -> str:
-    return f"{100 * spec.get('verdict', {}).get('confidence', 0.95):g}% interval"
 
 
 def _arm_states(status: Document) -> dict[str, str]:
@@ -203,7 +222,7 @@ def _agents(status: Document) -> RenderableType:
         if site := sites.get(name):
             rows.append([name, *figures(site), "", "", f"{site['agent_count'] - site['absent_count']:,} present"])
         for agent in agents:
-            release = agent["version"] or "-", figure(agent["revision"], "d")
+            release = agent["version"] or "-", str(agent["revision"] or "-")
             rows.append(["  " * bool(site) + agent["name"], *figures(agent), *release, _agent_state(agent) or ""])
     header = ["site" if sites else "agent", "last sync", "decisions", "syncs", "up", "down", "version", "revision", ""]
     return plain_table(header, rows, _NUMBERS)

@@ -4,7 +4,7 @@ import html
 import io
 import math
 import sys
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +65,8 @@ def result_summary(result: "Result") -> Summary:
     if document["true_best"] is not None:
         rows.append(("true best", document["true_best"]))
     if document["gain"]:
-        rows.append(("gain", gain_in_words(document["gain"], str(result.spec.verdict_rules.control)) + first))
+        control = str(result.spec.verdict_rules.control)
+        rows.append(("gain", gain_in_words(document["gain"], control, result.spec.reward.kind) + first))
     if trials > 1 and document["winners"]:
         rows.append(("winners", _winners(**document["winners"])))
     rows.append(("regret", _regret(document["regret"], document["regret_se"], document["regret_worst"])))
@@ -111,22 +112,42 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def number_form(intervals: Sequence[Sequence[float | None]]) -> str:
-    """As many decimals as show two digits of the narrowest interval's width."""
-    widths = [upper - lower for lower, upper in intervals if lower is not None and upper is not None and upper > lower]
-    decimals = 1 - math.floor(math.log10(min(widths))) if widths else None
-    return ".6g" if decimals is None or decimals > 10 else f",.{max(0, decimals)}f"
+@dataclass(frozen=True)
+class Numbers:
+    """One unit and one number of decimals for all figures of a reward or a metric. A rate is in percent."""
+
+    is_rate: bool
+    form: str
+
+    @classmethod
+    def of(cls, kind: str, intervals: Iterable[Sequence[float | None]]) -> "Numbers":
+        """With as many decimals as show two digits of the narrowest interval's width."""
+        factor = 100 if kind == "binary" else 1
+        widths = [high - low for low, high in intervals if low is not None and high is not None and high > low]
+        decimals = 1 - math.floor(math.log10(factor * min(widths))) if widths else 1 if kind == "binary" else None
+        return cls(
+            kind == "binary", ".6g" if decimals is None or decimals > 10 else f",.{max(kind == 'binary', decimals):d}f"
+        )
+
+    def mean(self, value: float | None) -> str:
+        return "-" if value is None else f"{100 * value:{self.form}}%" if self.is_rate else f"{value:{self.form}}"
+
+    def difference(self, value: float | None) -> str:
+        return "-" if value is None else f"{100 * value:+{self.form}} pt" if self.is_rate else f"{value:+{self.form}}"
 
 
-def with_interval(value: float | None, low: float | None, high: float | None, form: str) -> tuple[str, str]:
-    return "-" if value is None else f"{value:{form}}", "none yet" if low is None else f"{low:{form}} to {high:{form}}"
+def between(text: Callable[[float], str], low: float | None, high: float | None) -> str:
+    return "none yet" if low is None or high is None else f"{text(low)} to {text(high)}"
 
 
-def gain_in_words(gain: dict[str, Any], control: str) -> str:
-    value, interval = with_interval(
-        gain["value"], gain["low"], gain["high"], "+" + number_form([[gain["low"], gain["high"]]])
-    )
-    return f"{value} a decision over always serving {control!r} (interval: {interval})"
+def lift(value: float) -> str:
+    return f"{value:+,.1%}"
+
+
+def gain_in_words(gain: dict[str, Any], control: str, kind: str) -> str:
+    text = Numbers.of(kind, [[gain["low"], gain["high"]]]).difference
+    interval = between(text, gain["low"], gain["high"])
+    return f"{text(gain['value'])} a decision over always serving {control!r} (interval: {interval})"
 
 
 def _winners(right: float, wrong: float, decisions: int | None) -> str:

@@ -46,6 +46,8 @@ class Logged:
     notes: list[str]
     contexts: Array | None = None
     """As `Features.coded` gives them, where the spec has `[context]`."""
+    knows_goal: bool = True
+    """False for an older decision log with no experiment around it."""
 
     @cached_property
     def total(self) -> float:
@@ -76,8 +78,11 @@ def read_logged(file: SiteFile) -> Logged:
         )
     outline = table.prepare(file.path.parent)
     log = table.log
+    keys, goal = {"arms": outline.arms, "agents": list(outline.observes or ["0"])} | file.keys, None
+    if table.is_decision_log and isinstance(reward := keys.get("reward", {}), dict) and (goal := table.logged_goal()):
+        keys["reward"] = {"goal": goal} | reward
     with blaming(file.path, file.text):
-        spec = parse(Spec, {"arms": outline.arms, "agents": list(outline.observes or ["0"])} | file.keys)
+        spec = parse(Spec, keys)
     with table.blamed():
         table.check_rewards(spec)
         names = {agent.name for agent in spec.agents or []}
@@ -85,6 +90,8 @@ def read_logged(file: SiteFile) -> Logged:
         if not table.used_pairs(spec).any():
             raise InputError("it has no row of the experiment's `agents` and `arms`")
     logged = _logged(log, spec, sites, table.remarks())
+    if table.is_decision_log and not (goal or {"arms", "reward"} & file.keys.keys()):
+        logged = replace(logged, knows_goal=False)
     return replace(logged, contexts=table.contexts(Features.of(spec), logged.lines)) if spec.context else logged
 
 

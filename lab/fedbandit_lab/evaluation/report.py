@@ -27,6 +27,8 @@ class Report:
     confidence: float
     message: str
     notes: list[str]
+    sign: float | None
+    """1 if higher is better, -1 if lower is, and None if that is not known."""
 
     def document(self) -> dict[str, Any]:
         return {
@@ -44,7 +46,9 @@ def evaluate_log(file: SiteFile, with_replay: bool = True) -> Report:
     logged = read_logged(file)
     own = estimate("logged", logged, np.ones(len(logged.counts)), logged.rewards, logged.counts, 1.0)
     policies, notes = _fixed_policies(logged), [*logged.notes, *_cautions(logged)]
-    if with_replay:
+    if not logged.knows_goal:
+        notes.append("the log does not say whether higher or lower is better; give a file with its [reward] goal")
+    elif with_replay:
         name = logged.spec.policy_name
         if obstacle := SIMULATOR_ONLY.get(name) or too_large(logged):
             notes.append(f"{name} is not replayed: {obstacle}")
@@ -60,9 +64,8 @@ def evaluate_log(file: SiteFile, with_replay: bool = True) -> Report:
                 f"in the replay, {name} chose the logged arm {played.learned:,} times, and learned only from those"
             )
     confidence = logged.spec.verdict_rules.confidence
-    return Report(
-        round(logged.total), own, policies, confidence, _message(own, policies, logged.spec.reward.sign), notes
-    )
+    sign = logged.spec.reward.sign if logged.knows_goal else None
+    return Report(round(logged.total), own, policies, confidence, _message(own, policies, sign), notes, sign)
 
 
 def _heaviest(logged: Logged, chance: float, rows: Any = slice(None)) -> float | None:
@@ -106,16 +109,15 @@ def _cautions(logged: Logged) -> list[str]:
     return notes
 
 
-def _message(own: Estimate, policies: list[Estimate], sign: float) -> str:
+def _message(own: Estimate, policies: list[Estimate], sign: float | None) -> str:
     if own.low is None or own.high is None:
         return "Without intervals, the log cannot tell which policy is better."
     above = [each.name for each in policies if each.low is not None and each.low > own.high]
     below = [each.name for each in policies if each.high is not None and each.high < own.low]
-    better, worse = (above, below) if sign > 0 else (below, above)
+    words = ("had a higher mean", "had a lower mean") if sign is None else ("done better", "done worse")
+    better, worse = (below, above) if sign == -1 else (above, below)
     if not better and not worse:
         return "The log cannot tell whether any of these would have done better or worse than the logged choices."
-    parts = [
-        f"{listed(names, 5)} would have done {how}" for names, how in ((better, "better"), (worse, "worse")) if names
-    ]
+    parts = [f"{listed(names, 5)} would have {how}" for names, how in zip((better, worse), words, strict=True) if names]
     rest = " About the others, the log cannot tell." * (len(better) + len(worse) < len(policies))
     return f"Against the logged choices, {', and '.join(parts)}.{rest}"

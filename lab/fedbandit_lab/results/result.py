@@ -16,8 +16,20 @@ TRACE = np.dtype([("t", np.int64), ("agent", np.int32), ("arm", np.int32), ("rew
 FIRST_WINNER = np.dtype([("decisions", float), ("right", bool)])
 """After how many decisions a trial first named a winner (infinity if never), and whether that was the one best arm."""
 VERDICT_KEYS = (
-    *("outcome", "leader", "winner", "comparisons", "gain", "changes", "shares", "site_leaders"),
-    *("estimates", "intervals", "delivery", "message", "warnings", "stopping", "statistics", "metrics", "context"),
+    *(
+        "outcome",
+        "leader",
+        "winner",
+        "comparisons",
+        "beat_control",
+        "groups",
+        "gain",
+        "changes",
+        "shares",
+        "site_leaders",
+    ),
+    *("estimates", "intervals", "estimates_note", "delivery", "message", "warnings", "stopping"),
+    *("statistics", "metrics", "context"),
 )
 """What a verdict takes from the server's status."""
 

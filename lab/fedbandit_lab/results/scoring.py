@@ -10,6 +10,7 @@ from fedbandit_agent.pulling.player import Pulls
 from fedbandit_protocol.arrays import NO_ARM, Array, numbers, ratio
 from fedbandit_protocol.experiment.parsing import natural_key
 from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.groups import group_figures
 from fedbandit_protocol.verdict.judge import judge
 from fedbandit_protocol.verdict.standing import standing
 
@@ -74,12 +75,15 @@ class Score:
         lines = np.concatenate(self._trace)
         return lines[np.lexsort((lines["agent"], lines["t"]))]
 
-    def verdict(self, comparer: Comparer, trial: int, pulls: Array) -> dict[str, Any]:
-        """One trial's entry in `Result.verdicts`. The comparer's agents are in the order of their names."""
+    def verdict(self, comparer: Comparer, trial: int, pulls: Array, is_shown: bool = False) -> dict[str, Any]:
+        """One trial's entry in `Result.verdicts`. The comparer's agents are in the order of their names. Only a
+        verdict that `is_shown` has `groups`."""
         own = comparer.of_trial(trial)
         sites = sorted((agent.name for agent in own.spec.agents or []), key=natural_key)
         shares = recent_shares(pulls[trial].sum(0), (earlier[trial] for earlier in reversed(self._pulls)))
-        return judge(own, standing(own), sites).document() | {
+        found = standing(own)
+        return judge(own, found, sites).document() | {
+            "groups": group_figures(own, found.leader, sites) if is_shown else None,
             "shares": numbers(shares),
             "statistics": own.reports.merged_statistics(),
         }

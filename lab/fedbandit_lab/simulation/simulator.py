@@ -57,7 +57,7 @@ class Simulation:
     ) -> None:
         assert spec.agents and spec.horizon
         self.spec, self.policy, self.delay, self.horizon = spec, policy, delay, spec.horizon
-        self.live = spec.sync.mode == "live"
+        self._trials, self.live = trials, spec.sync.mode == "live"
         self._heeds_surprises = Surprises.needed(spec) and min_batch == 1
         shape = len(trials), len(spec.agents), len(spec.arms)
         observed, permitted = np.empty((2, *shape), dtype=bool)
@@ -76,7 +76,7 @@ class Simulation:
         self.truth = Truth(spec, [(c.positions.tolist(), c.player.rewards) for c in self.cohorts], observed)
         self.server = SimulatedServer(spec, permitted, sends_variances(spec, policy))
         self.t = self._next_look = 0
-        self._first_winners = np.array([(np.inf, False)] * shape[0], FIRST_WINNER)
+        self.first_winners = np.array([(np.inf, False)] * shape[0], FIRST_WINNER)
         supplies = [cohort.player.supply for cohort in self.cohorts if cohort.player.supply is not None]
         self._supply = sum(supply.sum((1, 2)) for supply in supplies) if supplies else None
         # Where rewards run out, agents ask for the counts too, to know when to stop.
@@ -118,9 +118,21 @@ class Simulation:
             measured=False,
             verdicts=[verdict for _, verdict in sorted(self._verdicts.items())],
             true_best=self.truth.best(self.t),
-            first_winners=self._first_winners,
+            first_winners=self.first_winners,
             trace=score.trace,
         )
+
+    def run_until(self, enough: Callable[[], bool]) -> Score:
+        """Play until that holds after a sync, or to the horizon, and give just the regrets."""
+        score, t = Score(self.horizon, self.truth, trace=False), -1
+        while t < self.horizon:
+            self.t = t = self._play(t + 1, score.due, score)
+            ended = self._sync(t, score) and enough()
+            if t == score.due or ended:
+                score.mark(t, self._pulls(), ended)
+            if ended:
+                break
+        return score
 
     def _play(self, t: int, last: int, score: Score) -> int:
         """Play from round t, and give the round reached: at most `last`, the next sync, or a view's arrival."""
@@ -197,7 +209,7 @@ class Simulation:
             allowed[...] = without_paused(allowed, playing)
 
     def _review(self, t: int) -> None:
-        first = self._first_winners
+        first = self.first_winners
         waiting = np.isinf(first["decisions"]) & self._running
         if can_act(self.spec) or (waiting.any() and t >= self._next_look):
             self._next_look = min(int(_LOOK_GROWTH * t), self.horizon)
@@ -209,7 +221,9 @@ class Simulation:
     def _end(self, trials: Array, score: Score) -> None:
         if trials.any():
             comparer, pulls = self.server.comparer(), self._pulls()
-            self._verdicts |= {i: score.verdict(comparer, i, pulls) for i in np.flatnonzero(trials).tolist()}
+            self._verdicts |= {
+                i: score.verdict(comparer, i, pulls, self._trials[i] == 0) for i in np.flatnonzero(trials).tolist()
+            }
             self._running = self._running & ~trials
 
     def _one_by_one(self, cohort: Cohort) -> list[View]:

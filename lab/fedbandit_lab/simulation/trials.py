@@ -24,6 +24,7 @@ from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.errors import FedbanditError, InputError, shown
 from fedbandit_protocol.experiment.limits import MAX_CELLS
 from fedbandit_protocol.experiment.parsing import parse
+from fedbandit_protocol.experiment.sections import MetricSpec, RewardSpec
 from fedbandit_protocol.experiment.spec import Spec
 
 from ..baselines import BASELINES
@@ -99,7 +100,7 @@ class Plan:
         """The most views and late rewards that are on their way to one agent."""
         late = self.source.delay if isinstance(self.source, SimulatedSource) else None
         views = sync_count(self.spec, 1, min(self.delay, self.spec.horizon or 0))
-        measures = self.spec.reward, *self.spec.metrics.values()
+        measures: list[RewardSpec | MetricSpec] = [self.spec.reward, *self.spec.metrics.values()]
         return views + (0 if late is None else sum(most_open(self.spec, late, 1, each) for each in measures))
 
 

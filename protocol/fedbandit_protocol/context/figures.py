@@ -25,7 +25,8 @@ def context_figures(spec: Spec, view: View, eligible: Array) -> dict[str, Any] |
         return {"categories": [], "gain": None}
     model = Regression.fit(spec, Linear.from_view(spec, shared).about_zero())
     tried = eligible & (model.products[:, 0, 0] > 0)
-    return {"categories": _categories(spec, model, tried), "gain": _gain(spec, model, tried)}
+    gain = _gain(spec, model, tried) if spec.chooses_by_context else None
+    return {"categories": _categories(spec, model, tried), "gain": gain}
 
 
 def _categories(spec: Spec, model: Regression, tried: Array) -> list[dict[str, Any]]:
@@ -63,4 +64,7 @@ def _gain(spec: Spec, model: Regression, tried: Array) -> dict[str, Any] | None:
     radii = errors / count * standard_errors_wide(spec, np.array(count), _RHO)
     value, *bounds = (float(each[tried].min()) * spec.reward.sign for each in (gains, gains - radii, gains + radii))
     against = spec.arms[int(np.where(tried, gains, np.inf).argmin())]
-    return {"value": value, "low": min(bounds), "high": max(bounds), "against": against}
+    least, most = sorted(bound * spec.reward.sign for bound in bounds)
+    # Choosing by context can always serve that arm too, so it falls behind only by what it tries.
+    reading = "better" if least > 0 else "only the cost of exploring" if most < 0 else "not told apart"
+    return {"value": value, "low": min(bounds), "high": max(bounds), "against": against, "reading": reading}

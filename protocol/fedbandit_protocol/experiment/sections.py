@@ -1,6 +1,7 @@
 """The tables within a spec."""
 
 import math
+import re
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -87,6 +88,14 @@ class Measure(Model):
             return 0.0, 1.0
         return -MAX_VALUE if self.min is None else self.min, MAX_VALUE if self.max is None else self.max
 
+    def text(self, value: float) -> str:
+        """A mean as every message and table shows it: a rate in percent."""
+        return f"{100 * value:.3g}%" if self.kind == "binary" else f"{value:,.4g}"
+
+    def difference_text(self, value: float, sign: str = "+") -> str:
+        """That of two rates is in percentage points."""
+        return f"{100 * value:{sign}.3g} pt" if self.kind == "binary" else f"{value:{sign},.3g}"
+
     def admit(self, value: float) -> float:
         """The value as it enters a tally, or an error that says why it cannot."""
         if self.kind == "binary":
@@ -144,6 +153,8 @@ class MetricSpec(Measure):
     limit: Value | None = None
     retry: float | None = Field(None, gt=0, le=1e9)
     """The seconds after which an arm that it has paused is tried again."""
+    window: float | None = Field(None, gt=0, le=1e9)
+    """Left out, it is the reward's."""
 
     @model_validator(mode="after")
     def _limit_can_hold(self) -> Self:
@@ -160,5 +171,20 @@ class PrivacySpec(Model):
 
 class VerdictSpec(Model):
     control: Name | None = None
-    min_effect: float | None = Field(None, gt=0, le=MAX_VALUE)
+    min_effect: float | str | None = None
+    """In the reward's units, or as a part of the baseline, such as "2%"."""
     confidence: float = Field(0.95, ge=0.5, lt=1)
+
+    @field_validator("min_effect", mode="before")
+    @classmethod
+    def _positive(cls, effect: Any) -> Any:
+        size: Any = percent(effect) if isinstance(effect, str) else effect
+        if effect is not None and not (type(size) in (int, float) and 0 < size <= MAX_VALUE):
+            raise InputError(f'give a number above 0, or a part of the baseline such as "2%"; not {shown(effect)}')
+        return effect
+
+
+def percent(text: str) -> float | None:
+    """0.02 for "2%"; None for what is not written so."""
+    found = re.fullmatch(r"\s*([-+]?[0-9]*\.?[0-9]+)\s*%\s*", text)
+    return float(found[1]) / 100 if found else None

@@ -232,6 +232,11 @@ class Spec(Model):
         return any(metric.limit is not None for metric in self.metrics.values())
 
     @property
+    def chooses_by_context(self) -> bool:
+        """Under a `fixed` split, the context only serves the figures."""
+        return bool(self.context) and self.policy_name != "fixed"
+
+    @property
     def retries_arms(self) -> bool:
         return any(metric.retry is not None for metric in self.metrics.values())
 

@@ -1,5 +1,6 @@
 """Every statistic, by name. One that is listed here is learned, reported, saved, merged, exported and simulated."""
 
+from ..context.category_evidence import CategoryEvidence
 from ..context.linear import Linear
 from ..experiment.spec import Spec
 from ..statistics.delivery import Delivery
@@ -13,7 +14,7 @@ from ..statistics.statistic import Statistic
 from ..statistics.tally import Tally
 from ..statistics.zeros import Zeros
 
-_KINDS = Tally, Evidence, Gain, Zeros, Delivery, SharedKeys, Offsets, Linear, Metrics, MetricEvidence
+_KINDS = Tally, Evidence, Gain, Zeros, Delivery, SharedKeys, Offsets, Linear, Metrics, MetricEvidence, CategoryEvidence
 STATISTICS: dict[str, type[Statistic]] = {kind.name: kind for kind in _KINDS}
 
 Statistics = dict[str, Statistic]

@@ -15,6 +15,11 @@ and the sums of k against j get
 while those of j against k get the same, but with D reversed. Whatever m is, D's expected step is W's times the true
 difference. No third arm's reward enters a pair's sums, so an outlier spoils only its own arm's. `levels` has the sums
 that give a single arm's reward.
+
+With `[context]`, a pair's r is the reward less what the visitor's features had predicted of it. That is the same for
+every arm, so D keeps its mean however wrong the prediction is, and loses the variance that it explains. This is CUPED,
+from "Improving the Sensitivity of Online Controlled Experiments by Utilizing Pre-Experiment Data" by Deng, Xu, Kohavi
+and Walker.
 """
 
 from collections import defaultdict
@@ -146,15 +151,18 @@ class Evidence(Statistic):
         if outcomes.steps is not None:  # Under privacy it is made of noisy releases alone.
             return
         probabilities = outcomes.probabilities.reshape(-1, self.sums.shape[-1])
-        if outcomes.is_a_stretch and (self._room() >= len(outcomes.arms)).all() and not np.isnan(probabilities).any():
-            self._add_groups(outcomes.groups_of_stretch(), probabilities, outcomes)
+        is_plain = outcomes.is_a_stretch and outcomes.adjustments is None
+        if is_plain and (self._room() >= len(outcomes.arms)).all() and not np.isnan(probabilities).any():
+            self._add_groups(groups := outcomes.groups_of_stretch(), groups, probabilities, outcomes)
             return
         left, start = outcomes.with_probabilities(), 0
         while start < len(left):
             part = slice(start, start + _LONGEST_PERIOD)
             if left[part].any():
                 taken = left[part] & (left[part].cumsum(0) <= self._room())
-                self._add_groups(outcomes.groups(part, taken), probabilities, outcomes)
+                plain = outcomes.groups(part, taken)
+                adjusted = plain if outcomes.adjustments is None else outcomes.groups(part, taken, adjusted=True)
+                self._add_groups(adjusted, plain, probabilities, outcomes)
                 left[part] &= ~taken
             waiting = np.flatnonzero(left[part].any((1, 2)))
             start += waiting[0] if len(waiting) else _LONGEST_PERIOD
@@ -165,7 +173,8 @@ class Evidence(Statistic):
         room: Array = np.minimum(np.maximum(np.ceil(2 * counts[..., 0]), 1), _LONGEST_PERIOD) - counts[..., 1]
         return room
 
-    def _add_groups(self, groups: Groups, probabilities: Array, outcomes: Outcomes) -> None:
+    def _add_groups(self, groups: Groups, plain: Groups, probabilities: Array, outcomes: Outcomes) -> None:
+        """`plain` has the same groups with their rewards as they came."""
         (slots, _, arms), by_visitor = self.sums.shape[-3:], outcomes.contexts is not None
         fair = _EVEN_OVERLAP if outcomes.floor_ends else fair_overlap(by_visitor)
         sums, recent = self.sums.reshape(-1), self.recent.reshape(-1, 2, 2, arms)
@@ -186,7 +195,7 @@ class Evidence(Statistic):
         add_at(own.rows, slot[:, None], everyone, REVERSED[..., None] * terms)
         add_to_levels(
             self.levels.reshape(len(recent), -1, arms),
-            groups,
+            plain,
             probabilities,
             recent[:, 0],
             fair_overlap(by_visitor),
@@ -244,11 +253,26 @@ class Evidence(Statistic):
         return self.sends_counts or bool(Levels.of(self.levels).offered.any())
 
     def withheld(self, earlier: Self, batching: Batching) -> Self:
+        return self._with_only(batching.released, earlier)
+
+    def _with_only(self, released: Array, earlier: Self) -> Self:
         """A pair goes out only with both of its arms."""
-        released, earlier = batching.released, earlier.since(self.restarts)
+        earlier = earlier.since(self.restarts)
         both = np.take_along_axis(released, self.anchors, -1)[..., None] & released[..., None, :]
         sums = np.where(both[..., None, :], self.sums, sums_for(earlier.anchors, earlier.sums, self.anchors))
         return replace(self, sums=sums, levels=np.where(released[..., None, :], self.levels, earlier.levels))
+
+    def in_batches(self, earlier: Self, least: int) -> Self:
+        """`withheld` by its own counts. An arm that has had `least` more outcomes waits for a second such arm, if any
+        other has had some, so that their pair can go."""
+        counts = Levels.of(self.levels).counts
+        news = counts - Levels.of(earlier.since(self.restarts).levels).counts
+        ready, quiet = news >= least, news <= 0
+        alone = (ready | quiet).all(-1, keepdims=True)
+        going = ready.sum(-1, keepdims=True) >= np.where(alone, 1, 2)
+        found = self._with_only((ready | quiet) & going, earlier)
+        waiting = (counts - Levels.of(found.levels).counts).sum(-1, keepdims=True, dtype=float)
+        return replace(found, rewards=np.maximum(self.rewards - waiting, 0.0))
 
     def encoded(self) -> Encoded:
         """Each pair once, the variances as their roots, and of `levels` the rows that are needed."""
@@ -259,7 +283,7 @@ class Evidence(Statistic):
         values[2:] = np.sqrt(values[2:])
         levels = self.levels.reshape(-1, arms).astype(float)
         levels[2] = np.sqrt(levels[2])
-        levels = levels[: 4 + self.sends_counts] if self._sends_all_levels else levels[:3, against]
+        levels = levels if self._sends_all_levels else levels[:3, against]
         encoded = {"against": against.tolist(), "rewards": [int(self.rewards.item())], "sums": in_single(values)}
         restarts = {"restarts": numbers(self.restarts.ravel())} if self.restarts.any() else {}
         return encoded | {"levels": in_single(levels)} | restarts

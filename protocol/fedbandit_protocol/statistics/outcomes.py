@@ -47,6 +47,10 @@ class Outcomes:
     """With `[context]`, the visitors' features as `Features.coded` gives them, (n, trials, agents, features)."""
     columns: Array | None = None
     """The contexts as `Features.as_columns` gives them, (n, trials, agents, columns). NaN stays out of the model."""
+    categories: Array | None = None
+    """A mask of each visitor's `compared_categories`, (n, trials, agents, categories)."""
+    adjustments: Array | None = None
+    """With `[context]`, how far each visitor's reward was expected to lie from the average one's, whatever the arm."""
     steps: Array | None = None
     """With `[privacy]`, each reward as a whole number of steps above `min`."""
     metrics: Array | None = None
@@ -105,12 +109,14 @@ class Outcomes:
         known: Array = (self.rewards == self.rewards) & ~np.isnan(self.probabilities[..., 0])[self.tables]
         return known
 
-    def groups(self, part: slice, taken: Array) -> Groups:
-        """Those of a part of the first axis that the mask marks."""
+    def groups(self, part: slice, taken: Array, adjusted: bool = False) -> Groups:
+        """Those of a part of the first axis that the mask marks; if `adjusted`, less their `adjustments`."""
         _, trials, agents, arms = self.probabilities.shape
         rows = np.arange(trials * agents).reshape(trials, agents)
         keys = ((self.tables[part, None, None] * rows.size + rows) * arms + self.arms[part])[taken]
         rewards, counts = self.rewards[part][taken], np.bincount(keys)
+        if adjusted and self.adjustments is not None:
+            rewards = rewards - self.adjustments[part][taken]
         means = np.bincount(keys, rewards) / np.maximum(counts, 1)
         squares = np.bincount(keys, (rewards - means[keys]) ** 2)
         groups = counts.nonzero()[0][:, None]

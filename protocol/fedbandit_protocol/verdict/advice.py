@@ -18,13 +18,20 @@ SAFE_TO_STOP = Stopping("good", "Safe to stop")
 
 
 def stopping(
-    comparer: Comparer, outcome: Outcome, leader: str | None, context: dict[str, Any] | None, warned: bool, absent: int
+    comparer: Comparer,
+    outcome: Outcome,
+    leader: str | None,
+    context: dict[str, Any] | None,
+    warned: bool,
+    absent: int,
+    can_ship: bool,
 ) -> Stopping:
-    """The first reason not to stop, if there is one. `context` is from `context_figures`."""
+    """The first reason not to stop, if there is one. `context` is from `context_figures`. `can_ship` if an arm
+    surely beats the control."""
     spec, ended = comparer.spec, _has_ended(comparer)
     past_a_limit = leader is not None and not comparer.eligible[spec.arm_index[leader]]
     # To stop on one arm would give up what choosing by context earns.
-    others_lead = context is not None and any(each["best"] not in (None, leader) for each in context["categories"])
+    others_lead = spec.chooses_by_context and context is not None and _context_pays(context, leader)
     reasons = [
         (spec.finished is not None, Stopping("plain", "No longer exploring")),
         (not comparer.view.agents, Stopping("plain", "Waiting for agents")),
@@ -33,6 +40,7 @@ def stopping(
         (outcome == "changed", Stopping("warn", "The earlier winner no longer holds")),
         (past_a_limit, Stopping("bad", "Past a guardrail")),
         (others_lead, Stopping("open", "Other arms lead for some visitors")),
+        (outcome == "running" and can_ship and not warned, Stopping("good", "Safe to ship")),
         (outcome == "running" and ended, Stopping("warn", "Ended with no winner")),
         (outcome == "running", Stopping("open", "Too early to stop")),
         (warned, Stopping("warn", "Read the warning first")),
@@ -40,6 +48,11 @@ def stopping(
         (absent > 0, Stopping("warn", "Check the absentees first")),
     ]
     return next((reason for holds, reason in reasons if holds), SAFE_TO_STOP)
+
+
+def _context_pays(context: dict[str, Any], leader: str | None) -> bool:
+    has_gained = context["gain"] is not None and context["gain"]["reading"] == "better"
+    return has_gained or any(each["best"] not in (None, leader) for each in context["categories"])
 
 
 def _has_ended(comparer: Comparer) -> bool:

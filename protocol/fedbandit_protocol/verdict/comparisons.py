@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ..aggregation.sums import median_decisions, site_weights
+from ..aggregation.aggregate import add_up, make_view
+from ..aggregation.sums import median_decisions, reference_figures, site_weights
 from ..arrays import NO_ARM, Array, of_arm, ratio
 from ..experiment.spec import Spec
-from ..messages.view import View
+from ..messages.view import FIELDS, View
 from ..reports.report_arrays import ReportArrays
 from ..statistics.evidence import Evidence
 from ..statistics.gain import Gain
@@ -97,7 +98,8 @@ class Comparer:
         evidence = cast(Evidence | None, reports.statistics.get(Evidence.name))
         # Where no site has all arms, some pairs never meet, and only `pooled` can bridge that, by the means.
         meet = spec.objective != "pooled" or (permitted | ~spec.in_play).all(-1).any()
-        gathered = evidence is not None and (evidence.rewards.any() or np.any(self.restarts.number) or spec.privacy)
+        comes_in_batches = bool(spec.privacy or spec.context)
+        gathered = evidence is not None and (evidence.rewards.any() or np.any(self.restarts.number) or comes_in_batches)
         self.evidence = evidence if meet and gathered else None
         """None if the means must judge."""
         self._site_sums: dict[object, SiteSums] = {}
@@ -298,6 +300,12 @@ class Comparer:
     def _within_bounds(self, found: Difference) -> Difference:
         low, high = self.spec.reward.bounds
         return Difference(*(np.clip(values, low - high, high - low) for values in found))
+
+
+def plain_view(spec: Spec, reports: ReportArrays) -> View:
+    """With all fields, and no statistics or extras."""
+    spec = spec.model_copy(update={"sync": spec.sync.model_copy(update={"extras": {}})})
+    return make_view(spec, add_up(spec, reports, reference_figures(spec, reports, float(reports.at.max()))), FIELDS)
 
 
 def _one_more(unseen: Array, rewards: Array, size: Array) -> Array:

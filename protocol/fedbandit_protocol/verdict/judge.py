@@ -9,13 +9,14 @@ import numpy as np
 from ..arrays import NO_ARM, Array, numbers
 from ..context.figures import context_figures
 from .advice import SAFE_TO_STOP, Advice, Outcome, Stopping, stopping
-from .comparisons import Comparer
+from .comparisons import Comparer, Difference
 from .delivery import delivery_document
-from .estimates import estimates, shown_against
+from .estimates import estimates
 from .failures import Failing, failing_masks
+from .lift import comparison_documents
 from .metrics import metric_documents
 from .recent import RecentEstimates
-from .standing import Standing, best_among, well_known
+from .standing import Standing, beat_control, best_among, well_known
 from .trouble import Trouble
 from .warnings import warnings_of
 from .wording import Wording
@@ -30,6 +31,8 @@ class Verdict:
     winner: str | None
     comparisons: list[dict[str, Any]]
     """Each other arm in play against the control, or else against the leader."""
+    beat_control: list[str]
+    """The arms that are surely better than the control, whether or not one has won."""
     gain: dict[str, float | None] | None
     changes: int
     """How often a winner has been overturned."""
@@ -39,6 +42,8 @@ class Verdict:
     """What each arm would have earned per decision, had it been served to all."""
     intervals: list[list[float | None]]
     """Those of the estimates."""
+    estimates_note: str | None
+    """Why they differ from the plain means, where that shows."""
     delivery: dict[str, Any]
     message: str
     """The verdict in plain words."""
@@ -67,8 +72,8 @@ def judge(
     `first_decision_at` is a time by which the first decision had been made."""
     spec, trouble = comparer.spec, trouble or Trouble(comparer)
     leader = None if found.leader == NO_ARM or not found.comparable else spec.arms[found.leader]
-    against = int(found.leader) if spec.control is None else spec.control
-    comparisons = [] if against == NO_ARM else _comparisons(comparer, against)
+    estimated, better = estimates(comparer, found.leader), [spec.arms[arm] for arm in beat_control(comparer)]
+    comparisons = comparison_documents(comparer, found.leader, estimated)
     gain, changed = comparer.gain(), comparer.restarts.overturned != NO_ARM
     site_leaders = _site_leaders(comparer, sites, trouble.failing) if spec.objective == "personal" else None
     advice, visitors = Advice(spec), context_figures(spec, comparer.view, comparer.eligible)
@@ -78,20 +83,22 @@ def judge(
     if trouble.has_no_sound_arm:
         stop, message = Stopping("bad", "Every arm in play is failing"), trouble.no_sound_arm(advice)
     else:
-        stop = stopping(comparer, outcome, leader, visitors, bool(warnings), absent)
-        wording = Wording(comparer, found, sites, advice)
+        wording = Wording(comparer, found, sites, advice, [each for each in comparisons if each["arm"] in better])
+        stop = stopping(comparer, outcome, leader, visitors, bool(warnings), absent, wording.can_ship)
         message = wording.message(site_leaders, first_decision_at, stop == SAFE_TO_STOP)
-    values, low, high = map(numbers, estimates(comparer, found.leader))
+    values, low, high = map(numbers, estimated)
     return Verdict(
         outcome=outcome,
         leader=leader,
         winner=leader if found.won else None,
         comparisons=comparisons,
+        beat_control=better,
         gain=None if gain is None or np.isnan(gain.value) else dict(zip(gain._fields, _row(*gain), strict=True)),
         changes=int(comparer.restarts.number),
         site_leaders=site_leaders,
         estimates=values,
         intervals=[list(pair) for pair in zip(low, high, strict=True)],
+        estimates_note=_estimates_note(comparer, estimated),
         delivery=delivery_document(comparer),
         message=message,
         warnings=warnings,
@@ -102,13 +109,15 @@ def judge(
     )
 
 
-def _comparisons(comparer: Comparer, against: int) -> list[dict[str, Any]]:
-    spec, found = comparer.spec, shown_against(comparer, np.array(against))
-    return [
-        {"arm": arm, "against": spec.arms[against], "difference": value, "low": low, "high": high}
-        for arm, playing, value, low, high in zip(spec.arms, spec.in_play, *map(numbers, found), strict=True)
-        if playing and arm != spec.arms[against]
-    ]
+def _estimates_note(comparer: Comparer, estimated: Difference) -> str | None:
+    spec, plain = comparer.spec, comparer.view["pooled_means"].clip(*comparer.spec.reward.bounds)
+    apart = np.nan_to_num(np.abs(estimated.value - plain) * spec.in_play)
+    if spec.reward.text(estimated.value[arm := int(apart.argmax())]) == spec.reward.text(plain[arm]) or not apart[arm]:
+        return None
+    return (
+        f"An estimate is what its arm would have earned from all visitors. The plain mean of {spec.arms[arm]!r} is "
+        f"{spec.reward.text(plain[arm])}, but that also depends on when, where and to whom it was served."
+    )
 
 
 def _site_leaders(comparer: Comparer, sites: Sequence[str], failing: Failing) -> dict[str, str]:

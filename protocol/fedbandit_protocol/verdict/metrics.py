@@ -5,19 +5,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..aggregation.aggregate import add_up, make_view
-from ..aggregation.sums import reference_figures
 from ..arrays import Array, numbers
 from ..experiment.sections import Measure, RewardSpec
-from ..messages.view import FIELDS
 from ..reports.registry import Statistics
 from ..statistics.evidence import Evidence
 from ..statistics.metric_evidence import MetricEvidence
 from ..statistics.metrics import Metrics, resumptions
 from ..statistics.shared_keys import SharedKeys
 from ..statistics.tally import Tally
-from .comparisons import Comparer, Difference
+from .comparisons import Comparer, Difference, plain_view
 from .estimates import estimates
+from .lift import comparison_documents
 
 
 def metric_comparer(comparer: Comparer, name: str) -> Comparer:
@@ -32,9 +30,8 @@ def metric_comparer(comparer: Comparer, name: str) -> Comparer:
         spec.model_copy(update={"reward": as_reward, "metrics": {}}),
         replace(reports, statistics=statistics),
     )
-    totals = add_up(spec, reports, reference_figures(spec, reports, float(reports.at.max())))
     return Comparer(
-        spec, make_view(spec, totals, FIELDS), reports, comparer.permitted, present=comparer.present, of_metric=True
+        spec, plain_view(spec, reports), reports, comparer.permitted, present=comparer.present, of_metric=True
     )
 
 
@@ -49,13 +46,15 @@ def metric_documents(comparer: Comparer, leader: Array) -> dict[str, dict[str, A
     spec, documents = comparer.spec, {}
     for name, metric in sorted(spec.metrics.items()):
         own, breach = metric_comparer(comparer, name), comparer.guardrails.breaches.get(name)
-        means, low, high = map(numbers, metric_estimates(own, leader))
+        found = metric_estimates(own, leader)
+        means, low, high = map(numbers, found)
         documents[name] = {
             "goal": metric.goal,
             "limit": metric.limit,
             "counts": numbers(own.view["counts"]),
             "means": means,
             "intervals": [list(pair) for pair in zip(low, high, strict=True)],
+            "comparisons": comparison_documents(own, leader, found),
             "breached": [] if breach is None else [spec.arms[arm] for arm in np.flatnonzero(breach.sure).tolist()],
         }
     return documents

@@ -10,7 +10,7 @@ from ..experiment.spec import Spec
 from ..statistics.evidence import Evidence
 from .changes import ChangeDetector
 from .comparisons import Comparer
-from .standing import Standing, larger_is_better, standing
+from .standing import Standing, better_than_control, larger_is_better, standing
 
 _MARGIN = 0.1
 """A rival's interval must clear 0 by this part of its distance, lest a winner come and go with the next rewards."""
@@ -58,11 +58,15 @@ def suspected(comparer: Comparer, playing: Array) -> Array:
 
 def contenders(comparer: Comparer, found: Standing) -> Array:
     """A mask of the arms that `floor = "auto"` is for: the leader, and the nearest rivals that it has not beaten.
-    After a tie there are none."""
+    The control stays until those have beaten it too. After a tie there are none."""
     spec = comparer.spec
     leader = (np.arange(len(spec.arms)) == found.leader[..., None]) & (found.leader != NO_ARM)[..., None]
     lead, _, most = larger_is_better(spec, found.differences)
     rivals = found.unbeaten | (comparer.eligible & ~leader & (most > _MARGIN * lead))
+    if spec.control is not None:
+        is_control = np.arange(len(spec.arms)) == spec.control
+        open_cases = (found.unbeaten & ~is_control & ~better_than_control(comparer)).any(-1, keepdims=True)
+        rivals = rivals | (is_control & open_cases & comparer.eligible & ~leader)
     behind = np.where(rivals, np.nan_to_num(-lead), np.inf)
     nearest = behind.argsort(-1, kind="stable").argsort(-1) < _MOST_RIVALS
     return np.asarray((leader | (rivals & nearest)) & ~found.tied[..., None])

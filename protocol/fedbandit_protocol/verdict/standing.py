@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import NO_ARM, Array, of_arm, over_arms, ratio
+from ..experiment.sections import percent
 from ..experiment.spec import DEFAULT_POLICY, Spec
 from ..messages.view import LEADING, View
 from ..statistics.evidence import MOSTLY
 from ..statistics.intervals import LEAST_REWARDS
 from .comparisons import Comparer, Difference
 from .delivery import Doubts, doubts
+from .estimates import estimates
+from .lift import baseline_size
 
 _CHALLENGES = 4
 """Comparisons cover different periods and so need not be transitive: the search for a leader must end somewhere."""
@@ -60,7 +63,7 @@ def standing(comparer: Comparer) -> Standing:
     # Under `personal` no one arm is the answer.
     decides = (others | (spec.in_play & ~playing)).any(-1) & (leader != NO_ARM) & (spec.objective != "personal")
     decides &= of_arm(comparer.tried_widely & comparer.eligible, leader)[..., 0]
-    won, small = decides & ~unbeaten.any(-1), spec.verdict_rules.min_effect or 0.0
+    won, small = decides & ~unbeaten.any(-1), _least_effect(comparer, leader)
     close = others & (least > -small) & (most < small)
     tied = decides & ~won & close.any(-1) & ((most < small) | ~others).all(-1)
     # What a rival would have to gain for the verdict to fall. A lead's interval may have only just left 0.
@@ -70,6 +73,34 @@ def standing(comparer: Comparer) -> Standing:
     held = in_doubt.any() | np.any([*unmeasured.values()], axis=0)
     comparable = won | tied | _comparable(comparer, playing)
     return Standing(leader, differences, unbeaten, won & ~held, close, tied & ~held, comparable, unmeasured, in_doubt)
+
+
+def _least_effect(comparer: Comparer, leader: Array) -> Array | float:
+    """`min_effect` in the reward's units. A relative one is a part of the least that the baseline can be."""
+    spec = comparer.spec
+    if not isinstance(effect := spec.verdict_rules.min_effect, str):
+        return effect or 0.0
+    against = leader if spec.control is None else np.array(spec.control)
+    return np.asarray((percent(effect) or 0.0) * baseline_size(estimates(comparer, leader), against).low)
+
+
+def better_than_control(comparer: Comparer) -> Array:
+    """A mask of the eligible arms whose intervals against the control are wholly on the better side."""
+    if (control := comparer.spec.control) is None:
+        return np.zeros(comparer.eligible.shape, bool)
+    return np.asarray(
+        comparer.eligible & (larger_is_better(comparer.spec, comparer.against(np.array(control))).low > 0)
+    )
+
+
+def beat_control(comparer: Comparer) -> list[int]:
+    """Of one experiment: those arms, but for any whose lead over the control lost rewards could overturn."""
+    spec, arms = comparer.spec, np.flatnonzero(better_than_control(comparer) & comparer.tried_widely).tolist()
+    if not arms:
+        return []
+    lead, least, _ = larger_is_better(spec, comparer.against(np.array(spec.control)))
+    control, margins = np.arange(len(spec.arms)) == spec.control, np.fmax(least, lead / 3)
+    return [arm for arm in arms if not doubts(comparer, np.array(arm), margins[arm] * control, control).any()]
 
 
 def _comparable(comparer: Comparer, playing: Array) -> Array:

@@ -41,9 +41,9 @@ class Trouble:
 
     def paused(self, arms: list[str], advice: Advice) -> str:
         """Of some of the arms that are held back."""
-        metrics = {name: self._spec.metrics[name].limit for arm in arms for name in self.held[arm]}
+        metrics = {name: self._spec.metrics[name] for arm in arms for name in self.held[arm]}
         limits = " and ".join(
-            shown(name) + f" ({limit or 0:g})" * (limit is not None) for name, limit in metrics.items()
+            shown(name) + ("" if m.limit is None else f" ({m.text(m.limit)})") for name, m in metrics.items()
         )
         waits = {arm: self.trips.wait(self._spec, arm) for arm in arms if arm in self.trips.by_arm}
         retries = "".join(f" {arm!r} is tried again {wait:g} s after its pause." for arm, wait in waits.items() if wait)

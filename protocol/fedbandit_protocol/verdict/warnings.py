@@ -41,9 +41,9 @@ def _recently_overtaken(comparer: Comparer, winner: int, recent: RecentEstimates
     ahead = comparer.eligible & (counts > counts[winner]) & (spec.reward.sign * (estimates - estimates[winner]) > 0)
     if (rival := int(best_among(spec, estimates, ahead))) != NO_ARM:
         yield (
-            f"Lately {spec.arms[rival]!r} has done better than {spec.arms[winner]!r} ({estimates[rival]:.3g} against "
-            f"{estimates[winner]:.3g}), and has had more traffic. The win rests on earlier decisions, and may soon be "
-            "withdrawn, so do not finish yet."
+            f"Lately {spec.arms[rival]!r} has done better than {spec.arms[winner]!r} "
+            f"({spec.reward.text(estimates[rival])} against {spec.reward.text(estimates[winner])}), and has had more "
+            "traffic. The win rests on earlier decisions, and may soon be withdrawn, so do not finish yet."
         )
 
 
@@ -51,7 +51,7 @@ def _guardrails(comparer: Comparer, advice: Advice) -> Iterator[str]:
     spec = comparer.spec
     for name, breach in comparer.guardrails.breaches.items():
         breached = breach.sure
-        past = f"surely past the limit of {shown(name)} ({spec.metrics[name].limit or 0:g})"
+        past = f"surely past the limit of {shown(name)} ({spec.metrics[name].text(spec.metrics[name].limit or 0)})"
         if (playing := breached & spec.in_play).any():
             why = " It is paused once another arm surely does better in the same decisions." * advice.live
             yield f"In play, but {past}, and so unable to win: {marked(spec.arms, playing)}.{why}"
@@ -135,11 +135,13 @@ def _missing_evidence(comparer: Comparer, sites: Sequence[str]) -> Iterator[str]
             f"mix of visitors can make it name a false winner. {why}"
         )
         return
+    if spec.context:  # Its evidence comes in batches, and so lags.
+        return
     if (silent := (rewards > 0) & ~comparer.judging[:, 0]).any():
         yield (f"{some_sites(sites, silent, ('sends', 'send'))} no evidence, and the verdict leaves such rewards out.")
     rewards = rewards * comparer.judging[:, 0]
     covered = np.minimum(comparer.evidence.rewards[:, 0], rewards).sum()
-    if covered < rewards.sum() and not comparer.restarts.number and not spec.context:
+    if covered < rewards.sum() and not comparer.restarts.number:
         yield (
             f"The verdict covers the latest {covered:,.0f} of {rewards.sum():,.0f} rewards. The earlier ones are from "
             "before their agents were upgraded."

@@ -2,9 +2,10 @@
 advice gives the command; a lockstep one cannot."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from ..statistics.intervals import LEAST_REWARDS, has_enough_rewards
 from .advice import Advice
 from .comparisons import Comparer
 from .delivery import what_to_mend
+from .lift import in_words
 from .standing import Standing
 
 _SMALL_PART_OF_MEAN, _SMALL_PART_OF_NOISE = 0.05, 0.2
 """Without `min_effect`, arms nearly tie when they cannot differ by more than either."""
-_NAMED_SITES = 12
+_NAMED_SITES, _NAMED_LIFTS = 12, 3
 
 
 def marked(names: Sequence[str], mask: Array) -> str:
@@ -34,7 +36,11 @@ def some_sites(sites: Sequence[str], mask: Array, verb: tuple[str, str]) -> str:
 
 
 class Wording:
-    def __init__(self, comparer: Comparer, standing: Standing, sites: Sequence[str], advice: Advice) -> None:
+    def __init__(
+        self, comparer: Comparer, standing: Standing, sites: Sequence[str], advice: Advice, better: list[dict[str, Any]]
+    ) -> None:
+        """`better` has the comparisons of the arms that beat the control."""
+        self._better = {each["arm"]: each for each in better}
         self._comparer, self._standing, self._sites = comparer, standing, sites
         self._spec, self._view, self._first = comparer.spec, comparer.view, int(standing.leader)
         self._advice, self._live, self._revise = advice, advice.live, advice.revise
@@ -61,11 +67,14 @@ class Wording:
         if standing.won:
             barred = " that is within the guardrails" * bool((spec.in_play & ~self._comparer.eligible).any())
             reason = f"it is surely better than each other arm{barred}, where both had a chance."
-            return ending + f"{leader!r} wins: {reason}{self._how_to_finish()}"
+            return ending + f"{leader!r} wins: {reason}{self._lifts([leader])}{self._how_to_finish()}"
         if standing.tied:
+            effect = spec.verdict_rules.min_effect or 0.0
+            effect = effect if isinstance(effect, str) else spec.reward.difference_text(effect, "-")
             return ending + (
                 f"{leader!r} ties with {marked(spec.arms, standing.close)}: no arm beats it by min_effect "
-                f"({spec.verdict_rules.min_effect:g}), and these lie within that of it."
+                f"({effect}), and these lie within that of it."
+                + self._lifts(self._better)
                 + " It is safe to stop, and to serve any of them." * safe_to_stop
                 + self._how_to_finish()
             )
@@ -78,12 +87,43 @@ class Wording:
             )
         if spec.finished is not None:
             return ending + f"{leader!r} leads, but the evidence names no winner."
+        if self.can_ship:
+            return self._safe_to_ship()
         return f"{leader!r} leads, but there is no winner yet. {self._obstacle()}"
+
+    @property
+    def can_ship(self) -> bool:
+        standing = self._standing
+        return bool(self._better) and not (any(standing.unmeasured.values()) or standing.doubts.any())
+
+    def _lifts(self, arms: Iterable[str]) -> str:
+        shown = islice((self._better[arm] for arm in arms if arm in self._better), _NAMED_LIFTS)
+        return "".join(f" Against {c['against']!r}, {c['arm']!r} is {in_words(self._spec, c)}." for c in shown)
+
+    def _safe_to_ship(self) -> str:
+        spec, better, standing = self._spec, [*self._better], self._standing
+        leader, any_one = spec.arms[self._first], {1: "it", 2: "either"}.get(len(better), "any of them")
+        gaps = (standing.differences.high if spec.reward.goal == "max" else -standing.differences.low)[
+            standing.unbeaten
+        ]
+        most = (
+            f": none can beat {leader!r} by more than {spec.reward.difference_text(gaps.max(), '-')}"
+            if np.isfinite(gaps).all() and len(gaps)
+            else ""
+        )
+        contest = marked(spec.arms, standing.unbeaten | (np.arange(len(spec.arms)) == self._first))
+        return (
+            f"{listed(better)} surely beat{'s' * (len(better) == 1)} the control, so {any_one} is safe to ship."
+            f"{self._lifts(better)} Waiting would still settle which of {contest} is best{most}."
+            + self._how_to_finish(leader if leader in better else better[0])
+        )
 
     def _held_up(self) -> str:
         """What stands in a winner's way however good its evidence gets."""
         standing = self._standing
         if unmeasured := [name for name, lacks in standing.unmeasured.items() if lacks]:
+            if (metric := self._spec.metrics[unmeasured[0]]).default is not None and metric.window:
+                return f"The guardrail {shown(unmeasured[0])} has no values before {metric.window:,.0f} s have passed."
             return (
                 f"The guardrail {listed(unmeasured)} has had no value for it, so it may be past the limit. Send the "
                 "metric's values; if you send only the failures, it needs `default = 0`."
@@ -97,12 +137,12 @@ class Wording:
         """Whether the file says that arms are expected to change."""
         return self._spec.reward.half_life not in (None, "never") or self._spec.retries_arms
 
-    def _how_to_finish(self) -> str:
+    def _how_to_finish(self, arm: str | None = None) -> str:
         """Not where the file asks to follow change, or to serve different arms to different visitors."""
         spec = self._spec
-        if spec.finished is not None or self._goes_on or spec.context:
+        if spec.finished is not None or self._goes_on or spec.chooses_by_context:
             return ""
-        return self._revise("To serve it to all", "--finish", spec.arms[self._first])
+        return self._revise(f"To serve {repr(arm) if arm else 'it'} to all", "--finish", arm or spec.arms[self._first])
 
     def _after_a_change(self, overturned: str) -> str:
         spec = self._spec
@@ -135,6 +175,8 @@ class Wording:
         return f"{made} {when}. It shows here after its agent's next sync."
 
     def _by_site(self, site_leaders: dict[str, str]) -> str:
+        if len(best := set(site_leaders.values())) == 1:
+            return f'Under "personal" each site seeks its own arm. So far all do best with {listed([*best])}.'
         each = ", ".join(f"{shown(arm)} at {shown(site)}" for site, arm in islice(site_leaders.items(), _NAMED_SITES))
         more = len(site_leaders) - _NAMED_SITES
         return (
@@ -159,9 +201,10 @@ class Wording:
         _, low, high = self._standing.differences
         apart = np.maximum(high, -low)
         if (near := unbeaten & (apart <= self._negligible())).any() and not spec.retries_arms:
+            most = spec.reward.difference_text(apart[near].max(), "-")
             return (
-                f"It nearly ties with {marked(spec.arms, near)}: they differ by at most {apart[near].max():.2g}, so a "
-                "winner may never come."
+                f"It nearly ties with {marked(spec.arms, near)}: they differ by at most {most}, so a winner may "
+                "never come."
                 + self._revise(
                     "If that is too little to matter, finish the experiment on one of them",
                     "--finish",

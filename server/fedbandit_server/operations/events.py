@@ -67,6 +67,12 @@ def list_events(transaction: Transaction) -> dict[str, Any]:
     return {"events": [json.loads(event) for event in transaction.connection.scalars(rows)]}
 
 
+def last_id(transaction: Transaction) -> str | None:
+    rows = select(events.c.event).where(events.c.experiment == transaction.experiment.key)
+    event = transaction.connection.scalar(rows.order_by(events.c.number.desc()).limit(1))
+    return str(json.loads(event)["id"]) if event else None
+
+
 class Claim(NamedTuple):
     experiment: int
     number: int

@@ -1,7 +1,9 @@
 """An experiment's figures over a period, as the difference between two points of its history."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,10 +23,16 @@ def within(points: list[Point], since: float | None, until: float | None) -> lis
     return [p for p in points if (since is None or p["time"] >= since) and (until is None or p["time"] <= until)]
 
 
+def _up_to(points: list[Point], until: float | None) -> list[Point]:
+    """With the first that is not before `until`; but none if all is later."""
+    end = len(points) if until is None else bisect_left(points, until, key=itemgetter("time")) + 1
+    return points[:end] if within(points[:1], None, until) else []
+
+
 def figures(transaction: Transaction, since: float | None, until: float | None) -> dict[str, Any]:
-    """It runs from the last point by `since` to the last by `until`, and says when those were. None is the start."""
+    """It is widened to the points that enclose it, and says when those were. None is the start."""
     arms = len(transaction.experiment.spec.arms)
-    points = within(history.points(transaction.connection, transaction.experiment, transaction.now), None, until)
+    points = _up_to(history.points(transaction.connection, transaction.experiment, transaction.now), until)
     before = [] if since is None else within(points, None, since)
     last = points[-1] if points else _NOTHING
     first = before[-1] if before else _NOTHING
@@ -36,14 +44,16 @@ def figures(transaction: Transaction, since: float | None, until: float | None) 
         counts += (counts_after - counts_before) * risen
         sums += (sums_after - sums_before) * risen
     fair = _estimates(points[len(before) - 1 :] if before else points, not before, arms)
-    fair = fair.clip(*transaction.experiment.spec.reward.bounds)
+    means = np.where((counts > 0) & ~np.isnan(fair), fair, ratio(sums, counts, np.nan))
+    early = first is not last and first["time"] is not None and first["time"] != since
     return {
         "since": first["time"],
         "until": last["time"],
+        "widened": early or (until is not None and last["time"] is not None and last["time"] > until),
         "decisions": decisions,
         **{key: max(last[key] - first[key], 0) for key in _TRAFFIC},
         "counts": numbers(counts),
-        "means": numbers(np.where((counts > 0) & ~np.isnan(fair), fair, ratio(sums, counts, np.nan))),
+        "means": numbers(means.clip(*transaction.experiment.spec.reward.bounds)),
         "shares": numbers(ratio(counts, counts.sum(keepdims=True))),
     }
 

@@ -14,6 +14,7 @@ from fedbandit_protocol.errors import Problem, shown
 from fedbandit_protocol.messages.briefing import briefing_document
 from fedbandit_protocol.messages.view import FIELDS, LEVELLED, MARKS
 from fedbandit_protocol.verdict.events import delivery_trouble
+from fedbandit_protocol.verdict.groups import group_figures
 from fedbandit_protocol.verdict.judge import Verdict, judge
 
 from ..model.experiment import ExperimentState, Traffic
@@ -64,6 +65,7 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
         return None
     verdict, experiment = _short_verdict(transaction), transaction.found
     spec, members = experiment.spec, members_of(experiment)
+    absent = absent_agents(experiment, members, transaction.now)
     return verdict | {
         "name": spec.name,
         "id": experiment.id,
@@ -74,7 +76,11 @@ def summary(transaction: Transaction) -> dict[str, Any] | None:
         "arms": len(spec.arms),
         "paused": len(spec.paused),
         "agents": experiment.reports.size,
-        "absent": len(absent_agents(experiment, members, transaction.now)),
+        "absent": len(absent),
+        "present": sum(
+            m.has_reported and not (m.name in absent or m.name in experiment.removed or stands_for_folded(m.name))
+            for m in members
+        ),
         "decisions": _number(experiment.reports.decisions()),
         "last_sync": max((member.last_sync for member in members), default=0) or None,
         "traffic": asdict(experiment.traffic) | {"measured": True},
@@ -122,6 +128,7 @@ def status(
         "view": replace(view, statistics={}).document([name for name in FIELDS if name not in (*MARKS, LEVELLED)]),
         **verdict.document(),
         "site_leaders": leaders and {member.site: leaders[member.site] for member in first if member.site in leaders},
+        "groups": group_figures(comparer, experiment.reports.standing().leader, experiment.reports.compared_names()),
         "shares": numbers(recent_shares(experiment)),
         "recent": recent and {name: numbers(values) for name, values in recent._asdict().items()},
         "period": None if whole_life else periods.figures(transaction, since, until),
@@ -148,6 +155,9 @@ def status(
         "traffic": asdict(experiment.traffic) | {"measured": True},
         "other_traffic": _other_traffic(experiment, members),
         "meeting": _meeting(experiment, agents),
+        "first_report": history.first_time(transaction.connection, experiment),
+        "last_report": max((member.at for member in members), default=0) or None,
+        "last_event": events.last_id(transaction),
         "time": transaction.now,
     }
 

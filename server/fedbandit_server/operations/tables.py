@@ -17,6 +17,8 @@ from .transaction import Transaction
 _BEFORE_ADDED = {"estimates": None, "counts": 0, "means": None, "shares": 0, "recent": None}
 """A point's arrays, and their values for an arm that came later."""
 _NAMED_SITES = 6
+_FIRM = 10
+"""A mean of fewer rewards is not set against others."""
 
 
 def get_history(
@@ -78,16 +80,26 @@ def sites_by_preference(
 
 
 def _cells(experiment: ExperimentState, names: list[str], arms: Array) -> dict[str, Any]:
-    reports = experiment.reports
+    """Privacy's noise may take a mean past the bounds, where no true one lies."""
+    spec, reports = experiment.spec, experiment.reports
     rows = {name: row for row, name in enumerate(reports.compared_names())}
-    counts, means, _ = (values[[rows[name] for name in names]][:, arms] for values in reports.comparer().reports.tally)
+    counts, means, _ = reports.comparer().reports.tally[[rows[name] for name in names]]
+    means = np.where(counts > 0, means.clip(*spec.reward.bounds), np.nan)
     return {
-        "arms": [experiment.spec.arms[arm] for arm in arms],
+        "arms": [spec.arms[arm] for arm in arms],
         "agents": names,
         "agent_count": len(reports.site_names()),
-        "counts": [numbers(row) for row in counts],
-        "means": [numbers(row) for row in np.where(counts > 0, means, np.nan)],
+        "counts": [numbers(row) for row in counts[:, arms]],
+        "means": [numbers(row) for row in means[:, arms]],
+        "gaps": [numbers(row) for row in _gaps(means * spec.reward.sign, spec.in_play & (counts >= _FIRM))[:, arms]],
     }
+
+
+def _gaps(values: Array, firm: Array) -> Array:
+    """How far each firm value lies behind its row's best, over the median of those gaps; NaN for the others."""
+    gaps = np.where(firm, values.max(-1, keepdims=True, where=firm, initial=-np.inf) - values, np.nan)
+    behind = np.sort(gaps[gaps > 0])
+    return np.asarray((gaps / (behind[len(behind) // 2] if len(behind) else 1.0)).round(3))
 
 
 def _ranked_arms(experiment: ExperimentState, priority: Array) -> Array:

@@ -76,8 +76,8 @@ def _pause(transaction: Transaction, pauses: dict[str, Array]) -> None:
         bound = guardrails.breaches[name].bound[spec.arm_index[arm]]
         return (
             f"{arm!r} is past the guardrail {name!r}: its mean has surely been "
-            f"{'above' if metric.goal == 'min' else 'below'} {bound:.3g}, the limit is {metric.limit:g}, and "
-            "another arm did better in the same decisions"
+            f"{'above' if metric.goal == 'min' else 'below'} {metric.text(bound)}, the limit is "
+            f"{metric.text(metric.limit or 0)}, and another arm did better in the same decisions"
         )
 
     if arms := trips.note(spec, pauses, transaction.now):

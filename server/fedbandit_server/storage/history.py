@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from fedbandit_protocol.arrays import Array, numbers
 from fedbandit_protocol.experiment.parsing import encode
@@ -65,6 +65,13 @@ def points(connection: Connection, experiment: ExperimentState, now: float) -> l
         latest = min(now, max(member.at for member in experiment.members.values()))
         found.append({"time": max(found[-1]["time"], latest) if found else latest} | json.loads(_point(experiment)))
     return found
+
+
+def first_time(connection: Connection, experiment: ExperimentState) -> float | None:
+    time: float | None = connection.scalar(
+        select(func.min(history.c.time)).where(history.c.experiment == experiment.key)
+    )
+    return time
 
 
 def _in_true_order(by_time: list[Point]) -> list[Point]:

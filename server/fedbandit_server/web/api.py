@@ -34,6 +34,7 @@ from . import documents as doc
 from . import problems
 from .access import Access
 from .dependencies import ADMIN, AGENT, AGENT_OR_READER, ANY_READER, ENROLLER, READER, BackendDep, authorize
+from .reading import for_reader
 
 router = APIRouter()
 _ONE = "/v1/experiments/{name}"
@@ -129,9 +130,9 @@ async def watch(
 
 
 @router.get("/v1/experiments", response_model=doc.Summaries)
-async def list_experiments(backend: BackendDep, grant: Annotated[Grant, ANY_READER]) -> Response:
+async def list_experiments(request: Request, backend: BackendDep, grant: Annotated[Grant, ANY_READER]) -> Response:
     """A summary of each experiment that the token opens."""
-    return json_response({"experiments": await backend.summaries(grant.experiment)})
+    return for_reader(request, {"experiments": await backend.summaries(grant.experiment)})
 
 
 @router.put(
@@ -161,6 +162,7 @@ def _parse_spec(body: bytes, name: str) -> Spec:
 
 @router.get(_ONE, dependencies=[READER], response_model=doc.Status)
 async def get_experiment(
+    request: Request,
     backend: BackendDep,
     name: str,
     agents: Annotated[int | None, Query(ge=0, le=MAX_AGENTS)] = None,
@@ -170,8 +172,9 @@ async def get_experiment(
 ) -> Response:
     """The spec, the view, the verdict, the traffic, at most `agents` of the agents, and a period's figures."""
     await backend.traffic.save(name)
-    return json_response(
-        await backend.worker.call(name, lambda t: status.status(t, agents, *_period(t.now, since, until), find))
+    return for_reader(
+        request,
+        await backend.worker.call(name, lambda t: status.status(t, agents, *_period(t.now, since, until), find)),
     )
 
 
@@ -206,13 +209,14 @@ async def list_revisions(backend: BackendDep, name: str) -> Response:
 
 
 @router.get(_ONE + "/events", dependencies=[READER], response_model=doc.Events)
-async def list_events(backend: BackendDep, name: str) -> Response:
+async def list_events(request: Request, backend: BackendDep, name: str) -> Response:
     """The latest events, oldest first."""
-    return json_response(await backend.worker.call(name, status.current_events))
+    return for_reader(request, await backend.worker.call(name, status.current_events))
 
 
 @router.get(_ONE + "/history", dependencies=[READER], response_model=doc.History)
 async def get_history(
+    request: Request,
     backend: BackendDep,
     name: str,
     arms: Annotated[int, Query(ge=1, le=MAX_ARMS)] = MAX_ARMS,
@@ -222,13 +226,15 @@ async def get_history(
 ) -> Response:
     """Decisions, estimates, counts and traffic over time, for the best `arms` arms."""
     await backend.traffic.save(name)
-    return json_response(
-        await backend.worker.call(name, lambda t: tables.get_history(t, arms, *_period(t.now, since, until), arm))
+    return for_reader(
+        request,
+        await backend.worker.call(name, lambda t: tables.get_history(t, arms, *_period(t.now, since, until), arm)),
     )
 
 
 @router.get(_ONE + "/sites", dependencies=[READER], response_model=doc.Sites)
 async def get_sites(
+    request: Request,
     backend: BackendDep,
     name: str,
     agents: Annotated[int, Query(ge=1, le=1000, description="Give this many sites, in order of name")] = 100,
@@ -241,7 +247,7 @@ async def get_sites(
 ) -> Response:
     """Each site's own means and counts."""
     job = tables.sites_by_preference if preferences else tables.sites
-    return json_response(await backend.worker.call(name, job, agents, offset, arms, arm_offset))
+    return for_reader(request, await backend.worker.call(name, job, agents, offset, arms, arm_offset))
 
 
 @router.post(_ONE + "/tokens", response_model=doc.NewToken, openapi_extra=_body(TokenRequest))

@@ -87,6 +87,12 @@ class AgentStatus(Model):
     traffic: AgentTraffic
 
 
+class Relative(Model):
+    value: float
+    low: float
+    high: float
+
+
 class Comparison(Model):
     """The arm's reward less that of `against`. Numbers are null while too little is known."""
 
@@ -95,6 +101,22 @@ class Comparison(Model):
     difference: float | None
     low: float | None
     high: float | None
+    relative: Relative | None = Field(description="As a part of the baseline; null while that might be 0")
+
+
+class Group(Model):
+    feature: str | None = Field(description="Null for a site")
+    name: str
+    rewards: int
+    comparisons: list[Comparison]
+
+
+class Groups(Model):
+    """Their intervals all hold together."""
+
+    rows: list[Group]
+    differ: bool
+    message: str
 
 
 class Gain(Model):
@@ -126,10 +148,11 @@ class Recent(Model):
 
 
 class Period(AgentTraffic):
-    """Between the two points of the history that are nearest before the times asked for."""
+    """Between the two points of the history that enclose the times asked for."""
 
     since: float | None
     until: float | None
+    widened: bool = Field(description="Whether that is more than was asked for")
     decisions: float
     counts: Row
     means: Row
@@ -150,6 +173,7 @@ class Metric(Model):
     counts: Row
     means: Row
     intervals: list[Row]
+    comparisons: list[Comparison]
     breached: list[str]
 
 
@@ -165,6 +189,7 @@ class ContextGain(Gain):
     """The reward per decision over always serving the best single arm, by the linear model."""
 
     against: str
+    reading: str
 
 
 class Context(Model):
@@ -199,10 +224,13 @@ class Status(_Overview):
     spec: Spec
     view: ViewDocument
     comparisons: list[Comparison]
+    beat_control: list[str]
+    groups: Groups | None
     shares: list[float] = Field(description="Each arm's part of the recent decisions")
     site_leaders: dict[str, str] | None = Field(description="Under `personal`, each listed site's best arm")
     estimates: Row = Field(description="What each arm would have earned per decision, had it been served to all")
     intervals: list[Row]
+    estimates_note: str | None = Field(description="Why they differ from the plain means, if they do")
     delivery: Delivery
     warnings: list[str]
     statistics: dict[str, dict[str, Row]]
@@ -210,6 +238,9 @@ class Status(_Overview):
     sites: list[SiteStatus] = Field(description="Those that the listed agents name")
     agent_count: int
     absent_count: int
+    first_report: float | None
+    last_report: float | None
+    last_event: str | None = Field(description="Its id")
     time: float
 
 
@@ -227,6 +258,7 @@ class Summary(_Overview):
     top_arms: list[TopArm] = Field(description="The arms with the largest recent shares")
     agents: int
     absent: int
+    present: int
     last_sync: float | None
 
 
@@ -295,6 +327,7 @@ class Sites(Model):
     agent_count: int
     counts: list[Row]
     means: list[Row]
+    gaps: list[Row] = Field(description="Behind the site's best of all arms, in usual gaps; null with few rewards")
     preferences: Preferences | None = None
 
 

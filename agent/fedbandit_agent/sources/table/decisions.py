@@ -1,6 +1,7 @@
 """An agent's decision log as a table, whose rows are its outcomes."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from ...tables.cells import RowError
 from ...tables.records import Record, json_records
 
 NEWEST_FORMAT = 2
+_FORMATS = {str(number): number for number in range(1, NEWEST_FORMAT + 1)}
+"""A log that has been through another program may have its numbers as text."""
 COLUMNS = {"site": "agent", "arm": "arm", "reward": "reward", "probability": "probability"}
 """The table's keys, with the fields that they stand for."""
 CONTEXT = "context."
@@ -23,7 +26,13 @@ def is_decision_log(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         first = file.readline(2**16)
-    return first.startswith(b"{") and set(re.findall(rb'"(\w+)": ?', first)).issuperset(_FIELDS)
+    return first.removeprefix(BOM_UTF8).startswith(b"{") and set(re.findall(rb'"(\w+)": ?', first)).issuperset(_FIELDS)
+
+
+def goal(lines: Iterable[str]) -> str | None:
+    """Lines from before release 0.3.0 have none."""
+    stated = json_records(text for text in lines if '"goal"' in text and text.rstrip().endswith("}"))
+    return next((record["goal"] for _, record in stated if record.get("goal") in ("max", "min")), None)
 
 
 def outcomes(lines: Iterable[str], wanted: Iterable[str]) -> Iterator[Record]:
@@ -33,8 +42,8 @@ def outcomes(lines: Iterable[str], wanted: Iterable[str]) -> Iterator[Record]:
     missing = {name.removeprefix(CONTEXT): None for name in wanted if name.startswith(CONTEXT)}
     experiment, found, newest = None, False, 1
     for line, record in json_records(whole):
-        if (version := record.get("format", 1)) not in range(1, NEWEST_FORMAT + 1):
-            raise RowError(line, f"a decision log of format {shown(version)} needs a newer fedbandit")
+        if (version := _FORMATS.get(str(record.get("format", 1)).removesuffix(".0"))) is None:
+            raise RowError(line, f"a decision log of format {shown(record['format'])} needs a newer fedbandit")
         experiment, newest = experiment or record.get("experiment"), max(newest, version)
         if record.get("experiment") != experiment:
             names = f"{shown(experiment)} and {shown(record.get('experiment'))}"

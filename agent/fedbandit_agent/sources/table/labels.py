@@ -73,7 +73,7 @@ class LabelTable(TableFile, SimulatedSource):
         places = np.concatenate(site_of_rows)
         groups = np.split(places.argsort(kind="stable"), np.bincount(places).cumsum()[:-1])
         by_site = {name: groups[sites.numbers[name]] for name in sorted(sites.numbers, key=natural_key)}
-        remarks = sorted(labels.lookalikes() + sites.lookalikes() + labels.totals() + sites.totals())
+        remarks = sorted(labels.remarks() + sites.remarks() + labels.totals() + sites.totals())
         return _Labels(list(labels.numbers), np.concatenate(of_rows), np.concatenate(lines), by_site, remarks)
 
     def _read_contexts(self, features: Features) -> Array:

@@ -15,6 +15,7 @@ from ...tables.cells import Batch, RowError
 from ...tables.file import TableFile
 from ...tables.times import Times
 from .names import Names, reads_as_a_total
+from .totals import RowOfTotals
 
 EVERYWHERE = ""
 """The one site of a table that has no column of sites."""
@@ -59,8 +60,8 @@ class Log:
     skipped: int
     """The rows without a reward."""
     first_skipped: int
-    lookalikes: list[tuple[int, str]]
-    """Names that may be another one misspelt: a line, and a remark."""
+    remarks: list[tuple[int, str]]
+    """What may have been read otherwise than it was meant, each with its line."""
 
     def span(self, site: str) -> slice:
         """The site's part of `pairs`."""
@@ -118,6 +119,7 @@ class _Reader:
         # Arrays of the standard library grow in place, where NumPy's pieces would need joining into a second copy.
         self._pairs, self._lines, self._own = array("i"), array("I"), bytearray()
         self._values = {what: array("d") for what in self._places}
+        self._totals = RowOfTotals()
         self._skipped = self._first_skipped = self._first_not_hits = self._total = 0
 
     def add(self, batch: Batch) -> None:
@@ -151,6 +153,9 @@ class _Reader:
             self._skipped += len(named)
             self._first_skipped = self._first_skipped or (int(batch.lines[named[0]]) if named else 0)
             batch, rewards = batch.only(kept), rewards[kept]
+        arms = batch.columns[len(self._columns.site) :][: len(self._columns.arm)]
+        if self._totals.ends(batch.lines, arms, rewards):
+            batch, rewards = batch.only(np.arange(len(rewards)) < len(rewards) - 1), rewards[:-1]
         values = dict.fromkeys(self._places, rewards)
         if "count" in values:
             counts = self._counts(batch, rewards)
@@ -197,5 +202,5 @@ class _Reader:
             first_not_hits=self._first_not_hits,
             skipped=self._skipped,
             first_skipped=self._first_skipped,
-            lookalikes=sorted(self._sites.lookalikes() + self._arms.lookalikes()),
+            remarks=self._totals.remarks() + sorted(self._sites.remarks() + self._arms.remarks()),
         )

@@ -10,6 +10,7 @@ from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.parsing import natural_key
 
 from ...tables.cells import RowError
+from ...tables.numbers import MISSING
 
 JOINER = "-"
 """What stands between the cells of a name that comes from several columns."""
@@ -59,7 +60,7 @@ class Names(dict[tuple[str, ...], int]):
             self._lines += lines[firsts[found >= len(self._lines)]].tolist()
         return np.array(numbers, dtype=np.int32)
 
-    def lookalikes(self) -> list[tuple[int, str]]:
+    def _lookalikes(self) -> list[tuple[int, str]]:
         """Names that differ only in case, spacing, width, a last full stop, or zeros as in 07 and 7.0."""
         firsts: dict[str, str] = {}
         remarks = []
@@ -68,6 +69,17 @@ class Names(dict[tuple[str, ...], int]):
             if (first := firsts.setdefault(loose.lstrip("0"), name)) != name:
                 remarks.append((line, f"{shown(name)} counts as another {self._what} than {shown(first)}"))
         return remarks
+
+    def _maybe_missing(self) -> list[tuple[int, str]]:
+        """Names such as NA, which may be Namibia, or no value."""
+        return [
+            (line, f"{shown(name)} is read as a name; if it stands for a missing {self._what}, remove such rows")
+            for name, line in zip(self.numbers, self._lines, strict=True)
+            if name.lower() in MISSING
+        ]
+
+    def remarks(self) -> list[tuple[int, str]]:
+        return self._lookalikes() + self._maybe_missing()
 
     def totals(self) -> list[tuple[int, str]]:
         """Names that a spreadsheet gives to its row of totals."""

@@ -62,6 +62,15 @@ class Table(TableFile, SimulatedSource):
         return self._log
 
     @property
+    def is_decision_log(self) -> bool:
+        return self._is_decision_log
+
+    def logged_goal(self) -> str | None:
+        """That of a decision log's experiment, if its lines say."""
+        with self.blamed(), self._text() as file:
+            return decisions.goal(file)
+
+    @property
     def _format(self) -> str:
         return "jsonl" if self._is_decision_log else super()._format
 
@@ -115,7 +124,7 @@ class Table(TableFile, SimulatedSource):
     def remarks(self) -> list[str]:
         """What the user should hear about the table itself."""
         log = self._log
-        notes = [f"{self.place(line)}: {remark}" for line, remark in log.lookalikes[:5]]
+        notes = [f"{self.place(line)}: {remark}" for line, remark in log.remarks[:5]]
         if log.skipped:
             rows = f"{log.skipped:,} row{'s' * (log.skipped > 1)}"
             notes.append(

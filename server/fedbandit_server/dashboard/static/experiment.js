@@ -4,12 +4,16 @@ import { read } from "./api.js";
 import { Colours, MOST_COLOURS } from "./common/colours.js";
 import { fill, find } from "./common/dom.js";
 import { HistoryCharts } from "./history/charts.js";
+import { Events } from "./history/events.js";
 import { Period } from "./history/period.js";
+import { Points } from "./history/points.js";
 import { Revisions } from "./history/revisions.js";
-import { Agents, MOST_AGENTS } from "./panels/agents.js";
+import { Agents } from "./panels/agents.js";
 import { Arms } from "./panels/arms.js";
 import { Context } from "./panels/context.js";
 import { Control } from "./panels/control.js";
+import { Delivery } from "./panels/delivery.js";
+import { Groups } from "./panels/groups.js";
 import { Metrics } from "./panels/metrics.js";
 import { Sites } from "./panels/sites.js";
 import { showTotals } from "./panels/totals.js";
@@ -32,22 +36,31 @@ export class ExperimentPage {
     this.agents = new Agents(refresh);
     this.sites = new Sites(refresh);
     this.revisions = new Revisions();
-    this.panels = [this.arms, this.period, this.agents, new Control(this.colours), new Metrics(this.colours), new Context()];
+    this.events = new Events();
+    this.points = new Points();
+    this.panels = [this.arms, this.period, this.agents, new Control(this.colours), new Metrics(this.colours), new Groups(), new Delivery(), new Context()];
   }
 
   choose(period) {
     this.period.choose(period);
+    this.charts.clear();
+    delete this.#fetched.history;
+  }
+
+  /** Leave nothing of the last experiment on the page. */
+  reset() {
+    for (const part of [this.colours, this.charts, this.points, this.sites, this.revisions, this.events, ...this.panels]) part.reset();
+    for (const part of document.querySelectorAll("#verdict, #totals, #notices, #facts, #experiment h1, #control h2, #gain, #context-gain")) fill(part);
+    [this.#id, this.#fetched] = [null, {}];
   }
 
   /** `reveal` is called as soon as the verdict and the tables are there. */
   async update(name, period, signal, reveal) {
-    const status = await read(signal, [name], { agents: MOST_AGENTS, ...period });
+    const status = await this.agents.completed((agents) => read(signal, [name], { agents, ...period }));
     // While the recent figures cover all rewards, they say nothing new.
     if (status.recent?.counts.every((count, i) => count >= status.view.counts[i] - 0.01)) status.recent = null;
-    if (status.id !== this.#id) {
-      for (const part of [this.colours, this.charts, this.sites, this.revisions, ...this.panels]) part.reset();
-      [this.#id, this.#fetched] = [status.id, {}];
-    }
+    if (status.id !== this.#id) this.reset();
+    this.#id = status.id;
     fill(find("#experiment h1"), name);
     showVerdict(status);
     showTotals(status);
@@ -57,18 +70,23 @@ export class ExperimentPage {
     for (const part of document.querySelectorAll("#sites, #chooser, .history")) part.hidden = !traffic.syncs;
     reveal();
 
-    const news = [traffic.syncs, spec.revision];
-    const fetchIfNew = (part, query, causes) => this.#fetchIfNew(signal, [name, part], query, causes);
+    // After a backup has been restored, a revision's number may stand for another. Its event tells them apart.
+    const steering = [spec.revision, status.last_event];
+    const news = [traffic.syncs, status.last_report, steering];
+    const fetchIfNew = (part, query, causes, fetch = () => read(signal, [name, part], query)) => this.#fetchIfNew(part, [query, causes], fetch);
+    const charted = { arms: MOST_COLOURS, arm: this.charts.added };
     const search = this.agents.query(status);
-    const [revisions, history, sites, found] = await Promise.all([
-      spec.revision > 1 && fetchIfNew("revisions", {}, [spec.revision]),
-      traffic.syncs && fetchIfNew("history", { arms: MOST_COLOURS, arm: this.charts.added }, [news, period, status.period?.since]),
-      traffic.syncs && fetchIfNew("sites", this.sites.query(), news),
+    const [revisions, events, history, sites, found] = await Promise.all([
+      fetchIfNew("revisions", {}, steering),
+      fetchIfNew("events", {}, steering),
+      traffic.syncs && fetchIfNew("history", charted, [news, period, status.period?.since], () => this.points.fetch(signal, name, charted, steering)),
+      traffic.syncs && fetchIfNew("sites", this.sites.query(), [status.view, status.intervals, steering]),
       search && read(signal, [name], search),
     ]);
     signal.throwIfAborted();
-    for (const each of [revisions, history, sites]) Object.assign(this.#fetched, each?.fetched);
+    for (const each of [revisions, events, history, sites]) Object.assign(this.#fetched, each?.fetched);
     if (revisions) this.revisions.show(revisions.document);
+    if (events) this.events.show(events.document);
     if (sites) this.sites.show(status, sites.document);
     if (found) this.agents.showFound(search.find, found);
     if (history) {
@@ -82,9 +100,9 @@ export class ExperimentPage {
     for (const panel of this.panels) panel.show(status);
   }
 
-  async #fetchIfNew(signal, [name, part], query, causes) {
-    const version = JSON.stringify([query, causes]);
+  async #fetchIfNew(part, causes, fetch) {
+    const version = JSON.stringify(causes);
     if (version === this.#fetched[part]) return null;
-    return { document: await read(signal, [name, part], query), fetched: { [part]: version } };
+    return { document: await fetch(), fetched: { [part]: version } };
   }
 }

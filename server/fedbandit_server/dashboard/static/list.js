@@ -14,7 +14,7 @@ const COLUMNS = [
   { title: "Verdict", class: "wide", cell: verdict },
   { title: "Policy", class: "wide", cell: ({ policy, mode }) => label(`${policy}, ${mode}`) },
   numbers("Arms", (row) => row.arms, whole),
-  numbers("Reporting", (row) => row.agents, whole),
+  numbers("Reporting", (row) => row.present, whole),
   numbers("Absent", (row) => row.absent, (count) => (count ? badge("bad", whole(count)) : "0")),
   numbers("Decisions", (row) => row.decisions, whole),
   numbers("Bytes", ({ traffic }) => traffic.bytes_up + traffic.bytes_down, bytes),
@@ -26,6 +26,8 @@ export function showList(experiments) {
   fill(find("#none .commands"), ["fedbandit init experiment.toml", command("create", "experiment.toml")].map(copyable));
   table.show(COLUMNS, experiments);
 }
+
+export const resetList = () => table.reset();
 
 function verdict(summary) {
   const { arm, state, tone } = headline(summary);

@@ -5,7 +5,8 @@ import { Refusal, read, token } from "./api.js";
 import { fill, find, h } from "./common/dom.js";
 import { clock } from "./common/format.js";
 import { ExperimentPage } from "./experiment.js";
-import { showList } from "./list.js";
+import { resetList, showList } from "./list.js";
+import { leavePosition, returnToPosition } from "./scrolling.js";
 import { SignIn } from "./signin.js";
 
 const PAGES = ["loading", "token", "missing", "list", "experiment"];
@@ -16,7 +17,7 @@ const SPARING = 8;
 const STALLED = 3000;
 
 const experimentPage = new ExperimentPage(refresh);
-const signIn = new SignIn(navigate);
+const signIn = new SignIn(navigate, wipe);
 let visit = new AbortController();
 let timer;
 let showing = null;
@@ -28,6 +29,7 @@ let durations = [];
 /** Figures never stay under an address that is not theirs, even if the server does not answer for the new one. */
 function navigate() {
   const { name, period } = address();
+  leavePosition();
   if (name !== opened?.name || showing?.page === "token") {
     [updated, durations] = [null, [0, 0, 0]];
     fill(find("#updated"));
@@ -37,6 +39,12 @@ function navigate() {
   opened = { name, period };
   experimentPage.choose(period);
   refresh();
+}
+
+/** What one token has opened is not for the next. */
+function wipe() {
+  experimentPage.reset();
+  resetList();
 }
 
 function stop() {
@@ -51,6 +59,7 @@ async function refresh() {
   const stall = setTimeout(() => signal.aborted || showTrouble("The server is slow to answer.", "Still waiting…"), STALLED);
   try {
     await update(signal);
+    returnToPosition();
     durations = [...durations.slice(1), performance.now() - began];
     updated = clock(Date.now() / 1000);
     fill(find("#updated"), `Updated ${updated}`);
@@ -74,7 +83,7 @@ async function update(signal) {
   if (name) return experimentPage.update(name, period, signal, () => show("experiment", name));
   const { experiments } = await read(signal);
   if (experiments.length === 1 && !location.hash) {
-    history.replaceState(null, "", linkTo(experiments[0].name));
+    history.replaceState(history.state, "", linkTo(experiments[0].name));
     opened = address();
     return update(signal);
   }
@@ -105,6 +114,7 @@ function showTrouble(cause, next) {
 function askForToken(status) {
   stop();
   signIn.open(status);
+  if (!token.get()) wipe();
   fill(find("#updated"));
   find("#trouble").hidden = true;
   show("token", "Token");
@@ -112,8 +122,13 @@ function askForToken(status) {
 }
 
 find("#change").addEventListener("click", () => askForToken(null));
+find("#forget").addEventListener("click", () => {
+  token.forget();
+  askForToken(null);
+});
 addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && showing.page !== "token") refresh();
+  if (document.hidden) clearTimeout(timer);
+  else if (showing.page !== "token") refresh();
 });
 navigate();

@@ -11,9 +11,9 @@ export class SignIn {
   #attempt = new AbortController();
   #locked = false;
 
-  /** `done` is called when the form is no longer needed. */
-  constructor(done) {
-    this.done = done;
+  /** `done` is called when the form is no longer needed, and before that `changed` if there is a new token. */
+  constructor(done, changed) {
+    [this.done, this.changed] = [done, changed];
     find("#token").addEventListener("submit", (event) => {
       event.preventDefault();
       this.#submit(find("#secret").value.trim());
@@ -23,10 +23,6 @@ export class SignIn {
       this.#attempt.abort();
       if (this.#locked && address().name) location.hash = "#/";
       else done();
-    });
-    find("#forget").addEventListener("click", () => {
-      token.forget();
-      location.reload();
     });
   }
 
@@ -48,6 +44,7 @@ export class SignIn {
     if (signal.aborted) return;
     if (problem) return fill(find("#refusal"), problem, token.get() && " You are still signed in with your earlier token.");
     token.set(secret);
+    this.changed();
     this.done();
   }
 }

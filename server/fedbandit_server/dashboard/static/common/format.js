@@ -25,6 +25,8 @@ export function ago(seconds) {
   return `${Math.floor(Math.max(0, seconds) / size)} ${unit} ago`;
 }
 
+export const day = (seconds) => new Date(1000 * seconds).toLocaleString("en", { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
+
 /** A time, from seconds since 1970, on the reader's own clock; with its date unless that is today's. */
 export function clock(seconds) {
   const [time, today] = [new Date(1000 * seconds), new Date()];
@@ -36,32 +38,48 @@ export function clock(seconds) {
 /**
  * Formats for the values of a reward or a metric of this kind; a binary one's are in per cent. They have the decimals
  * that show two digits of the narrowest of the `intervals`, and more until no two values of a pair in `apart` that
- * differ read the same. `estimate` adds any that it takes to show two digits of the value itself.
+ * differ read the same, and each of the `values` shows two digits.
  */
-export function rewardFormats(kind, intervals = [], apart = []) {
+export function rewardFormats(kind, intervals = [], apart = [], values = []) {
   const [factor, unit, step, fewest] = kind === "binary" ? [100, "%", "\u00a0pt", 1] : [1, "", "", 0];
   const known = (pairs) => pairs.filter(([a, b]) => a != null && b != null && a !== b).map((pair) => pair.map((end) => factor * end));
   const narrowest = known(intervals).reduce((least, [low, high]) => Math.min(least, high - low), Infinity);
-  let decimals = narrowest < Infinity ? Math.max(fewest, decimalsFor(narrowest, 2)) : null;
+  const needed = values.map((value) => decimalsFor(factor * value, narrowest < Infinity ? 2 : 3));
+  if (narrowest < Infinity) needed.push(decimalsFor(narrowest, 2));
+  let decimals = needed.length ? needed.reduce((most, each) => Math.max(most, each), fewest) : null;
   for (const [a, b] of known(apart)) {
     while (decimals !== null && decimals < MOST_DECIMALS && Number(a.toFixed(decimals)) === Number(b.toFixed(decimals))) decimals += 1;
   }
-  const text = (value, digits, suffix, signDisplay = "negative") => {
+  const text = (value, suffix, signDisplay = "negative") => {
     if (value == null) return "–";
-    const places = Math.max(decimals ?? decimalsFor(factor * value, 3), digits ? decimalsFor(factor * value, digits) : 0);
+    const places = decimals ?? decimalsFor(factor * value, 3);
     if (places > MOST_DECIMALS) return (factor * value).toExponential(2) + suffix;
     return (factor * value).toLocaleString("en", { minimumFractionDigits: places, maximumFractionDigits: places, signDisplay }) + suffix;
   };
   const between = (end) => (low, high) => (low == null || high == null ? "none yet" : `${end(low)} to ${end(high)}`);
   return {
-    estimate: (value) => text(value, 2, unit),
-    interval: between((value) => text(value, 0, unit)),
-    difference: (value) => text(value, 0, step, "exceptZero"),
-    differences: (low, high) => between((value) => text(value, 0, "", "exceptZero"))(low, high) + (low == null || high == null ? "" : step),
-    /** A value that the user has set, such as a limit. */
-    setting: (value, isDifference) => Number((factor * value).toPrecision(12)) + (isDifference ? step : unit),
+    estimate: (value) => text(value, unit),
+    interval: between((value) => text(value, unit)),
+    difference: (value) => text(value, step, "exceptZero"),
+    differences: (low, high) => between((value) => text(value, "", "exceptZero"))(low, high) + (low == null || high == null ? "" : step),
+    /** A value that the user has set, such as a limit. It is never rounded. */
+    setting(value, isDifference) {
+      const places = Math.min(decimals ?? 0, MOST_DECIMALS);
+      return (factor * value).toLocaleString("en", { minimumFractionDigits: places, maximumFractionDigits: MOST_DECIMALS }) + (isDifference ? step : unit);
+    },
   };
 }
+
+/** The formats that every table has for the experiment's reward. */
+export const formatsOf = ({ spec, intervals, estimates }) => rewardFormats(spec.reward.kind, intervals, nearestEnds(intervals), estimates.filter(Boolean));
+
+/** Each upper end with the next lower end above it. If those read apart, so do all intervals that are clear of each other. */
+function nearestEnds(intervals) {
+  const ends = intervals.flatMap(([low, high]) => (low === null ? [] : [[low, "low"], [high, "high"]])).sort(([a], [b]) => a - b);
+  return ends.flatMap(([value, kind], i) => (kind === "high" && ends[i + 1]?.[1] === "low" ? [[value, ends[i + 1][0]]] : []));
+}
+
+export const lift = form({ style: "percent", signDisplay: "exceptZero", minimumFractionDigits: 1, maximumFractionDigits: 1 });
 
 const decimalsFor = (value, digits) => (value ? Math.max(0, digits - 1 - Math.floor(Math.log10(Math.abs(value)))) : 0);
 

@@ -11,19 +11,18 @@ export function armHeadings(arms, notes = new Map()) {
   );
 }
 
-/**
- * For rows of values, each one's strength of colour in per cent; null for a null. It falls with the gap to the row's
- * best, measured against the median gap, so that one arm far behind does not give all others the same colour.
- */
-export function strengths(rows, goal) {
+/** A cell's strength of colour in per cent, from its gap to the row's best, in usual gaps; null for a null. */
+export const strength = (gap) => (gap === null ? null : Math.round(6 + 94 / (1 + gap) ** 2));
+
+/** Such gaps for rows of values. The usual one is the median, so that one arm far behind does not give all others the same colour. */
+export function gapsOf(rows, goal) {
   const sign = goal === "max" ? 1 : -1;
   const gaps = rows.map((row) => {
     const best = Math.max(...row.filter((value) => value !== null).map((value) => sign * value));
     return row.map((value) => (value === null ? null : best - sign * value));
   });
   const sorted = gaps.flat().filter((gap) => gap > 0).sort((a, b) => a - b);
-  const usual = sorted[Math.floor(sorted.length / 2)] ?? 1;
-  return gaps.map((row) => row.map((gap) => (gap === null ? null : Math.round(6 + 94 / (1 + gap / usual) ** 2))));
+  return gaps.map((row) => row.map((gap) => (gap === null ? null : gap / (sorted[Math.floor(sorted.length / 2)] ?? 1))));
 }
 
 /** `mark` is "best" for a solid outline, or "favoured" for a dashed one. */

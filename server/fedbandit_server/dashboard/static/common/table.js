@@ -43,11 +43,13 @@ export const scrolling = (what, table) =>
 
 /**
  * Rows have a `name`, by which they can be found. A column is {title, cell(row), class, sort(row)}: the first heads its
- * row, and one with `sort` orders the rows when its title is pressed, down, then up, then no more.
+ * row, and one with `sort` orders the rows when its title is pressed, down, then up, then no more. A row with `children`
+ * opens to those.
  */
 export class Table {
   #content = { columns: [], rows: [] };
   #order = null;
+  #opened = new Set();
 
   /** `searched` is told when the text to find has changed. */
   constructor(parent, what, size, searched = () => {}) {
@@ -60,11 +62,21 @@ export class Table {
       searched();
     });
     onPress(this.table, "thead button", (button) => this.#sortBy(button.textContent));
+    onPress(this.table, "button.opener", (button) => {
+      const { key } = button.closest("tr").dataset;
+      if (!this.#opened.delete(key)) this.#opened.add(key);
+      this.#draw();
+    });
     parent.append(this.search, scrolling(what, this.table), this.pager.element);
   }
 
   get wanted() {
     return this.search.value.trim();
+  }
+
+  /** Whether the reader has gone past the first rows as they come. */
+  get inUse() {
+    return Boolean(this.wanted || this.#order || this.pager.page || this.#opened.size);
   }
 
   /**
@@ -78,6 +90,8 @@ export class Table {
 
   reset() {
     [this.search.value, this.#order, this.pager.page] = ["", null, 0];
+    this.#opened.clear();
+    this.show([], [], { about: this.#content.about && "" });
   }
 
   #sortBy(title) {
@@ -94,7 +108,8 @@ export class Table {
   #draw() {
     const { columns, order, about, footer, total, nothing } = this.#content;
     const wanted = this.wanted.toLowerCase();
-    const rows = this.#content.rows.filter((row) => row.name.toLowerCase().includes(wanted));
+    const matching = (row) => (row.name.toLowerCase().includes(wanted) ? [row] : (row.children ?? []).flatMap(matching));
+    const rows = this.#content.rows.flatMap(matching);
     const sorting = columns.find((column) => column.title === this.#order?.title);
     if (sorting) {
       const unknown = (row) => sorting.sort(row) === null;
@@ -103,12 +118,13 @@ export class Table {
     const how = sorting ? `By ${sorting.title.toLowerCase()}, ${this.#order.sign < 0 ? "highest" : "lowest"} first.` : order;
     if (this.caption && about !== undefined) fill(this.caption, [how, about].flat().filter(Boolean).join(" "));
     const first = this.pager.first(rows.length);
-    const lines = rows.slice(first, first + this.pager.size).map((row) => this.#line(row));
+    const beneath = (row) => (this.#opened.has(row.key) ? row.children ?? [] : []).map((child) => this.#line(child, "child"));
+    const lines = rows.slice(first, first + this.pager.size).flatMap((row) => [this.#line(row), ...beneath(row)]);
     this.search.hidden = total <= this.pager.size && !wanted && document.activeElement !== this.search;
     fill(
       this.table,
       h("thead", {}, h("tr", {}, columns.map((column) => this.#heading(column)))),
-      h("tbody", {}, lines.length ? lines : h("tr", {}, h("td", { class: "quiet wide", colspan: columns.length }, nothing))),
+      h("tbody", {}, lines.length || !columns.length ? lines : h("tr", {}, h("td", { class: "quiet wide", colspan: columns.length }, nothing))),
       h("tfoot", {}, wanted ? [] : footer.map((row) => this.#line(row))),
     );
   }
@@ -120,10 +136,13 @@ export class Table {
   }
 
   /** On a phone each cell stands under its own title, which the style sheet takes from `data-title`. */
-  #line(row) {
+  #line(row, kind) {
+    const opened = String(this.#opened.has(row.key));
+    const content = (column, i) =>
+      !i && row.children ? h("button", { type: "button", class: "opener", "aria-expanded": opened }, column.cell(row)) : column.cell(row);
     const cell = (column, i) =>
-      h(i ? "td" : "th", { scope: !i && "row", class: column.class, "data-title": i > 0 && column.title }, column.cell(row));
-    return h("tr", { "data-key": row.key ?? row.name }, this.#content.columns.map(cell));
+      h(i ? "td" : "th", { scope: !i && "row", class: column.class, "data-title": i > 0 && column.title }, content(column, i));
+    return h("tr", { "data-key": row.key ?? row.name, class: kind }, this.#content.columns.map(cell));
   }
 }
 

@@ -6,7 +6,8 @@ const MISSED_INTERVALS = 3;
 const UNSETTLED_INTERVALS = 2;
 
 /** For each point its shares, which hold until the next; or null, if traffic paused in between. */
-export function allocation(points, interval) {
+export function allocation(points, syncInterval) {
+  const interval = Math.max(syncInterval, MISSED_INTERVALS * usualWait(points));
   const pauses = pausesIn(points, interval);
   const near = UNSETTLED_INTERVALS * interval;
   const unsettled = points.map(({ time }) => pauses.some(({ from, to }) => time > from - near && time < to + near));
@@ -18,6 +19,13 @@ export function allocation(points, interval) {
     const settled = points.filter((other, j) => !unsettled[j] && stretch[j] === stretch[i] && other.rewards > 0);
     return sharesAt(settled.findLast(({ time }) => time < point.time) ?? settled[0] ?? point);
   });
+}
+
+/** The median time between two points that brought decisions. With little traffic, that is no pause. */
+function usualWait(points) {
+  const times = points.filter((point, i) => point.decisions !== points[i - 1]?.decisions).map((point) => point.time);
+  const waits = times.slice(1).map((time, i) => time - times[i]).sort((a, b) => a - b);
+  return waits[Math.floor((waits.length - 1) / 2)] ?? 0;
 }
 
 const sharesAt = ({ shares, rewards }) => (rewards ? shares : []);

@@ -32,7 +32,7 @@ export class Chart {
 
   reset() {
     this.#hidden.clear();
-    this.#clear("Loading…");
+    this.clear("Loading…");
   }
 
   zoomOut() {
@@ -46,14 +46,14 @@ export class Chart {
    */
   show({ times, series, span, marks, axis, stacked = false }) {
     if (times.length < 2 || series.every(({ values }) => values.every((value) => value === null))) {
-      return this.#clear("Nothing to chart yet.");
+      return this.clear("Nothing to chart yet.");
     }
     const short = shortened(series.map((line) => line.name));
     this.#content = { times, span, marks, axis, stacked, series: series.map((line, i) => ({ key: line.name, ...line, short: short[i] })) };
     this.#draw();
   }
 
-  #clear(reason) {
+  clear(reason) {
     [this.#content, this.#zoom] = [null, {}];
     this.#showInstead(reason);
   }

@@ -19,7 +19,6 @@ const CHARTS = {
 export class HistoryCharts {
   /** The arms that the reader has asked for, besides the best. */
   added = [];
-  #period = null;
 
   constructor(colours, refresh) {
     [this.colours, this.refresh] = [colours, refresh];
@@ -32,6 +31,10 @@ export class HistoryCharts {
     for (const chart of Object.values(this.charts)) chart.reset();
   }
 
+  clear() {
+    for (const chart of Object.values(this.charts)) chart.clear("Loading…");
+  }
+
   /** One place stays the leader's. */
   add(arm) {
     this.added = [...this.added.filter((each) => each !== arm), arm].slice(1 - MOST_COLOURS);
@@ -40,10 +43,9 @@ export class HistoryCharts {
 
   show(status, history, revisions, period) {
     const { spec, recent } = status;
-    if (JSON.stringify(period) !== this.#period) for (const chart of Object.values(this.charts)) chart.zoomOut();
-    this.#period = JSON.stringify(period);
-    const points = history.points.filter(({ time }) => time >= (status.period?.since ?? -Infinity) && time <= (period.until ?? Infinity));
-    const frame = frameOf(points, revisions, period);
+    const until = period.until ? status.period.until ?? -Infinity : Infinity;
+    const points = history.points.filter(({ time }) => time >= (status.period?.since ?? -Infinity) && time <= until);
+    const frame = frameOf(points, revisions, until);
     const arms = ranked(status)
       .filter(({ name }) => history.arms.includes(name))
       .map(({ name, state, playing }) => ({ name, column: history.arms.indexOf(name), colour: this.colours.of(name), faded: !playing, note: !playing && state }));
@@ -88,9 +90,9 @@ export class HistoryCharts {
 }
 
 /** What all the charts share. They reach a little past the last point or revision, so that either can be seen. */
-function frameOf(points, revisions, period) {
+function frameOf(points, revisions, until) {
   const times = points.map((point) => point.time);
-  const marks = revisions.filter(({ time }) => time >= times[0] && time <= (period.until ?? Infinity));
+  const marks = revisions.filter(({ time }) => time >= times[0] && time <= until);
   const end = Math.max(times.at(-1), marks.at(-1)?.time ?? 0);
   return { times, marks, span: [times[0], end + (end - times[0]) / 100] };
 }

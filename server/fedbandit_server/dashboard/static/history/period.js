@@ -1,9 +1,9 @@
 // Choosing a period, which goes into the address, and that period's figures.
 
-import { address, linkTo } from "../address.js";
+import { address, age, linkTo, moment } from "../address.js";
 import { armLabel, ranked } from "../common/arms.js";
-import { find } from "../common/dom.js";
-import { bytes, clock, counted, rewardFormats, share, whole } from "../common/format.js";
+import { find, h } from "../common/dom.js";
+import { bytes, clock, counted, formatsOf, share, whole } from "../common/format.js";
 import { Table, numbers } from "../common/table.js";
 
 const toSeconds = (text) => new Date(text).getTime() / 1000;
@@ -39,9 +39,12 @@ export class Period {
   /** Make the form agree with the address. Another period's figures go at once. */
   choose({ since = "", until }) {
     const { since: menu, from, to } = this.form.elements;
-    menu.value = [...menu.options].some((option) => option.value === since) ? since : "other";
+    find("option.linked", menu)?.remove();
+    const isOffered = [...menu.options].some((option) => option.value === since);
+    if (!isOffered && age(since) >= 0) menu.add(h("option", { class: "linked", value: since }, `Last ${since}`), menu.length - 1);
+    menu.value = !until && (isOffered || age(since) >= 0) ? since : "other";
     find(".dates", this.form).hidden = menu.value !== "other";
-    [from.value, to.value] = [toField(since || NaN), toField(until)];
+    [from.value, to.value] = [toField(moment(since)), toField(moment(until))];
     to.min = from.value;
     find("#period").hidden = true;
   }
@@ -52,18 +55,19 @@ export class Period {
     if (!period) return;
     const start = period.since === null ? "the start" : clock(period.since);
     const totals = `${counted(period.decisions, "decision")}, ${counted(period.syncs, "sync")}, ${bytes(period.bytes_up + period.bytes_down)}`;
-    const observed = period.counts.some(Boolean);
+    const [observed, sign] = [period.counts.some(Boolean), spec.reward.goal === "max" ? -1 : 1];
+    const widened = period.widened ? ", widened to the points of the history around it" : "";
     this.table.show(
       [
-        { title: "Arm", cell: (arm) => armLabel(arm) },
-        numbers("Mean", ({ i }) => period.means[i], rewardFormats(spec.reward.kind).estimate),
+        { title: "Arm", cell: (arm) => armLabel({ name: arm.name }) },
+        numbers("Mean", ({ i }) => period.means[i], formatsOf(status).estimate),
         numbers("Observed", ({ i }) => period.counts[i], whole),
         numbers("Share", ({ i }) => (observed ? period.shares[i] : null), share),
       ],
-      ranked(status),
+      ranked(status).sort((a, b) => (period.counts[b.i] > 0) - (period.counts[a.i] > 0) || sign * (period.means[a.i] - period.means[b.i])),
       {
         about: [
-          period.since === period.until ? "Nothing was reported in it." : `From ${start} to ${clock(period.until)}, the nearest points of the history: ${totals}.`,
+          period.since === period.until ? "Nothing was reported in it." : `From ${start} to ${clock(period.until)}${widened}: ${totals}.`,
           "The charts show it too. The verdict and the other tables do not change with the period.",
         ],
       },

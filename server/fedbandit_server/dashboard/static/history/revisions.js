@@ -16,6 +16,8 @@ const WORDS = new Map([
   ["fold_absent", (seconds) => `Folded the agents that had been silent for ${whole(seconds)} s.`],
   ["finish", (arm) => `Finished on ${named(arm)}.`],
   ["reopen", () => "Reopened."],
+  ["revert", (revision) => `Went back to the settings of revision ${revision}.`],
+  ["file", () => "From its file."],
   ["reason", (reason) => `${reason}.`],
   ["set", (settings) => `Set ${Object.entries(settings).map(([key, value]) => `${key} = ${JSON.stringify(value)}`).join(", ")}.`],
 ]);

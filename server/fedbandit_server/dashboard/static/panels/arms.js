@@ -2,7 +2,7 @@
 
 import { armLabel, bars, ranked, sharedOut } from "../common/arms.js";
 import { badge, find, h, onPress, swatch } from "../common/dom.js";
-import { confidence, rewardFormats, share, whole } from "../common/format.js";
+import { confidence, formatsOf, share, whole } from "../common/format.js";
 import { Table, numbers } from "../common/table.js";
 
 export class Arms {
@@ -21,7 +21,7 @@ export class Arms {
   show(status) {
     const { spec, view, recent, shares, estimates, intervals } = status;
     const arms = ranked(status).map((arm) => ({ ...arm, value: estimates[arm.i], low: intervals[arm.i][0], high: intervals[arm.i][1] }));
-    const format = rewardFormats(spec.reward.kind, intervals, nearestEnds(intervals));
+    const format = formatsOf(status);
     const [binary, beaten, shared] = [spec.reward.kind === "binary", beatenArms(status), shares.some(Boolean)];
     const ones = ({ i }) => view.counts[i] * view.pooled_means[i];
     this.table.show(
@@ -41,7 +41,7 @@ export class Arms {
         about: [
           `${confidence(spec)} intervals. Share is of ${sharedOut(spec)}.`,
           recent && "Recent weighs new rewards most.",
-          "Each is what the arm would have earned from all visitors, so it may differ from what it did earn.",
+          status.estimates_note,
           beaten.size > 0 && "Arms are beaten pair by pair, so their intervals may overlap.",
           spec.privacy && `Each site adds noise to its rewards (ε = ${spec.privacy.epsilon}), so these are not the exact means.`,
         ],
@@ -64,10 +64,4 @@ function beatenArms({ spec, leader, comparisons }) {
   const worse = ({ low, high }) => (spec.reward.goal === "max" ? high !== null && high < 0 : low !== null && low > 0);
   const telling = comparisons.filter(({ against }) => against === leader && spec.objective !== "personal");
   return new Set(telling.filter(worse).map(({ arm }) => arm));
-}
-
-/** Each upper end with the next lower end above it. If those read apart, so do all intervals that are clear of each other. */
-function nearestEnds(intervals) {
-  const ends = intervals.flatMap(([low, high]) => (low === null ? [] : [[low, "low"], [high, "high"]])).sort(([a], [b]) => a - b);
-  return ends.flatMap(([value, kind], i) => (kind === "high" && ends[i + 1]?.[1] === "low" ? [[value, ends[i + 1][0]]] : []));
 }

@@ -2,8 +2,8 @@
 
 import { ranked } from "../common/arms.js";
 import { fill, find, h, label } from "../common/dom.js";
-import { rewardFormats, whole } from "../common/format.js";
-import { armHeadings, square, strengths } from "../common/heat.js";
+import { formatsOf, whole } from "../common/format.js";
+import { armHeadings, gapsOf, square, strength } from "../common/heat.js";
 import { Pager, scrolling } from "../common/table.js";
 import { gainInWords } from "./control.js";
 
@@ -19,6 +19,7 @@ export class Context {
 
   reset() {
     this.rows.page = this.columns.page = 0;
+    fill(this.table);
   }
 
   show(status) {
@@ -33,15 +34,15 @@ export class Context {
     const suiting = new Set(rows.map((row) => row.best));
     const playing = ranked(status).filter((arm) => arm.playing);
     const arms = page(this.columns, playing.sort((a, b) => suiting.has(b.name) - suiting.has(a.name)));
-    const colours = strengths(rows.map((row) => arms.map(({ i }) => row.estimates[i] ?? null)), spec.reward.goal);
-    const { estimate } = rewardFormats(spec.reward.kind);
+    const gaps = gapsOf(rows.map((row) => playing.map(({ i }) => row.estimates[i] ?? null)), spec.reward.goal);
+    const { estimate } = formatsOf(status);
     const line = ({ feature, category, decisions, best, estimates }, row) =>
       h(
         "tr",
         {},
         h("th", { scope: "row" }, label([h("span", { class: "quiet" }, feature), " ", category ?? h("em", {}, "any other")])),
         h("td", { class: "number" }, whole(decisions)),
-        arms.map(({ name, i }, column) => square(estimate(estimates[i]), colours[row][column], name === best && "best")),
+        arms.map((arm) => square(estimate(estimates[arm.i]), strength(gaps[row][playing.indexOf(arm)]), arm.name === best && "best")),
       );
     const headings = [h("th", { scope: "col" }, "Visitor"), h("th", { scope: "col", class: "number" }, "Decisions")];
     this.table.parentElement.hidden = !rows.length;

@@ -2,12 +2,9 @@
 
 import { ranked } from "../common/arms.js";
 import { fill, find, h, label } from "../common/dom.js";
-import { counted, named, rewardFormats, whole } from "../common/format.js";
-import { armHeadings, square, strengths } from "../common/heat.js";
+import { counted, formatsOf, named, whole } from "../common/format.js";
+import { armHeadings, square, strength } from "../common/heat.js";
 import { Pager, scrolling } from "../common/table.js";
-
-/** A mean of fewer rewards gets no colour. */
-const ENOUGH = 10;
 
 export class Sites {
   constructor(refresh) {
@@ -33,18 +30,17 @@ export class Sites {
 
   show(status, sites) {
     const { spec } = status;
-    const { arms, agents, counts, means, preferences } = sites;
+    const { arms, agents, counts, means, gaps, preferences } = sites;
     this.rows.first(sites.agent_count);
     this.columns.first(spec.arms.length);
     const out = new Map(ranked(status).filter((arm) => !arm.playing).map((arm) => [arm.name, arm.state]));
-    const firm = means.map((row, site) => row.map((mean, arm) => (counts[site][arm] < ENOUGH || out.has(arms[arm]) ? null : mean)));
-    const [colours, { estimate }] = [strengths(firm, spec.reward.goal), rewardFormats(spec.reward.kind)];
+    const { estimate } = formatsOf(status);
     const line = (agent, site) => {
       const own = preferences.listed.find((each) => each.agent === agent);
       const cell = (arm, column) => {
         const mark = own?.arm === arm && (own.clear ? "best" : "favoured");
         const meaning = { best: "; clearly better here than the leader", favoured: "; this site's best so far" }[mark] ?? "";
-        return square(estimate(means[site][column]), colours[site][column], mark, `${whole(counts[site][column])} observed${meaning}`);
+        return square(estimate(means[site][column]), strength(gaps[site][column]), mark, `${whole(counts[site][column])} observed${meaning}`);
       };
       return h("tr", {}, h("th", { scope: "row" }, label(agent)), arms.map(cell));
     };
@@ -65,6 +61,7 @@ function caption({ spec, leader }, { preferences: { count, first }, agent_count:
   };
   const kind = spec.privacy ? "noisy " : spec.reward.half_life ? "lifetime " : "";
   const key = ` Cells are each site's own ${kind}means; bluer is better.`;
+  if (spec.objective === "personal" && !count) return `So far every site does best with ${named(leader)}.${key}`;
   if (spec.objective === "personal") return `Best so far: ${pairs(sites)}. Each is outlined, solidly if it clearly beats ${named(leader)} there.${key}`;
   if (!count) return `No site is clearly better off with another arm than the leader.${key}`;
   return `At ${whole(count)} of ${counted(sites, "site")} another arm is clearly better than the leader (outlined): ${pairs(count)}.${key}`;

@@ -1,7 +1,7 @@
 // What the experiment is, and its four totals.
 
 import { fill, find, h } from "../common/dom.js";
-import { bytes, whole } from "../common/format.js";
+import { bytes, day, whole } from "../common/format.js";
 
 /** How much of the horizon has been played, from 0 to 1; null where there is no telling. */
 export function progress({ spec, decisions }) {
@@ -15,6 +15,7 @@ export function progress({ spec, decisions }) {
 export function showTotals(status) {
   const { spec, view, traffic, absent_count: absent } = status;
   const facts = [
+    status.first_report && `${day(status.first_report)} to ${day(status.last_report ?? status.first_report)}`,
     spec.policy.name,
     spec.sync.mode,
     `objective ${spec.objective}`,

@@ -34,7 +34,7 @@ function title(status) {
   if (arm === null) return status.view.counts.some(Boolean) ? "No leader yet" : "No rewards yet";
   if (state === "served") return ["Finished on ", name];
   if (isAlone(spec)) return [name, " is the only arm in play"];
-  if (spec.objective === "personal") return "Each site has its own best arm";
+  if (spec.objective === "personal") return "Each site seeks its own best arm";
   return [name, { winner: " wins", tie: " ties" }[state] ?? " leads"];
 }
 

@@ -1,0 +1,32 @@
+"""The row of totals that a spreadsheet puts beneath a table. It has a reward, and no arm."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedbandit_protocol.arrays import Array
+
+from ...tables.cells import RowError
+
+_ROUNDING = 0.02
+
+
+class RowOfTotals:
+    def __init__(self) -> None:
+        self._line, self._rows, self._sum = 0, 0, 0.0
+
+    def ends(self, lines: Array, arms: Sequence[Sequence[str]], rewards: Array) -> bool:
+        """Whether these rows, the table's next with rewards, end in one: the sum or the mean of all before it."""
+        if not len(rewards):
+            return False
+        if self._line:
+            raise RowError(self._line, "the row has a reward but no arm")
+        rows, total = self._rows + len(rewards) - 1, self._sum + float(rewards[:-1].sum())
+        self._rows, self._sum = rows + 1, total + float(rewards[-1])
+        has_no_arm = not any(cells[-1].strip() for cells in arms)
+        if has_no_arm and rows and np.isclose(rewards[-1], [total, total / rows], _ROUNDING, 0).any():
+            self._line = int(lines[-1])
+        return bool(self._line)
+
+    def remarks(self) -> list[tuple[int, str]]:
+        return [(self._line, "skipped the last row, which has no arm and holds the totals")] if self._line else []
