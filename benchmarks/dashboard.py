@@ -5,12 +5,14 @@ python -m benchmarks.dashboard
 
 import tempfile
 import time
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 from tests.support.browser import Tab, chromium
+from tests.support.proxy import Proxy
 from tests.support.servers import ServerProcess
 
 SIZES = [(10, 10), (1000, 10), (10, 1000), (1000, 1000)]
@@ -63,6 +65,32 @@ def measure(browser, server: ServerProcess, agents: int, arms: int) -> str:
     )
 
 
+def idle(browser, server: ServerProcess, agents: int = 500, seconds: float = 130.0) -> str:
+    """Nobody touches the page. At first no agent syncs, and then each does so once a minute."""
+    path, random, found = "/v1/experiments/idle", np.random.default_rng(0), []
+    server.http.put(path, json={"arms": 10, "sync": {"interval": 600}}).raise_for_status()
+    syncs = (divmod(number, agents) for number in count())
+
+    def report() -> None:
+        seq, agent = next(syncs)
+        body = {"seq": seq, "counts": [50 * (seq + 1)] * 10, "means": random.random(10).tolist()}
+        server.http.post(f"{path}/agents/{agent}/sync", json=body).raise_for_status()
+
+    for _ in range(2 * agents):
+        report()
+    with Proxy(server.port) as proxy, browser.new_context() as context:
+        (tab := Tab(context)).go(f"http://127.0.0.1:{proxy.port}/#/idle")
+        tab.series("syncs")
+        for syncing in (False, True):
+            began, before = time.monotonic(), len(proxy.down)
+            while (passed := time.monotonic() - began) < seconds:
+                if syncing:
+                    report()
+                tab.page.wait_for_timeout(60_000 / agents)
+            found.append((len(proxy.down) - before) * 3600 / passed / 1e6)
+    return "an idle page with {} agents fetches {:.1f} MB an hour, and {:.1f} while they sync".format(agents, *found)
+
+
 def main() -> None:
     print("               first visit, seconds       one update after a sync")
     print("agents   arms   tables   charts page CPU  page ms server ms     kB")
@@ -73,6 +101,7 @@ def main() -> None:
     ):
         for agents, arms in SIZES:
             print(measure(browser, server, agents, arms), flush=True)
+        print(idle(browser, server))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measure what a live experiment does with no setting, and print the tables of docs/defaults.md.
+"""Measure what a live experiment does with no setting, and print tables for docs/defaults.md and measurements.md.
 
 python -m benchmarks.defaults [SECTION...] [--trials N] [--seed S]
 """

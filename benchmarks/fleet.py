@@ -1,6 +1,6 @@
 """A large live fleet against one experiment on PostgreSQL: what a sync costs, with one replica and with four.
 
-    python -m benchmarks.fleet [--agents 100000] [--intervals 60 300] [--seconds 30] [--turns 3] [--replicas 4]
+    python -m benchmarks.fleet [--agents 100000] [--sites N] [--intervals 60 300] [--seconds 30] [--replicas 4]
 
 Every agent joins. Then the cases take turns, with syncs at the rate of agents / interval, each going to any replica.
 The bare FastAPI route gets the same agents' tallies as JSON, without their evidence, at the same rate. At last a
@@ -103,6 +103,7 @@ def _print(bare: list[float], one: list[Turn], many: list[Turn], replicas: int) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, default=100_000)
+    parser.add_argument("--sites", type=int, default=0, help="that the agents share, up to 500; by default, none")
     parser.add_argument(
         "--intervals", type=float, nargs="+", default=[60, 300], help="seconds between an agent's syncs"
     )
@@ -112,7 +113,7 @@ def main() -> None:
     options = parser.parse_args()
     with ExitStack() as stack:
         folder, postgres = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(Postgres())
-        fleet = Fleet(db := postgres.new_database(), options.agents)
+        fleet = Fleet(db := postgres.new_database(), options.agents, options.sites)
         replicas = [
             stack.enter_context(ServerProcess(folder, db=db, admin_token="benchmark")) for _ in range(options.replicas)
         ]

@@ -55,7 +55,7 @@ def enrol(db: str, spec: Spec, names: Sequence[str]) -> tuple[Briefing, dict[str
 
 
 class _Group:
-    def __init__(self, briefing: Briefing, names: Sequence[str]) -> None:
+    def __init__(self, briefing: Briefing, names: Sequence[str], sites: int) -> None:
         spec, every_arm = briefing.spec, np.ones((1, len(names), ARMS), bool)
         rows = Rows([0], names, None, None, every_arm, every_arm)
         self.learner = learner = Learner(spec, make_policy(spec), rows)
@@ -63,6 +63,7 @@ class _Group:
         self._player, self._round, self._seq = Player(learner, Chooser(learner), rewards, 1, False), 0, 0
         self._envelope = {"id": briefing.id, "tag": briefing.tag, "release": RELEASE, "writer": "0123456789"}
         self._envelope["fields"] = list(learner.view_fields)
+        self._sites = [f"region-{i % sites}" if sites else None for i in range(len(names))]
         self.names, self.sent, self._last = names, None, []
 
     def next_reports(self, view: View | None) -> list[tuple[Report, Report | None]]:
@@ -74,8 +75,10 @@ class _Group:
         while self._round < self._seq * _DECISIONS:
             self._round = self._player.play(self._round + 1, self._seq * _DECISIONS).rounds[-1]
         self.sent = Reporter(self.learner).next_arrays(0.0)
-        rows = (self.sent[0, row] for row in range(len(self.names)))
-        reports = [row.to_report(self._seq, False).model_copy(update=self._envelope) for row in rows]
+        reports = [
+            self.sent[0, row].to_report(self._seq, False).model_copy(update=self._envelope | {"site": site})
+            for row, site in enumerate(self._sites)
+        ]
         self._last = [report.model_dump_json() for report in reports]
         return list(zip(reports, before, strict=True))
 
@@ -83,11 +86,11 @@ class _Group:
 class Fleet:
     """The agents of a new experiment under `thompson`. They sync in turn, over and over."""
 
-    def __init__(self, db: str, agents: int, group: int = 500) -> None:
+    def __init__(self, db: str, agents: int, sites: int = 0, group: int = 500) -> None:
         spec = parse(Spec, {"name": NAME, "arms": ARMS, "reward": {"kind": "binary"}, "policy": {"name": "thompson"}})
         names = [f"site-{number}" for number in range(agents)]
         briefing, self._tokens = enrol(db, spec, names)
-        self._groups = [_Group(briefing, names[start : start + group]) for start in range(0, agents, group)]
+        self._groups = [_Group(briefing, names[start : start + group], sites) for start in range(0, agents, group)]
         self._turns, self._group, self._view = cycle(self._groups), group, None
         self._held: dict[str, View] = {}
         self.syncs = 0

@@ -1,4 +1,4 @@
-"""Measure `half_life`, and print the tables of docs/change.md.
+"""Measure `half_life`, and print tables for docs/measurements.md.
 
 python -m benchmarks.forgetting [SECTION...] [--data DIR] [--trials N] [--seed S]
 """

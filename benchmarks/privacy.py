@@ -1,4 +1,4 @@
-"""Measure and audit `[privacy]`, print the tables of docs/privacy.md, and draw its plot.
+"""Measure and audit `[privacy]`, print tables for docs/measurements.md, and draw its plot.
 
 python -m benchmarks.privacy [SECTION...] [--trials N] [--seed S]
 """

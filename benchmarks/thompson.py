@@ -1,4 +1,4 @@
-"""Measure `thompson`, and print the tables of docs/thompson.md.
+"""Measure `thompson`, and print tables for docs/measurements.md.
 
     python -m benchmarks.thompson [SECTION...] [--data DIR] [--trials N] [--seed S]
 

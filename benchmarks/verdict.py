@@ -1,4 +1,4 @@
-"""Measure the verdict, and print the tables of docs/verdict.md.
+"""Measure the verdict, and print tables for docs/measurements.md.
 
 python -m benchmarks.verdict [SECTION...] [--data DIR] [--trials N] [--seed S]
 """

@@ -1,4 +1,4 @@
-"""Measure `[context]`, `sticky` and guardrails, and print the tables of docs/visitors.md.
+"""Measure `[context]`, `sticky` and guardrails, and print tables for docs/measurements.md.
 
 python -m benchmarks.visitors [SECTION...] [--data DIR] [--trials N] [--seed S]
 

@@ -27,7 +27,7 @@ def read(page):
 
 def follow(page, folder, skip=0):
     """Type a page's shell blocks into one shell, with free ports in place of the page's, and give the output."""
-    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", read(page).split("\n## Measured")[0])[skip:])
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", read(page))[skip:])
     ports = {port: str(free_port()) for port in ("8000", "8101", "8102")}
     script = re.sub("|".join(ports), lambda found: ports[found[0]], script)
     path = os.pathsep.join([str(Path(sys.executable).parent), str(Path(program("curl")).parent), os.environ["PATH"]])
@@ -61,14 +61,26 @@ def test_the_readmes_live_experiment(tmp_path):
 @pytest.mark.slow
 def test_the_tutorial(tmp_path):
     output = follow("docs/tutorial.md", tmp_path)
-    assert "'green' wins" in output and (tmp_path / "results" / "regret.png").exists()
-    assert re.search(r"device +phone +red", output) and re.search(r"device +desktop +green", output)
+    assert "'green' wins" in output
 
 
 @pytest.mark.slow
-def test_choosing_among_mirrors(tmp_path):
-    output = follow("docs/change.md", tmp_path)
-    assert "recent" in output and "paused: 'us'" in output
+def test_testing_a_page(tmp_path):
+    output = " ".join(follow("docs/testing.md", tmp_path).split())
+    assert "so either is safe to ship" in output and "The groups of 'device' surely differ" in output
+    assert "phone" in (tmp_path / "groups.csv").read_text()
+
+
+@pytest.mark.slow
+def test_routing_traffic(tmp_path):
+    output = " ".join(follow("docs/routing.md", tmp_path).split())
+    assert "'stripe' is failing at the site 'us'" in output and '"type":"arm_failing"' in output
+
+
+@pytest.mark.slow
+def test_studying_a_policy(tmp_path):
+    assert "greedy:Greedy,epsilon=0.02" in follow("docs/lab.md", tmp_path)
+    assert (tmp_path / "results" / "regret.png").exists()
 
 
 @pytest.mark.slow

@@ -26,16 +26,28 @@ def test_the_rules_are_valid_and_read_only_metrics_that_exist(shared_server, new
         subprocess.run([program("promtool"), "check", "metrics"], input=page, text=True, check=True)
 
 
-def test_an_alert_fires_for_a_database_that_is_down_and_for_a_server_that_is_gone(tmp_path):
-    def firing(minute, *names):
-        samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in names]
-        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
-        return {"expr": query, "eval_time": f"{minute}m", "exp_samples": samples}
-
+def check_alerts(folder, series, firing):
+    """`series` has a value for each minute, and `firing` the alerts' names by minute."""
+    query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    expected = {m: [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in names] for m, names in firing.items()}
     test = {
         "interval": "1m",
-        "input_series": [{"series": "fedbandit_database_up", "values": "1x4 0x4 stale"}],
-        "promql_expr_test": [firing(4), firing(8, "FedbanditDatabaseDown"), firing(14, "FedbanditServerGone")],
+        "input_series": [{"series": name, "values": values} for name, values in series.items()],
+        "promql_expr_test": [{"expr": query, "eval_time": f"{m}m", "exp_samples": e} for m, e in expected.items()],
     }
-    (file := tmp_path / "t.yaml").write_text(json.dumps({"rule_files": [str(DEPLOY / "alerts.yaml")], "tests": [test]}))
+    (file := folder / "t.yaml").write_text(json.dumps({"rule_files": [str(DEPLOY / "alerts.yaml")], "tests": [test]}))
     subprocess.run([program("promtool"), "test", "rules", file], check=True)
+
+
+def test_an_alert_fires_for_a_database_that_is_down_and_for_a_server_that_is_gone(tmp_path):
+    firing = {4: [], 8: ["FedbanditDatabaseDown"], 14: ["FedbanditServerGone"]}
+    check_alerts(tmp_path, {"fedbandit_database_up": "1x4 0x4 stale"}, firing)
+
+
+@pytest.mark.parametrize(
+    ("gauge", "alert"),
+    [("failing_arms", "ArmFailing"), ("held_arms", "GuardrailHoldsArms"), ("losing_rewards", "RewardsLost")],
+)
+def test_an_alert_fires_for_trouble_in_an_experiment(gauge, alert, tmp_path):
+    series = {"fedbandit_database_up": "1x20", f'fedbandit_{gauge}{{experiment="e"}}': "0x4 1x15"}
+    check_alerts(tmp_path, series, {4: [], 18: [f"Fedbandit{alert}"]})

@@ -10,6 +10,7 @@ import yaml
 
 from tests.deploy.containers import DEPLOY, running
 from tests.support.needs import program
+from tests.support.receivers import receiving
 from tests.support.servers import eventually, free_port, listening
 
 pytestmark = pytest.mark.slow
@@ -63,7 +64,8 @@ def test_an_unsafe_or_incomplete_release_is_refused(values, cure):
 
 
 def test_the_pods_run_enrol_pass_their_probes_and_keep_their_state(tmp_path):
-    objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(render(WHOLE).stdout)}
+    rendered = render(WHOLE | {"server": WHOLE["server"] | {"webhookSecret": "hook"}}).stdout
+    objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(rendered)}
     authority, port, sidecar_port = trustme.CA(), free_port(), free_port()
     certificate = authority.issue_cert("127.0.0.1")
     contents = {
@@ -102,6 +104,8 @@ def test_the_pods_run_enrol_pass_their_probes_and_keep_their_state(tmp_path):
 
     experiment, sidecar = f"https://127.0.0.1:{port}/v1/experiments/buttons", f"http://127.0.0.1:{sidecar_port}/v1"
     with httpx.Client(verify=trust, trust_env=False, timeout=60) as http, ExitStack() as stack:
+        receiver = stack.enter_context(receiving())
+        contents["hook"] = {"url": receiver.url + "\n", "secret": "c2VjcmV0\n"}
         start(stack, ("Deployment", "fedbandit-server"), port)
         contents["enrolment"] = {"token": post(f"{experiment}/tokens", "admin", {"role": "enrol"})["token"]}
         with ExitStack() as first_life:
@@ -112,8 +116,11 @@ def test_the_pods_run_enrol_pass_their_probes_and_keep_their_state(tmp_path):
         agent.terminate()
         assert agent.wait(60) == 0
         status = http.get(experiment, headers={"authorization": "Bearer admin"}).json()
+        post(f"{experiment}/revisions", "admin", {"pause_arms": ["red"]})
+        eventually(receiver.events)
     assert status["spec"]["arms"] == ["red", "{{ .Values }}", 'a: "b"'] and status["leader"] == decision["arm"]
-    assert [agent["name"] for agent in status["agents"]] == ["fedbandit-agent-0"] and (tmp_path / "shared.db").exists()
+    assert [(agent["name"], agent["site"]) for agent in status["agents"]] == [("fedbandit-agent-0", "fedbandit")]
+    assert (tmp_path / "shared.db").exists()
 
 
 def test_scaling_down_drains_the_agents_that_go(tmp_path):

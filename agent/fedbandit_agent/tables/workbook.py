@@ -10,7 +10,7 @@ import numpy as np
 from fedbandit_protocol.errors import InputError, listed, shown, suggestion
 
 from ..loading import need_extra
-from .cells import BATCH_ROWS, HEADER_WITHIN, Batch, RowError, column_index, folded, header_fit
+from .cells import BATCH_ROWS, HEADER_WITHIN, Batch, RowError, column_index, folded, header_fit, repeats_header
 
 
 class _Header(NamedTuple):
@@ -40,11 +40,15 @@ def workbook_batches(path: Path, sheet: str | None, wanted: Sequence[str], mark:
     except InputError as error:
         raise RowError(header.row, str(error)) from None
     rows, first = islice(header.sheet.iter_rows(), header.row, None), header.row + 1
-    names = [folded(header.headings[i]) for i in places]
+    last_heading = folded(header.headings[places[-1]])
     while part := list(islice(rows, BATCH_ROWS)):
         batch = Batch([[_text(row[i], mark) for row in part] for i in places], np.arange(first, first + len(part)))
         first += len(part)
-        yield batch.only(np.array([folded(cell) != names[-1] for cell in batch.columns[-1]]))  # the header again
+        kept = [
+            folded(cell) != last_heading or not repeats_header([_text(c, mark) for c in row], header.headings, places)
+            for cell, row in zip(batch.columns[-1], part, strict=True)
+        ]
+        yield batch.only(np.array(kept))
 
 
 def _header(sheet: Any, wanted: Sequence[str]) -> _Header:

@@ -27,8 +27,6 @@ class Report:
     confidence: float
     message: str
     notes: list[str]
-    sign: float | None
-    """1 if higher is better, -1 if lower is, and None if that is not known."""
 
     def document(self) -> dict[str, Any]:
         return {
@@ -65,7 +63,7 @@ def evaluate_log(file: SiteFile, with_replay: bool = True) -> Report:
             )
     confidence = logged.spec.verdict_rules.confidence
     sign = logged.spec.reward.sign if logged.knows_goal else None
-    return Report(round(logged.total), own, policies, confidence, _message(own, policies, sign), notes, sign)
+    return Report(round(logged.total), own, policies, confidence, _message(own, policies, sign), notes)
 
 
 def _heaviest(logged: Logged, chance: float, rows: Any = slice(None)) -> float | None:

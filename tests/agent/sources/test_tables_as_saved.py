@@ -2,6 +2,7 @@
 
 import json
 
+import openpyxl
 import pytest
 
 from fedbandit import InputError, evaluate
@@ -55,3 +56,12 @@ def test_a_decision_log_says_which_way_is_better_or_nobody_guesses(further, word
     (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(each) + "\r\n" for each in lines), "utf-8-sig")
     for given in (log, {"decision_log": str(log)}):
         assert words in (found := evaluate(given)).message and ("does not say" in str(found)) == ("format" in further)
+
+
+def test_a_label_may_spell_its_heading_in_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("age", "kind"), (1, "kind"), (2, "rude"), ("age", "kind"), (3, "kind")]:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    outline = LabelTable(kind="table", path="t.xlsx", label="kind", order="sequential").prepare(tmp_path)
+    assert set(outline.arms) == {"kind", "rude"} and outline.supply == {"": 3}

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from fedbandit import Agent, evaluate
 from fedbandit_server.storage.database import open_database
 from tests.support.commands import Sidecar, fedbandit, write_file
 from tests.support.servers import ServerProcess
@@ -42,3 +43,12 @@ def test_it_gives_back_the_arms_true_rates(tmp_path):
         )  # four standard errors, at the least weight
         assert each["low"] < truths[each["name"]] < each["high"] < each["low"] + 0.5
     assert found["logged"] > 0.6  # so the log is far from uniform
+
+
+def test_the_log_of_latencies_says_that_lower_is_better(tmp_path, shared_server, new_experiment):
+    name = new_experiment(arms=["fast", "slow"], policy={"name": "fixed"}, reward={"goal": "min"})
+    with Agent(shared_server.url, name, "x", decision_log=tmp_path / "log.jsonl") as agent:
+        for _ in range(600):
+            decision = agent.decide()
+            agent.reward(decision.id, 1 if decision.arm == "fast" else 5)
+    assert "'always:fast' would have done better" in evaluate(tmp_path / "log.jsonl").message

@@ -21,6 +21,8 @@ from tests.support.staging import Experiment, number, staged_server
 pytestmark = pytest.mark.slow
 
 ADMIN = "the-admins-token"
+CONTROL = "\ue009"
+"""The key, as WebDriver writes it."""
 
 
 def main_path(tab, http, url, midway=lambda: None):
@@ -62,10 +64,13 @@ def main_path(tab, http, url, midway=lambda: None):
     shows("#token", "needs a token")
 
 
-def test_in_firefox(tmp_path):
+def test_in_firefox_where_a_copied_command_is_pasted(tmp_path):
     with staged_server(admin_token=ADMIN) as http, firefox(tmp_path) as tab:
         http.event_hooks["request"] = [lambda _: setattr(http.clock, "now", http.clock.now + 1)]
-        main_path(tab, http, str(http.base_url))
+        main_path(tab, http, str(http.base_url), lambda: tab.click("#verdict .command button"))
+        tab.type("#secret", CONTROL + "v")
+        pasted = eventually(lambda: tab.run("document.querySelector('#secret').value"))
+        assert pasted == f"fedbandit revise shop --finish new --server {http.base_url}"
 
 
 def test_over_tls_and_under_a_prefix(new_tab, tmp_path):

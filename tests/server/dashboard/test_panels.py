@@ -65,9 +65,7 @@ def test_a_chosen_period_has_its_own_figures_and_charts_and_stays_in_the_address
     assert tab["#period"].is_hidden() and len(tab.series("estimates")["a"]) == 4
     tab["#chooser select"].select_option("Last hour")
     expect(tab["#period"]).to_contain_text("1,100 decisions")
-    assert [*tab.rows("period")[0].values()] == ["awinner", "20.0%", "1,000", "90.9%"] and tab.page.url.endswith(
-        "?since=1h"
-    )
+    assert [*tab.rows("period")[0].values()] == ["a", "20.0%", "1,000", "90.9%"] and tab.page.url.endswith("?since=1h")
     eventually(lambda: tab.series("estimates")["a"] == [0.4, 0.35])
 
     tab["#chooser select"].select_option("Other…")
