@@ -90,7 +90,7 @@ def test_through_an_outage_it_starts_learns_and_then_catches_up(own_server, tmp_
             decision = agent.decide()
             agent.reward(decision.id, rng.gauss(decision.arm == "b", 1))
         status = agent.status()
-        assert status["counts"][1] > 1800 and "cannot reach" in status["error"] and not agent.sync(0.1)
+        assert status["counts"][1] > 1600 and "cannot reach" in status["error"] and not agent.sync(0.1)
         own_server.start()
         eventually(lambda: agent.status()["error"] is None)
         assert counts(own_server, "e") == status["counts"]

@@ -30,6 +30,15 @@ def test_a_reward_by_key_goes_to_the_arm_that_was_last_served(sticky, tmp_path):
     site.close()
 
 
+@pytest.mark.parametrize("sticky", [None, 100])
+def test_a_key_whose_first_decision_has_run_out_rewards_the_one_that_it_gets_then(sticky):
+    site = OfflineSite(arms=["old", "new"], sticky=sticky, reward={"window": 100})
+    for seconds, offer, arm in ((0, ["new"], "new"), (50, ["old"], "old"), (10, ["new"], "new"), (45, None, "old")):
+        site.wait(seconds)
+        assert site.decide("regular", offer).arm == arm
+    assert site.reward(key="regular") == "accepted" and site.sums == [1, 0]
+
+
 def test_a_sticky_key_that_is_back_on_its_closed_decision_rewards_no_other(tmp_path):
     site = OfflineSite(tmp_path, arms=["old", "new"], sticky=1e6, reward={"window": 10})
     site.decide("regular", ["new"])

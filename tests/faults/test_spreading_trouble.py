@@ -288,9 +288,11 @@ def test_a_server_follows_an_edited_file_as_far_as_it_can_and_never_undoes_an_op
         assert (spec["arms"], spec["retired"], spec["policy"]["floor"]) == (["a", "b", "own", "c"], ["a"], 0.2)
         with Sidecar(tmp_path, file, "--name", "x", "--server", server.url, "--state", tmp_path / "x") as sidecar:
             eventually(lambda: sidecar.status()["revision"] == 3)
-        assert spec["sync"]["interval"] == 5 and start_with() == spec
+        assert spec["sync"]["interval"] == 5 and start_with(arms=["a", "b", "c"], sync={"interval": 5}) == spec
         assert start_with(reward={"kind": "binary"}, sync={"interval": 5}) == spec
         assert "reward.kind is 'binary' here but 'real' on the server" in server.log
+        rolled_back = start_with()
+        assert (rolled_back["sync"]["interval"], rolled_back["policy"]["floor"]) == (60, 0.2)
 
 
 def test_the_variable_that_kubernetes_sets_for_a_service_is_no_port(tmp_path):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fedbandit import Agent
 from tests.support.commands import fedbandit
-from tests.support.servers import ServerProcess
+from tests.support.servers import ServerProcess, eventually
 
 SAMPLES = Path(__file__).with_name("samples")
 ADMIN = "the-samples-admin"
@@ -50,7 +50,7 @@ metrics = { errors = { kind = "binary", goal = "min", limit = 0.9 } }
 PRIVATE = """\
 name = "private"
 arms = ["a", "b"]
-reward = { kind = "binary" }
+reward = { kind = "binary", window = 1 }
 privacy = { epsilon = 1 }
 """
 MIRRORS = """\
@@ -85,6 +85,7 @@ def _optional_features(kept):
             with Agent(server.url, "private", **site) as agent:
                 for i in range(200):
                     agent.reward(agent.decide().id, i % 2)
+                eventually(lambda: not agent.status()["pending"])  # or they would count whenever the sample is opened
             with Agent(server.url, "mirrors", **site, decision_log=kept / "decisions.jsonl") as agent:
                 for i in range(60):
                     agent.reward(agent.decide(context=PHONE).id, i % 3 > 0)

@@ -6,7 +6,7 @@ import math
 import random
 import shutil
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +19,7 @@ from fedbandit_agent.deciding.ledger import Ledger
 from fedbandit_agent.forgetting import forgetting
 from fedbandit_agent.local_experiment import SiteOptions
 from fedbandit_agent.privacy import noise
+from fedbandit_agent.privacy.batches import Batches
 from fedbandit_agent.rewards import Reward
 from fedbandit_agent.site.clock import SiteClock
 from fedbandit_agent.site.setup import Setup
@@ -73,8 +74,13 @@ def _unsaved_releases():
     return patch.object(Syncer, "sync", forgetful)
 
 
+@contextmanager
 def _raw_policy():
-    return patch.object(forgetting, "_visible_tally", lambda step: step.statistics["tally"])
+    with (
+        patch.object(Batches, "inform", lambda batches, situation: None),
+        patch.object(forgetting, "_visible_tally", lambda step: step.statistics["tally"]),
+    ):
+        yield
 
 
 def _rewards_count_at_once():

@@ -72,7 +72,7 @@ class Decider:
         visits = [] if key is None else self._visits(key, now)
         for visit in self._last_served(key, visits) if exclude and key is not None else visits:
             if self._may_serve(visit.arm, offer):
-                if key is not None and len(visits) > 1:
+                if key is not None:
                     self._ledger.serve_again(key, visit.id, now)
                 return Decision(visit.id, self._spec.arms[visit.arm], visit.probability), None
         draw = draw_of(key, now, self._spec.sticky) if key is not None and self._sticky and self._spec.sticky else None

@@ -287,8 +287,10 @@ class Comparer:
 
     def radius(self, variance: Array, size: Array, of_pairs: bool = False) -> Array:
         """Of an interval that may be looked at all the time, for a figure from so many decisions."""
-        rho, of_pairs = (_METRIC_RHO, False) if self._of_metric else (_RHO, of_pairs)
-        errors = standard_errors_wide(self.spec, size / self.repeats, rho, of_pairs)
+        # A metric's intervals narrow early, for guardrails. But a level hides the visitors that its arm seldom gets.
+        narrows_early = self._of_metric and (of_pairs or not self.spec.chooses_by_context)
+        rho = _METRIC_RHO if narrows_early else _RHO
+        errors = standard_errors_wide(self.spec, size / self.repeats, rho, of_pairs and not self._of_metric)
         radius: Array = errors * np.sqrt(variance * self.repeats)
         return radius
 

@@ -155,7 +155,7 @@ def test_a_sites_file_needs_only_its_name_but_playing_needs_more(tmp_path):
         ),
         ("sources", SOURCES.values()),
         ("feeds", FEEDS.values()),
-        *((page, []) for page in ("change", "visitors", "verdict", "thompson")),
+        *((page, []) for page in ("visitors", "verdict", "algorithms")),
     ],
 )
 def test_the_manual_has_every_key_and_its_examples_are_valid(tmp_path, page, models):

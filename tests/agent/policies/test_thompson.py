@@ -145,7 +145,7 @@ def test_an_arm_does_not_win_by_being_allowed_only_where_all_arms_do_well(mode):
 
 def test_a_site_with_five_decisions_does_not_hold_the_rest_back():
     def regret(gaps):
-        keys = {"agents": paced(gaps), "objective": "sites", "horizon": 4000, "sync": LIVE}
+        keys = {"agents": paced(gaps), "objective": "sites", "horizon": 4000, "sync": LIVE, "policy": {"floor": 0}}
         return regrets(plan_of(gaussian(MODELS["Model 1"]), **keys), 20).mean()
 
     assert regret([1] * 10 + [800]) < 2 * regret([1] * 10)

@@ -144,7 +144,6 @@ def test_every_number_comes_back_exactly(tmp_path_factory, values, commas, padde
         (CLEAN.replace("gain", "gains"), "line 1: there is no column 'gain'; did you mean 'gains'?"),
         ("Title\n\n" + CLEAN.replace("arm", "x"), "line 3: there is no column 'arm'; known: 'site', 'x'"),
         (CLEAN.replace("note", "gain"), "line 1: columns 3 and 4 are both called 'gain'"),
-        (CLEAN.replace("0.25", "NaN"), "line 3: the reward 'NaN' is not a finite number"),
         (CLEAN.replace("0.25", "-inf"), "line 3: the reward '-inf' is not a finite"),
         (CLEAN.replace("0.25", "1e999"), "line 3: the reward '1e999' is not a finite"),
         (CLEAN.replace("0.25", "1_0"), "line 3: the reward '1_0' is not a finite"),
@@ -157,7 +156,7 @@ def test_every_number_comes_back_exactly(tmp_path_factory, values, commas, padde
         ),
         (CLEAN.replace(",b\n", ',"b\n'), "line 3: cannot read the row"),
         (HABITS["lines within a cell"].replace("0.125", "?"), "line 7: the reward '?'"),
-        (CLEAN + "Total,,1231.875,\n", "line 7: the row has a reward but no arm"),
+        (CLEAN + "Total,,1.5,\n", "line 7: the row has a reward but no arm"),
         (CLEAN.replace("lima,10", "li\x1bma,10"), "line 6: the name 'li\\x1bma' holds a control character"),
         ("site,arm,gain\n", "no row has a reward"),
         ("", "there is no header"),
@@ -180,7 +179,7 @@ def test_a_fault_is_named_with_its_line(tmp_path, content, message):
     ("name", "content", "message"),
     [
         ("t.jsonl", '{"site": "a", "arm": 1, "gain": 1}\n\n{"site"', "line 3: JSON Lines holds one whole"),
-        ("t.jsonl", '{"site": "a", "arm": 1, "gain": NaN}', "line 1: the reward 'nan' is not a finite"),
+        ("t.jsonl", '{"site": "a", "arm": 1, "gain": Infinity}', "line 1: the reward 'inf' is not a finite"),
         ("t.jsonl", '{"site": "a", "arm": [1], "gain": 1}', "line 1: a cell holds one value"),
         ("t.jsonl", '{"site": "a", "arm": 1, "gains": 1}', "did you mean 'gains'"),
         ("t.jsonl", '{"sites": "a", "arm": 1, "gain": 1}', "did you mean 'sites'"),
@@ -197,9 +196,9 @@ def test_a_fault_in_another_format_is_named(tmp_path, name, content, message):
 
 
 def test_parquet_names_the_row_and_its_extra(tmp_path, monkeypatch):
-    records = [*RECORDS, {"site": "a", "arm": 1, "gain": float("nan")}]
+    records = [*RECORDS, {"site": "a", "arm": 1, "gain": float("inf")}]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "t.parquet")
-    with pytest.raises(InputError, match="row 6: the reward 'nan'"):
+    with pytest.raises(InputError, match="row 6: the reward 'inf'"):
         read(tmp_path, None, "t.parquet")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(InputError, match=re.escape('pip install ".[parquet]"')):

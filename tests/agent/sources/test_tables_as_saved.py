@@ -46,7 +46,7 @@ def test_a_last_row_of_totals_is_skipped_and_any_other_with_no_arm_is_refused(ba
 @pytest.mark.parametrize(
     ("further", "words"),
     [
-        ({"goal": "min"}, "'always:fast' would have done better"),
+        ({"goal": "min"}, "'always:slow' would have done worse"),
         ({"format": "2"}, "'always:slow' would have had a higher mean"),
     ],
 )

@@ -162,7 +162,7 @@ def test_a_policy_with_no_agents_is_left_out_with_the_reason():
 
 def test_a_decision_log_serves_alone_or_through_its_sites_file(tmp_path):
     line = {"format": 2, "experiment": "e", "agent": "x", "time": "2030-01-01T00:00:00+00:00", "id": "1", "key": None}
-    lines = [line | row | {"type": "outcome"} for row in SMALL.to_dict("records")]
+    lines = [line | row | {"type": "outcome", "goal": "max"} for row in SMALL.to_dict("records")]
     (log := tmp_path / "decisions.jsonl").write_text("".join(json.dumps(each) + "\n" for each in lines))
     assert evaluate(log).to_dict() == evaluate(SMALL).to_dict()
     site = evaluate(write_file(tmp_path / "site.toml", name="e", arms=["a", "b"], decision_log="decisions.jsonl"))

@@ -51,4 +51,4 @@ def test_the_log_of_latencies_says_that_lower_is_better(tmp_path, shared_server,
         for _ in range(600):
             decision = agent.decide()
             agent.reward(decision.id, 1 if decision.arm == "fast" else 5)
-    assert "'always:fast' would have done better" in evaluate(tmp_path / "log.jsonl").message
+    assert "'always:slow' would have done worse" in evaluate(tmp_path / "log.jsonl").message

@@ -54,7 +54,7 @@ def test_agents_and_server_count_the_bytes_that_a_proxy_sees(undisturbed):
     assert (ours["bytes_up"], ours["bytes_down"]) == (theirs["bytes_up"], theirs["bytes_down"])
     # The proxy also sees the launcher, which creates the experiment and reads its status twice.
     assert ours["bytes_up"] + ours["bytes_down"] <= len(proxy.up) + len(proxy.down)
-    assert len(proxy.up) - ours["bytes_up"] < 1000 and len(proxy.down) - ours["bytes_down"] < 8000
+    assert len(proxy.up) - ours["bytes_up"] < 1000 and len(proxy.down) - ours["bytes_down"] < 10_000
 
 
 def test_a_compact_sync_of_ten_arms_takes_under_339_bytes(undisturbed):

@@ -53,7 +53,9 @@ def assert_alike(file, server):
         [ours["gain"], *ours["comparisons"]], [theirs["gain"], *theirs["comparisons"]], strict=True
     ):
         for key, value in (real or {}).items():  # evidence travels in single precision
-            assert simulated[key] == (pytest.approx(value, rel=1e-4, abs=1e-6) if type(value) is float else value)
+            assert simulated[key] == (
+                pytest.approx(value, rel=1e-4, abs=1e-6) if type(value) in (float, dict) else value
+            )
     assert ours["regret"] == pytest.approx(theirs["regret"])
     assert ours["traffic"]["syncs"] == theirs["traffic"]["syncs"]
     for key in ("bytes_up", "bytes_down"):

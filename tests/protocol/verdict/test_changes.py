@@ -32,7 +32,7 @@ def test_a_winner_that_traffic_has_left_comes_with_a_warning_until_it_is_overtur
     sites = after_a_win(server, half_life=20)
     assert not server.status()["warnings"]
     later = [status for status in in_turns(server, sites, 30, 100, RATES | {"a": 0.88}) if status["winner"] == "a"]
-    assert "Lately 'b' has done better than 'a'" in later[-1]["warnings"][0]
+    assert "Lately 'b' has done better than 'a'" in " ".join(later[-1]["warnings"])
 
 
 def test_a_fall_that_all_arms_share_is_no_change(server):

@@ -28,7 +28,17 @@ def running(server, name=None, arms=("a", "b"), **keys):
 def test_a_simple_experiment_keeps_a_simple_page(tab, show, server):
     show(running(server))
     tab.series("syncs")
-    cards = ["Arms", "Sites by arm", "Estimates", "Allocation", "Agents", "Bytes", "Syncs"]
+    cards = [
+        "Against the leader, a",
+        "Arms",
+        "Sites by arm",
+        "Estimates",
+        "Allocation",
+        "Events",
+        "Agents",
+        "Bytes",
+        "Syncs",
+    ]
     assert tab["#experiment h2:visible"].all_text_contents() == ["a wins", *cards]
     assert "ε" not in tab.text("#experiment") and tab["input[type=search]:visible"].count() == 0
 
@@ -127,7 +137,7 @@ def test_a_guardrail_shows_its_limit_and_why_it_paused_an_arm(tab, show, server)
     first = tab.rows("metrics")[0]
     assert (first["Arm"], number(first["Mean"]), first["Guardrail"]) == ("bpaused", 1, "past the limit")
     assert [*map(number, tab.column("metrics", "Observed"))] == status["metrics"]["errors"]["counts"][::-1]
-    assert tab.rows("metrics")[1]["Guardrail"] == "within" and "at most 5%" in tab.text("#metrics")
+    assert tab.rows("metrics")[1]["Guardrail"] == "within" and "at most 5.0%" in tab.text("#metrics")
     assert "past the limit" in tab.text("#notices") and "--resume-arm b" in tab.text("#notices pre")
     assert tab.column("revisions", "Change")[0].startswith("Paused b. 'b' is past the guardrail 'errors'")
 

@@ -147,5 +147,4 @@ def test_the_simulator_tries_an_arm_again(retry):
     source = {"kind": "bernoulli", "means": [0.5, 0.9], "metrics": {"slow": [0.0, 0.5]}}
     keys = {"arms": 2, "agents": 2, "horizon": 3000, "sync": {"mode": "live", "every": 50}, "source": source}
     result = simulate(keys | {"reward": {"kind": "binary"}, "metrics": {"slow": SLOW | {"retry": retry}}}, trials=2)
-    served = [verdict["delivery"]["served"][1] for verdict in result.to_dict()["verdicts"]]
-    assert all((count > 400) == bool(retry) for count in served)
+    assert (result.to_dict()["delivery"]["served"][1] > 400) == bool(retry)

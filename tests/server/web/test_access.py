@@ -23,6 +23,7 @@ OPEN_TO = {
     f"GET {ONE}/watch": {"own", *READERS},
     f"GET {ONE}": READERS,
     f"GET {ONE}/revisions": READERS,
+    f"GET {ONE}/events": READERS,
     f"GET {ONE}/history": READERS,
     f"GET {ONE}/sites": READERS,
     f"POST {ONE}/tokens": {"enroller"},

@@ -64,7 +64,7 @@ def test_every_document_has_its_declared_shape(http):
     }.items():
         response = http.get(path)
         model.model_validate(response.json())
-        assert set(response.headers) == {"content-length", "content-type"}
+        assert set(response.headers) - {"content-encoding", "vary", "etag"} == {"content-length", "content-type"}
     assert http.delete(E).status_code == 204
     assert refusal(http.get(E)) == "unknown-experiment"
 
@@ -263,6 +263,7 @@ def test_sites_are_paged_and_cut_to_the_best_arms(http):
         "agent_count": 3,
         "counts": [[2], [0]],
         "means": [[2], [None]],
+        "gaps": [[None], [None]],
     }
 
 
