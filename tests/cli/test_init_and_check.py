@@ -61,3 +61,9 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
 def test_a_command_works_with_its_output_closed(tmp_path):
     fedbandit("init", tmp_path / "e.toml", preexec_fn=lambda: os.close(1))
     assert (tmp_path / "e.toml").exists()
+
+
+def test_it_says_which_way_a_guardrail_cuts(tmp_path):
+    file = write_file(tmp_path / "e.toml", name="e", arms=2, metrics={"errors": {"kind": "binary", "limit": 0.02}})
+    said = " ".join(fedbandit("check", file).stdout.split())
+    assert "higher is better, at least 2%" in said and "pauses the arms that fall below 2%" in said

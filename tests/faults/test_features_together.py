@@ -37,6 +37,7 @@ def test_a_key_whose_first_decision_has_run_out_rewards_the_one_that_it_gets_the
         site.wait(seconds)
         assert site.decide("regular", offer).arm == arm
     assert site.reward(key="regular") == "accepted" and site.sums == [1, 0]
+    site.close()
 
 
 def test_a_sticky_key_that_is_back_on_its_closed_decision_rewards_no_other(tmp_path):

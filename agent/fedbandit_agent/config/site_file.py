@@ -11,7 +11,7 @@ from pydantic import Field
 from fedbandit_protocol.errors import InputError, shown, suggestion
 from fedbandit_protocol.experiment.parsing import ExperimentName, Model, dotted, parse
 from fedbandit_protocol.experiment.sections import PrivacySpec
-from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.experiment.spec import DEFAULT_POLICY, Spec
 
 from ..feeds import FEEDS, Feed
 from ..policies import SIMULATOR_ONLY, Policy, load_policy_class, make_policy
@@ -121,12 +121,30 @@ def experiment_of(file: SiteFile) -> Experiment:
         one_pass = spec.horizon is None and outline.supply is not None
         if one_pass:
             spec = parse(Spec, keys | {"horizon": outline.rounds_for_one_pass(spec)})
-        notes = list(outline.notes)
+        notes = [*outline.notes, *_limits_without_a_goal(spec)]
         if ":" not in spec.policy_name and spec.policy_name not in SIMULATOR_ONLY:
             notes += make_policy(spec).check(spec)
         if file.source and spec.agents:
-            file.source.open(spec, Rows.of(spec, [0], [0])).close()
+            (rewards := file.source.open(spec, Rows.of(spec, [0], [0]))).close()
+            if (
+                rewards.change_rounds
+                and spec.policy_name == DEFAULT_POLICY
+                and not spec.half_life
+                and not spec.reward.half_life
+            ):
+                notes.append(
+                    'the means change, and in lockstep thompson never forgets; see [reward] half_life = "auto"'
+                )
     return Experiment(file, spec, notes, one_pass)
+
+
+def _limits_without_a_goal(spec: Spec) -> Iterator[str]:
+    for name, metric in spec.metrics.items():
+        if metric.limit is not None and "goal" not in metric.model_fields_set:
+            yield (
+                f"the guardrail {shown(name)} has no `goal`, so it pauses the arms that fall below "
+                f'{metric.text(metric.limit)}; for errors and the like, write goal = "min"'
+            )
 
 
 @contextmanager

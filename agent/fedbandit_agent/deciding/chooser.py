@@ -138,8 +138,6 @@ class Chooser:
             if served.any(-1).all():
                 return allowed
         weights = self._ask_policy(situation, allowed, context)
-        if weights.shape != allowed.shape:
-            raise FedbanditError(f"the policy {spec.policy_name} gave the shape {weights.shape}: not one per arm")
         policy = self._learner.policy
         floor, ceiling = policy.least_probability(situation), policy.most_probability(situation)
         if np.any(floor):
@@ -167,6 +165,9 @@ class Chooser:
                 weights = policy.probabilities(situation)
             else:
                 weights = (self._offer_rule or policy.for_offers(situation))(allowed)
+            if (shape := np.shape(weights)) != allowed.shape and not _broadcasts(shape, allowed.shape):
+                name = self._learner.spec.policy_name
+                raise FedbanditError(f"the policy {name} gave the shape {shape}: not one per arm, on the last axis")
             return np.asarray(weights * allowed)
 
     @contextmanager
@@ -178,3 +179,7 @@ class Chooser:
         except Exception as error:  # a user's policy may raise anything
             cause = described(error, type(self._learner.policy).__module__)
             raise FedbanditError(f"the policy {self._learner.spec.policy_name} failed: {cause}") from error
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    return len(shape) <= len(to) and all(own in (1, size) for own, size in zip(shape[::-1], to[::-1], strict=False))

@@ -22,7 +22,10 @@ class Distribution:
         if not (weights.min() >= 0 and self._totals.max() < np.inf):
             raise FedbanditError("the policy gave a probability that is negative, infinite or NaN")
         if not self._totals.all():
-            raise FedbanditError("the policy gave no allowed arm any probability")
+            raise FedbanditError(
+                "the policy gave no allowed arm any probability; look for a NaN, such as an untried arm's mean in "
+                "the view, and for a maximum that is not taken over the last axis"
+            )
 
     @cached_property
     def probabilities(self) -> Array:

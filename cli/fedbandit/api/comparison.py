@@ -72,6 +72,8 @@ class Comparison(Shown):
         self.results = {each.label: Simulation(self._results[each.label], list(each.notes)) for each in compared}
 
     def __getitem__(self, label: str) -> Simulation:
+        if label not in self.results:
+            raise KeyError(f"{label!r} is not among the labels {list(self.results)}")
         return self.results[label]
 
     def __iter__(self) -> Iterator[str]:
@@ -120,18 +122,18 @@ class Comparison(Shown):
         if any(row["policy"].startswith("thompson") and row["schedule"].startswith("every") for row in rows):
             remarks.append("thompson syncs far less on its own schedule: --policy thompson,growth=1.2")
         heading = f"{self._compared().heading}, means of {rows[0]['trials']:,} trials ± standard error"
-        header = ["policy", *self._swept, "schedule", "regret", "worst", "syncs", "bytes"]
+        header = ["policy", *self._swept, "schedule", "regret", "excess", "worst", "syncs", "bytes"]
         return Summary(heading, header, [self._cells(row) for row in rows], [] if self._swept else remarks)
 
     def _cells(self, row: dict[str, Any]) -> list[str]:
         point = ["-" if row[key] is None else written(row[key]) for key in self._swept]
-        regret = amount(row["regret"]) + ("" if row["regret_se"] is None else f" ± {amount(row['regret_se'])}")
+        means = [(row[key], row[f"{key}_se"]) for key in ("regret", "excess")]
         size = "-" if row["bytes_up"] is None else decimal(round(row["bytes_up"] + row["bytes_down"]))
         return [
             row["policy"],
             *point,
             row["schedule"],
-            regret,
+            *(amount(mean) + (f" ± {amount(error)}" if error else "") for mean, error in means),
             amount(row["regret_worst"]),
             f"{row['syncs']:,.0f}",
             size,

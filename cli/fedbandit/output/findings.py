@@ -13,6 +13,7 @@ from fedbandit_agent.rows import Rows
 from fedbandit_lab.simulation.forecast import added_bytes, forecast
 from fedbandit_protocol.errors import InputError, listed
 from fedbandit_protocol.experiment.revisions import differences
+from fedbandit_protocol.experiment.sections import MetricSpec
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.briefing import Briefing
 from fedbandit_protocol.privacy import noisy_variances
@@ -69,10 +70,11 @@ def _described(spec: Spec, fleet: int | None = None) -> Findings:
     schedule = f"every = {sync.every:,}" if sync.growth is None else f"growth = {sync.growth:g}"
     further = {
         "floor": "an even share until an arm is ruled out" if spec.floor_ends else spec.floor and f"{spec.floor:.3g}",
+        "ceiling": spec.policy.get("ceiling"),
         "forgets": spec.half_life
         and ("as it finds best" if spec.half_life == "auto" else f"half in {spec.half_life:g} s"),
         "context": spec.context and f"{listed(sorted(spec.context), 6)}: {spec.context_columns:,} columns for each arm",
-        "metrics": spec.metrics and listed(sorted(spec.metrics)),
+        "metrics": "; ".join(_metric(name, metric) for name, metric in sorted(spec.metrics.items())),
         "sticky": spec.sticky and f"a key keeps its arm for {spec.sticky:,.0f} s",
         "privacy": spec.privacy and f"ε = {spec.privacy.epsilon:g}, for the value of each reward",
     }
@@ -84,6 +86,13 @@ def _described(spec: Spec, fleet: int | None = None) -> Findings:
         ("sync", f"{sync.mode}, {schedule}" + (f", interval = {sync.interval:g}" if sync.mode == "live" else "")),
         *((label, str(text)) for label, text in further.items() if text),
     ]
+
+
+def _metric(name: str, metric: MetricSpec) -> str:
+    side, better = ("most", "lower") if metric.goal == "min" else ("least", "higher")
+    return f"{name!r}, {better} is better" + (
+        "" if metric.limit is None else f", at {side} {metric.text(metric.limit)}"
+    )
 
 
 def _own_sections(file: SiteFile) -> Findings:

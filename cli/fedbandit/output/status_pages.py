@@ -220,7 +220,9 @@ def _agents(status: Document) -> RenderableType:
     rows = []
     for name, agents in by_site.items():
         if site := sites.get(name):
-            rows.append([name, *figures(site), "", "", f"{site['agent_count'] - site['absent_count']:,} present"])
+            rows.append(
+                [f"{name} ({site['agent_count'] - site['absent_count']:,} present)", *figures(site), "", "", ""]
+            )
         for agent in agents:
             release = agent["version"] or "-", str(agent["revision"] or "-")
             rows.append(["  " * bool(site) + agent["name"], *figures(agent), *release, _agent_state(agent) or ""])

@@ -152,7 +152,7 @@ def gain_in_words(gain: dict[str, Any], control: str, kind: str) -> str:
 
 def _winners(right: float, wrong: float, decisions: int | None) -> str:
     when = "most name none" if decisions is None else f"half have named one by {decisions:,} decisions"
-    return f"the true one in {right:.1%} of trials, and a false one in {wrong:.1%}; {when}"
+    return f"the first was the best arm at that time in {right:.1%} of trials, and another in {wrong:.1%}; {when}"
 
 
 def _regret(mean: float | None, error: float | None, worst: float) -> str:

@@ -73,8 +73,8 @@ def read_logged(file: SiteFile) -> Logged:
     table = file.source or (file.site.decision_log and Table(kind="table", path=file.site.decision_log))
     if not isinstance(table, Table):
         raise InputError(
-            f'{file.path}: there is no log to evaluate; it needs a `decision_log`, or a [source] of kind "table" with '
-            "`arm` and `reward`"
+            f'{file.path}: there is no log to evaluate; it needs a [source] of kind "table" with `arm` and `reward`, '
+            "or else no [source] and the `decision_log` of an agent that serves an application"
         )
     outline = table.prepare(file.path.parent)
     log = table.log

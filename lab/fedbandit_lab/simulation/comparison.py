@@ -13,7 +13,7 @@ from fedbandit_agent.config.toml_file import setting_of
 from fedbandit_agent.policies import Policy
 from fedbandit_protocol.errors import InputError, shown
 from fedbandit_protocol.experiment.parsing import parse
-from fedbandit_protocol.experiment.spec import Spec
+from fedbandit_protocol.experiment.spec import DEFAULT_POLICY, Spec
 
 from ..baselines import BASELINES
 from ..results.result import Result, final_regrets, standard_error
@@ -22,6 +22,10 @@ from .trials import Plan
 MAX_VARIANTS = 1000
 _SCHEDULE_KEYS = ("every", "growth")
 _SYNC_KEYS = ("mode", *_SCHEDULE_KEYS)
+_HALF_LIFE = "reward.half_life"
+"""It stands under `[reward]`, but only `thompson` has it."""
+_WORLD_KEYS = ("source", "horizon", "agents", "arms", "objective")
+"""Regrets can be set against each other only where these are the same."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class Variant:
     @property
     def label(self) -> str:
         return ", ".join([self.policy, *(f"{key}={written(value)}" for key, value in self.point.items())])
+
+    @property
+    def world(self) -> str:
+        return written({key: value for key, value in self.point.items() if key.partition(".")[0] in _WORLD_KEYS})
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ def variants(
             raise InputError(f"--sweep {shown(where, 200)}: {error}" if point else str(error)) from None
         for label, plan in plans.items():
             _refuse_overruled(label, plan.spec, point)
-            kept = {key: value for key, value in point.items() if key in own or _has_setting(plan, key)}
+            kept = {key: value for key, value in point.items() if _bears_on(plan, key)}
             variant = Variant(label, plan, kept, [*experiment.notes, *plan.check()])
             found.setdefault(variant.label, variant)
     return list(found.values())
@@ -107,6 +115,12 @@ def _has_setting(plan: Plan, key: str) -> bool:
     return key.removeprefix("policy.") in type(plan.policy()).model_fields
 
 
+def _bears_on(plan: Plan, key: str) -> bool:
+    if key == _HALF_LIFE:
+        return plan.spec.policy_name == DEFAULT_POLICY
+    return not key.startswith("policy.") or key == "policy.name" or _has_setting(plan, key)
+
+
 def _refuse_overruled(label: str, spec: Spec, point: dict[str, Any]) -> None:
     for key in _SYNC_KEYS:
         if point.get(f"sync.{key}", getattr(spec.sync, key)) != getattr(spec.sync, key):
@@ -133,6 +147,8 @@ def plans_for(
         try:
             plan = _plan(base, experiment, contender, objective)
             if settings := {key: value for key, value in (swept or {}).items() if _has_setting(plan, key)}:
+                if both := settings.keys() & contender.settings.keys():
+                    raise InputError(f"give {shown(min(both))} or sweep it, not both")
                 plan = _plan(base, experiment, replace(contender, settings=contender.settings | settings), objective)
             plan.check()
         except InputError as error:
@@ -147,9 +163,14 @@ def plans_for(
 def _plan(base: Plan, experiment: Experiment, contender: _Contender, objective: str | None) -> Plan:
     settings = dict(contender.settings)
     sync = _sync_table(experiment, {key: settings.pop(key) for key in _SYNC_KEYS if key in settings})
+    reward = experiment.spec.document()["reward"]
+    if settings.get("name") != DEFAULT_POLICY:
+        reward.pop("half_life", None)
+    elif "half_life" in settings:
+        reward["half_life"] = settings.pop("half_life")
     is_the_files = settings.get("name") == experiment.spec.policy_name
     policy = (experiment.spec.policy if is_the_files else {}) | settings
-    keys = {"objective": objective or experiment.spec.objective, "policy": policy, "sync": sync}
+    keys = {"objective": objective or experiment.spec.objective, "policy": policy, "sync": sync, "reward": reward}
     own = contender.policy_class or (base.policy_class if is_the_files else None)
     return _without_needless_extras(
         replace(base, spec=parse(Spec, experiment.spec.document() | keys), policy_class=own)
@@ -203,11 +224,12 @@ def schedule(spec: Spec) -> str:
 
 
 def standings(compared: Sequence[Variant], results: Sequence[Result]) -> list[dict[str, Any]]:
-    """A row for each variant. `excess` is its regret less that of the one with the least, paired by trial."""
-    least = min(map(final_regrets, results), key=lambda regrets: regrets.mean())
+    """A row for each variant. `excess` is its regret less the least one in the same world, paired by trial."""
+    worst_first = sorted(zip(compared, map(final_regrets, results), strict=True), key=lambda pair: -pair[1].mean())
+    least = {variant.world: regrets for variant, regrets in worst_first}
     swept, rows = dict.fromkeys(key for variant in compared for key in variant.point), []
     for variant, result in zip(compared, results, strict=True):
-        document, excess = result.document(), final_regrets(result) - least
+        document, excess = result.document(), final_regrets(result) - least[variant.world]
         leaders = zip(result.verdicts, result.true_best or [], strict=True)
         rows.append(
             {

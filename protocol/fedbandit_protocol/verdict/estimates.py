@@ -115,6 +115,7 @@ def _of_sites(comparer: Comparer, base: Array, behind: Array, part: slice) -> _L
     limit = uncovered * moves * comparer.reach[..., None, :]
     step = np.where(levels.weights > 0, (second - own).clip(-limit, limit), second)
     variance = ratio(levels.seen, levels.weights**2) + (uncovered * moves) ** 2 * over_arms(shares**2 * noise)
+    variance += (of_arm(counts, base[..., None]) == 0) * comparer.reach[..., None, :] ** 2 / 4  # It is a guess there.
     usable = comparer.current[part] & ((levels.weights > 0) | (moves & shares.any(-1, keepdims=True)))
     weights = comparer.weights[part] * usable
     terms = weights, weights * (own + step), weights**2 * variance, weights * step * (levels.weights > 0)

@@ -59,7 +59,7 @@ class FailureDetector:
         return {
             spec.arms[arm]: [FLEET] * int(fleet_down[arm])
             + sorted(sites[i] for i in down[:, arm].nonzero()[0].tolist())
-            for arm in np.flatnonzero((down.any(0) | fleet_down) & spec.in_play).tolist()
+            for arm in np.flatnonzero(down.any(0) | fleet_down).tolist()
         }
 
     def _line_up(self, sites: Sequence[str], tally: Tally) -> None:

@@ -21,6 +21,9 @@ from .trouble import Trouble
 from .warnings import warnings_of
 from .wording import Wording
 
+_LEAST_TO_LEAD = 10
+"""With fewer rewards there, no arm is called a site's best."""
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -78,12 +81,13 @@ def judge(
     site_leaders = _site_leaders(comparer, sites, trouble.failing) if spec.objective == "personal" else None
     advice, visitors = Advice(spec), context_figures(spec, comparer.view, comparer.eligible)
     outcome: Outcome = "winner" if found.won else "tie" if found.tied else "changed" if changed else "running"
-    warnings_advice = Advice(spec)
+    warnings_advice, metrics = Advice(spec), metric_documents(comparer, found.leader)
     warnings = [*trouble.warnings(warnings_advice), *warnings_of(comparer, found, sites, warnings_advice, recent)]
     if trouble.has_no_sound_arm:
         stop, message = Stopping("bad", "Every arm in play is failing"), trouble.no_sound_arm(advice)
     else:
-        wording = Wording(comparer, found, sites, advice, [each for each in comparisons if each["arm"] in better])
+        beating = [each for each in comparisons if each["arm"] in better]
+        wording = Wording(comparer, found, sites, advice, beating, metrics)
         stop = stopping(comparer, outcome, leader, visitors, bool(warnings), absent, wording.can_ship)
         message = wording.message(site_leaders, first_decision_at, stop == SAFE_TO_STOP)
     values, low, high = map(numbers, estimated)
@@ -104,7 +108,7 @@ def judge(
         warnings=warnings,
         stopping=stop._asdict(),
         commands=list(dict.fromkeys([*advice.commands, *warnings_advice.commands])),
-        metrics=metric_documents(comparer, found.leader) or None,
+        metrics=metrics or None,
         context=visitors,
     )
 
@@ -123,7 +127,7 @@ def _estimates_note(comparer: Comparer, estimated: Difference) -> str | None:
 def _site_leaders(comparer: Comparer, sites: Sequence[str], failing: Failing) -> dict[str, str]:
     spec, (counts, means, _) = comparer.spec, comparer.reports.tally
     sound = spec.in_play & comparer.permitted & ~failing_masks(spec, sites, failing)[0]
-    best = best_among(spec, means, well_known(spec, counts, means, sound))
+    best = best_among(spec, means, well_known(spec, counts, means, sound) & (counts >= _LEAST_TO_LEAD))
     return {site: spec.arms[arm] for site, arm in zip(sites, best.tolist(), strict=True) if arm != NO_ARM}
 
 

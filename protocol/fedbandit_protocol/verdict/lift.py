@@ -18,15 +18,14 @@ class Lift(NamedTuple):
 
     @classmethod
     def of(cls, comparer: Comparer, against: Array, estimates: Difference) -> "Lift":
-        """The relative bounds hold d/|b| for every d and b in the intervals of the difference and of the baseline."""
+        """The relative bounds hold d/|b| for every d and b in the intervals of the difference and of the baseline.
+        Of what cannot be negative, an arm loses at most all."""
         difference = shown_against(comparer, against)
         size, least, most = baseline_size(estimates, against)
         lows, highs = ([ratio(bound, each, np.nan) for each in (least, most)] for bound in difference[1:])
-        return cls(
-            against,
-            difference,
-            Difference(ratio(difference.value, size, np.nan), np.minimum(*lows), np.maximum(*highs)),
-        )
+        relative = ratio(difference.value, size, np.nan), np.minimum(*lows), np.maximum(*highs)
+        lowest = -1.0 if comparer.spec.reward.bounds[0] >= 0 else -np.inf
+        return cls(against, difference, Difference(*(np.maximum(each, lowest) for each in relative)))
 
     def of_trial(self, trial: int) -> "Lift":
         return Lift(self.against[trial], *(Difference(*(each[trial] for each in found)) for found in self[1:]))

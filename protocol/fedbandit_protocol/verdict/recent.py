@@ -15,6 +15,8 @@ _LEAST_STEP, _LONGEST_WAIT = 0.002, 10.0
 """A new mark takes this many more rewards, as a part of all so far; or any more, and so many seconds."""
 _CHANGE = 3.5
 """In errors. A shorter span that differs from a longer one by this much shows that the longer one is out of date."""
+_LEAST_FOR_A_CHANGE = 20
+"""Fewer rewards show none, however far off they are: one large order, or one rare failure, is no change."""
 _BEYOND_CHANCE = 4.0
 """A squared difference counts as real by as much as it exceeds so many times its variance."""
 _FORGOTTEN = 0.01
@@ -93,8 +95,7 @@ def recent_estimates(comparer: Comparer, leader: Array, marks: RecentMarks) -> R
     own = moves - ratio((counts * moves).sum(), counts.sum())
     chance = np.minimum(ratio(_BEYOND_CHANCE * view["noise"] ** 2, counts * own**2, 1.0), 1.0)
     values = (means - own * chance).clip(*spec.reward.bounds)
-    known = counts >= _FORGOTTEN if spec.half_life_seconds else view["counts"] > 0
-    return RecentEstimates(np.where(known, np.where(counts > 0, values, lifetime - own), np.nan), counts.round(2))
+    return RecentEstimates(np.where(counts >= _FORGOTTEN, values, np.nan), counts.round(2))
 
 
 def _has_offsets(view: View) -> bool:
@@ -118,8 +119,7 @@ def _lately(comparer: Comparer, marks: RecentMarks) -> tuple[Array, Array]:
     for longer in range(1, len(counts)):
         newer, older = counts[:longer], counts[longer] - counts[:longer]
         moves = ratio(totals[:longer], newer) - ratio(totals[longer] - totals[:longer], older)
-        if (
-            moves**2 > _CHANGE**2 * (ratio(view["noise"] ** 2 * (newer + older), newer * older, np.inf) + spreads**2)
-        ).any():
+        variances = ratio(view["noise"] ** 2 * (newer + older), newer * older, np.inf) + spreads**2
+        if ((moves**2 > _CHANGE**2 * variances) & (np.minimum(newer, older) >= _LEAST_FOR_A_CHANGE)).any():
             return counts[longer - 1], totals[longer - 1]
     return counts[-1], totals[-1]

@@ -54,7 +54,14 @@ def _guardrails(comparer: Comparer, advice: Advice) -> Iterator[str]:
         past = f"surely past the limit of {shown(name)} ({spec.metrics[name].text(spec.metrics[name].limit or 0)})"
         if (playing := breached & spec.in_play).any():
             why = " It is paused once another arm surely does better in the same decisions." * advice.live
+            why += _only_failures(comparer, name)
             yield f"In play, but {past}, and so unable to win: {marked(spec.arms, playing)}.{why}"
+
+
+def _only_failures(comparer: Comparer, name: str) -> str:
+    metric, (counts, means, _) = comparer.spec.metrics[name], comparer.guardrails.tallies[name]
+    all_ones = metric.kind == "binary" and metric.default is None and (means[counts > 0] == 1).all()
+    return " Every value so far is 1: if you send only those, the metric needs `default = 0`." * bool(all_ones)
 
 
 def _out_of_line(comparer: Comparer, leader: int, sites: Sequence[str], advice: Advice) -> Iterator[str]:

@@ -37,10 +37,16 @@ def some_sites(sites: Sequence[str], mask: Array, verb: tuple[str, str]) -> str:
 
 class Wording:
     def __init__(
-        self, comparer: Comparer, standing: Standing, sites: Sequence[str], advice: Advice, better: list[dict[str, Any]]
+        self,
+        comparer: Comparer,
+        standing: Standing,
+        sites: Sequence[str],
+        advice: Advice,
+        better: list[dict[str, Any]],
+        metrics: dict[str, dict[str, Any]],
     ) -> None:
-        """`better` has the comparisons of the arms that beat the control."""
-        self._better = {each["arm"]: each for each in better}
+        """`better` has the comparisons of the arms that beat the control, and `metrics` their documents."""
+        self._better, self._metrics = {each["arm"]: each for each in better}, metrics
         self._comparer, self._standing, self._sites = comparer, standing, sites
         self._spec, self._view, self._first = comparer.spec, comparer.view, int(standing.leader)
         self._advice, self._live, self._revise = advice, advice.live, advice.revise
@@ -86,7 +92,7 @@ class Wording:
                 f"The evidence has started anew, and {leader!r} leads.{self._after_a_change(spec.arms[overturned])}"
             )
         if spec.finished is not None:
-            return ending + f"{leader!r} leads, but the evidence names no winner."
+            return ending + f"{leader!r} leads, but the evidence names no winner.{self._lifts([spec.finished])}"
         if self.can_ship:
             return self._safe_to_ship()
         return f"{leader!r} leads, but there is no winner yet. {self._obstacle()}"
@@ -98,7 +104,21 @@ class Wording:
 
     def _lifts(self, arms: Iterable[str]) -> str:
         shown = islice((self._better[arm] for arm in arms if arm in self._better), _NAMED_LIFTS)
-        return "".join(f" Against {c['against']!r}, {c['arm']!r} is {in_words(self._spec, c)}." for c in shown)
+        return "".join(
+            f" Against {c['against']!r}, {c['arm']!r} is {in_words(self._spec, c)}"
+            + (f", but surely worse on {listed(harms)}." if (harms := self._harms(c["arm"])) else ".")
+            for c in shown
+        )
+
+    def _harms(self, arm: str) -> list[str]:
+        """The metrics in which it is surely worse than the control."""
+        return [
+            name
+            for name, metric in self._metrics.items()
+            for each in metric["comparisons"]
+            if each["arm"] == arm and each["low"] is not None
+            if (each["low"] > 0 if metric["goal"] == "min" else each["high"] < 0)
+        ]
 
     def _safe_to_ship(self) -> str:
         spec, better, standing = self._spec, [*self._better], self._standing
@@ -115,7 +135,7 @@ class Wording:
         return (
             f"{listed(better)} surely beat{'s' * (len(better) == 1)} the control, so {any_one} is safe to ship."
             f"{self._lifts(better)} Waiting would still settle which of {contest} is best{most}."
-            + self._how_to_finish(leader if leader in better else better[0])
+            + self._how_to_finish(min(better, key=lambda arm: (bool(self._harms(arm)), arm != leader)))
         )
 
     def _held_up(self) -> str:
@@ -175,6 +195,8 @@ class Wording:
         return f"{made} {when}. It shows here after its agent's next sync."
 
     def _by_site(self, site_leaders: dict[str, str]) -> str:
+        if not site_leaders:
+            return 'Under "personal" each site seeks its own arm. None has had enough rewards to tell yet.'
         if len(best := set(site_leaders.values())) == 1:
             return f'Under "personal" each site seeks its own arm. So far all do best with {listed([*best])}.'
         each = ", ".join(f"{shown(arm)} at {shown(site)}" for site, arm in islice(site_leaders.items(), _NAMED_SITES))

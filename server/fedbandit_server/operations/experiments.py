@@ -67,7 +67,8 @@ def revise(transaction: Transaction, change: revisions.Change, notes: dict[str, 
     _add_revision(transaction, experiment.key, spec, encode(change.document() | (notes or {})))
     store.announce_revision(transaction.connection, experiment, spec.revision)
     transaction.open(experiment)
-    matter = Matter("revision", lambda: f"Revision {spec.revision}: {_in_words(change)}.")
+    why = f", as {notes['reason']}" if notes and by_guardrail else ""
+    matter = Matter("revision", lambda: f"Revision {spec.revision}: {_in_words(change)}{why}.")
     if not by_guardrail:
         events.add(transaction, matter)
     elif change.resume_arms:  # Its pause has an event of its own.

@@ -35,8 +35,8 @@ def test_na_is_an_arm_with_a_note_and_nan_is_no_reward(tmp_path):
 def test_a_last_row_of_totals_is_skipped_and_any_other_with_no_arm_is_refused(batch, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BATCH_ROWS", batch)
     rows = "arm,reward\na,1\nb,5\n"
-    for total in (6, 3):
-        table, notes = read(tmp_path, f"{rows},{total}\n,\n")
+    for last in (",6", ",3", "Total,6"):
+        table, notes = read(tmp_path, f"{rows}{last}\n,\n")
         assert table.log.rewards.tolist() == [1, 5] and "line 4: skipped the last row" in notes
     for rest in (",4\n", ",6\na,1\n"):
         with pytest.raises(InputError, match="line 4: the row has a reward but no arm"):

@@ -132,3 +132,23 @@ def test_only_to_pandas_needs_pandas(monkeypatch):
     result = fedbandit.simulate(keys_of(horizon=5))
     with pytest.raises(fedbandit.InputError, match=r"pip install .*\[pandas\]"):
         result.to_pandas()
+
+
+CHANGING = {"kind": "bernoulli", "means": [0.8, 0.2], "changes": [{"round": 150, "means": [0.2, 0.8]}]}
+
+
+def test_thompson_may_forget_beside_policies_that_cannot_and_a_note_says_when_it_does_not():
+    keys = {"arms": 2, "agents": 2, "horizon": 300, "reward": {"kind": "binary"}, "source": CHANGING}
+    swept = fedbandit.compare(keys, ["thompson", "co-ucb"], 2, sweep={"reward.half_life": ["never", 20]})
+    assert list(swept) == ["thompson, reward.half_life=never", "co-ucb", "thompson, reward.half_life=20"]
+    named = fedbandit.compare(keys, ["thompson", "thompson,half_life=20"], 2)
+    assert named["thompson,half_life=20"].regret == swept["thompson, reward.half_life=20"].regret
+    assert named["thompson,half_life=20"].regret < named["thompson"].regret and "never forgets" in named.notes[0]
+
+
+def test_excess_is_within_one_world_and_a_label_never_shows_a_setting_that_a_sweep_overrules():
+    keys = {"arms": 2, "agents": 2, "horizon": 50, "source": {"kind": "gaussian", "means": [1, 0]}}
+    rows = fedbandit.compare(keys, ["thompson", "fixed"], 2, sweep={"horizon": [50, 200]}).to_pandas()
+    assert (rows["excess"] == 0).tolist() == [True, False, True, False]
+    with pytest.raises(fedbandit.InputError, match="give 'scale' or sweep it"):
+        fedbandit.compare(keys, "thompson,scale=1", 2, sweep={"policy.scale": [0.5, 2]})

@@ -42,6 +42,24 @@ def test_two_equal_variants_that_beat_the_control_are_safe_to_ship(replica, poli
         assert (float(row["lift"]), row["beats_control"].lower()) == (relative["value"], "true")
 
 
+def test_the_message_names_a_variants_harm_and_advises_the_other(replica):
+    metrics = {"refunds": BINARY | {"goal": "min"}}
+    replica.create(arms=["old", "b", "c"], reward=BINARY, verdict={"control": "old"}, policy=FIXED, metrics=metrics)
+    site, rates = ReportingSite(replica, "x"), {"old": (0.2, 0.1), "b": (0.42, 0.3), "c": (0.4, 0.1)}
+
+    def values(arm, _):
+        return {name: site.random.random() < rate for name, rate in zip((None, "refunds"), rates[arm], strict=True)}
+
+    site.serve([None] * 4000, values)
+    status = replica.status()
+    assert status["message"].count("but surely worse on 'refunds'") == 1 and status["commands"][0].endswith(
+        "--finish c"
+    )
+    assert status["metrics"]["refunds"]["comparisons"][1]["relative"]["low"] >= -1
+    replica.revise(finish="c")
+    assert "Against 'old', 'c' is" in replica.status()["message"]
+
+
 def test_an_arm_that_loses_its_failures_does_not_beat_the_control(replica):
     replica.create(reward=BINARY, verdict={"control": "a"}, policy=FIXED)
     site = ReportingSite(replica, "x")

@@ -116,7 +116,10 @@ def test_an_arm_fails_at_one_site_then_at_all_and_comes_back(replica):
     assert fleet.play(30, fleet.at_rates(usual)) == []
     assert fleet.play(3, fleet.at_rates(lambda site: [0, 0.9] if site == 2 else usual(site))) == [("a", "s2")]
     assert fleet.play(3, fleet.at_rates(lambda site: [0, usual(site)[1]])) == [("a", "s2"), ("a", None)]
-    assert "at 4 sites" in replica.status()["warnings"][0]
+    for change in ("pause_arms", "resume_arms"):
+        replica.revise(**{change: ["a"]})
+        warnings = replica.status()["warnings"]
+    assert "at 4 sites" in warnings[0]
     fleet.play(3, fleet.at_rates(usual))
     assert not any("failing" in warning for warning in replica.status()["warnings"])
 

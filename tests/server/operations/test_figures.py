@@ -8,6 +8,7 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.statistics.tally import Tally
 from fedbandit_server.operations import status
 from fedbandit_server.operations.preferences import clearly_better
+from tests.support.reports import ReportingSite
 from tests.support.services import report
 
 REWARDS = {
@@ -73,3 +74,30 @@ def test_a_period_leaves_out_the_past_of_an_agent_that_goes_or_comes_back(change
             replica.revise(**{change: ["big"]})
     period = replica.call("e", status.status, 0, clock.now - 500)["period"]
     assert (period["counts"], period["decisions"]) == ([40, 120], 160) and period["means"] == pytest.approx([1, 2])
+
+
+def test_one_large_order_is_no_change(replica, clock):
+    replica.create()
+    for seq, (count, mean) in enumerate([(20_000, 7.0), (20_001, 7.0 + 103 / 20_001)]):
+        clock.now += 60
+        replica.sync("x", report(seq, [10_000, count], [6.0, mean], variances=[400.0, 400.0]))
+        recent = replica.status()["recent"]
+    assert recent["estimates"] == pytest.approx([6, 7], abs=0.01)
+
+
+def test_an_arm_with_no_rewards_since_a_change_has_no_recent_estimate(replica, clock):
+    replica.create(reward={"min": -1, "max": 1})
+    for seq, (count, mean) in enumerate([(1000, 0.7), (2000, 0.2)]):
+        clock.now += 60
+        replica.sync("x", report(seq, [count, 1000], [mean, 0.6], variances=[0.3, 0.01]))
+        recent = replica.status()["recent"]
+    assert recent["estimates"] == [pytest.approx(-0.3), None]
+
+
+def test_a_site_with_one_reward_has_no_best_arm_and_makes_no_other_arms_interval_miss(replica):
+    replica.create(objective="personal", reward={"kind": "binary"}, metrics={"slow": {"kind": "binary"}})
+    ReportingSite(replica, "us").serve([None] * 3000, lambda arm, _: {None: arm == "a", "slow": 0})
+    decision = (eu := ReportingSite(replica, "eu")).decide(arms=["b"])
+    eu.reward(decision, 0), eu.reward(decision, 1, metric="slow"), eu.sync()
+    status = replica.status()
+    assert status["site_leaders"] == {"us": "a"} and status["metrics"]["slow"]["intervals"][0][0] == 0

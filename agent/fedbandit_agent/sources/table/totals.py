@@ -1,4 +1,4 @@
-"""The row of totals that a spreadsheet puts beneath a table. It has a reward, and no arm."""
+"""The row of totals that a spreadsheet puts beneath a table. Its arm is blank, or a word like Total."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array
 
-from ...tables.cells import RowError
+from ...tables.cells import RowError, folded
 
 _ROUNDING = 0.02
+_NAMES = ("total", "totals", "grand total", "sum")
 
 
 class RowOfTotals:
@@ -23,10 +24,11 @@ class RowOfTotals:
             raise RowError(self._line, "the row has a reward but no arm")
         rows, total = self._rows + len(rewards) - 1, self._sum + float(rewards[:-1].sum())
         self._rows, self._sum = rows + 1, total + float(rewards[-1])
-        has_no_arm = not any(cells[-1].strip() for cells in arms)
-        if has_no_arm and rows and np.isclose(rewards[-1], [total, total / rows], _ROUNDING, 0).any():
+        name = folded("".join(cells[-1] for cells in arms))
+        figures = [total] if name in _NAMES and rows > 1 else [total, total / rows] if rows and not name else []
+        if np.isclose(rewards[-1], figures, _ROUNDING, 0).any():
             self._line = int(lines[-1])
         return bool(self._line)
 
     def remarks(self) -> list[tuple[int, str]]:
-        return [(self._line, "skipped the last row, which has no arm and holds the totals")] if self._line else []
+        return [(self._line, "skipped the last row, which holds the totals")] if self._line else []
