@@ -8,6 +8,7 @@ link drops now and then; sent in time, they must count however late they arrive.
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -298,9 +299,9 @@ class LiveFleet(Fleet):
         self.storm(600)
         self.world.run(self.network, self.revive, lambda: (self._busy | {*self._unanswered}).isdisjoint(self._active()))
         self.world.run(self.network, self.revive, self._feeds_are_read)
-        self.world.now += 3 * self._window + 1
-        now = self.world.now
-        self.world.run(self.network, self.revive, lambda: all(self._swept_at.get(h, -1) >= now for h in self._active()))
+        for _ in range(2):  # Decisions that a wrong clock has dated ahead get their windows at the first sweep.
+            self.world.now += 3 * self._window + 1
+            self.world.run(self.network, self.revive, partial(self._all_swept, self.world.now))
         for _ in range(2):  # one sync each to report, and one to hear of the others
             since = self.world.now + 1
             self.world.run(self.network, self.revive, lambda since=since: self._all_synced(since))
@@ -320,6 +321,9 @@ class LiveFleet(Fleet):
 
     def _active(self):
         return [host for host in self.hosts if not host.displaced]
+
+    def _all_swept(self, since):
+        return all(self._swept_at.get(host, -1) >= since for host in self._active())
 
     def _all_synced(self, since):
         hosts = self._active()
