@@ -24,8 +24,7 @@ def ties(bench: Bench) -> Table:
     tied = cases.moving_ties(seed=bench.seed) | cases.uneven_ties(seed=bench.seed)
     if path := bench.file("flights_daily.csv"):
         tied["Three arms at the daily rates of three airports"] = cases.flights(path, seed=bench.seed)
-    trials, fewer = range(bench.trials), range(max(1, bench.trials // 8))
-    calls = [call for case in tied.values() for call in ((case, trials), (case.with_no_setting(), fewer))]
+    calls = [(each, range(bench.trials)) for case in tied.values() for each in (case, case.with_no_setting())]
     found = (f"{np.isfinite(first['decisions']).mean():.1%}" for first in in_parallel(cases.Case.first_winners, calls))
     for name in tied:
         yield name, next(found), next(found)

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
-from fedbandit_protocol.arrays import Array, over_arms
+from fedbandit_protocol.arrays import Array
 from fedbandit_protocol.context.linear import Linear
 from fedbandit_protocol.context.regression import Regression
 from fedbandit_protocol.experiment.spec import Spec
@@ -77,10 +77,10 @@ class Growth(SiteStatistic):
 
 def _growth(seen: Array, now: Array) -> Array:
     """It brings `seen` up to date. Sums that have lost rewards, as when an agent is removed or a backup restored,
-    bring no news."""
+    bring no news. Nor does an arm with no new reward: its rounding error would outgrow a count that fades."""
     new, seen[...] = now - seen, now
     counts = new[..., :1, :]
-    return np.asarray(new * ((counts > -1e-6).all(-1, keepdims=True) & (over_arms(counts) > 1e-6)))
+    return np.asarray(new * ((counts > -1e-6).all(-1, keepdims=True) & (counts > 1e-6)))
 
 
 def _count_and_sum(tally: Tally) -> Array:
