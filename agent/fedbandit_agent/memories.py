@@ -80,8 +80,8 @@ class Memories(NamedTuple):
             noise = np.maximum(means[longest] * (1 - means[longest]), _LEAST_RATE)
             return cls(counts + _PRIOR_COUNT, means, noise, weights, np.full((1, 1), _PRIOR_COUNT), are_rates=True)
         level, noise = (total + 1e-6 * usual[..., None]) / (rewards + 1e-6) * (not spec.context), noise[..., None, :]
-        known = (counts[longest] > 0) * spec.in_play
-        between = ratio(over_arms(known * (sums.means[longest] - level[longest]) ** 2), over_arms(known * 1.0))
+        known, means = (counts[longest] > 0) * spec.in_play, ratio(totals[longest], counts[longest])
+        between = ratio(over_arms(known * (means - level[longest]) ** 2), over_arms(known * 1.0))
         prior = 1 / (1 / _PRIOR_COUNT + np.minimum(ratio(between, noise), 1e4))
         return cls(counts + prior, (totals + prior * level) / (counts + prior), noise, weights, prior, are_rates=False)
 
