@@ -49,7 +49,8 @@ def _certificate(folder: Path) -> list[str | Path]:
 def measure(folder: Path, tls: bool, kept: bool, syncs: int) -> np.ndarray:
     """For each sync: the bytes that the agent counts, those that the interface does, and the packets."""
     schedule, chance = {"every": 10**9, "interval": 3600}, Random(0)
-    spec = parse(Spec, {"name": "mirrors", "arms": ARMS, "reward": {"kind": "binary"}, "sync": schedule})
+    reward = {"kind": "binary", "half_life": "never"}  # A surprise would bring a further sync, on a kept connection.
+    spec = parse(Spec, {"name": "mirrors", "arms": ARMS, "reward": reward, "sync": schedule})
     token = enrol(f"sqlite:///{folder}/server.db", spec, ["berlin"])[1]["berlin"]
     connection._IDLE_SECONDS = 55.0 if kept else _PAUSE / 2  # in place of waiting a minute for each sync
     with (

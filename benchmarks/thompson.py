@@ -33,6 +33,12 @@ def as_in_the_paper(bench: Bench, plan: Plan, mode: str) -> Result:
     return bench.run(varied(plan, **keys))
 
 
+def for_regret_alone(plan: Plan, mode: str, **keys: object) -> Plan:
+    """`thompson` as lockstep has it: it seeks no verdict, and watches for no change."""
+    reward = plan.spec.document()["reward"] | {"half_life": "never"}
+    return varied(plan, policy={"floor": 0}, reward=reward, sync={"mode": mode}, **keys)
+
+
 def final(result: Result) -> Array:
     assert result.regrets is not None
     return result.regrets[:, -1]
@@ -53,8 +59,10 @@ def models(bench: Bench) -> Table:
         plan, trials = sites_differ(bench, centres), 10 * bench.trials
         limit = summary(central(simulation_of(plan, range(trials)).truth.means(0), HORIZON, bench.seed))
         for mode in MODES:
-            ours, paper = bench.run(varied(plan, sync={"mode": mode}), trials), as_in_the_paper(bench, plan, mode)
+            ours, paper = bench.run(for_regret_alone(plan, mode), trials), as_in_the_paper(bench, plan, mode)
             yield name, mode, *beside(final(ours), final(paper)), fraction(ours.syncs, paper.syncs), limit
+        ours = bench.run(varied(plan, sync=cases.LIVE))
+        yield name, "live, no setting", *beside(final(ours), final(paper)), fraction(ours.syncs, paper.syncs), limit
 
 
 def sizes(bench: Bench) -> Table:
@@ -63,7 +71,7 @@ def sizes(bench: Bench) -> Table:
     for agents, arms, step, spread in (*shapes, (20, 10, 0.2, 5.0)):
         plan = sites_differ(bench, [-step * arm for arm in range(arms)], spread, agents)
         paper = final(as_in_the_paper(bench, plan, "lockstep"))
-        live = final(bench.run(varied(plan, objective="traffic", sync=cases.LIVE)))
+        live = final(bench.run(for_regret_alone(plan, "live", objective="traffic")))
         yield agents, arms, step, spread, *beside(final(bench.run(plan)), paper), beside(live, paper)[-1]
 
 
@@ -81,7 +89,7 @@ def partial(bench: Bench) -> Table:
     for name, plan in plans.items():
         paper = bench.run(plan, trials)
         for mode in MODES:
-            ours = bench.run(varied(plan, policy={}, sync={"mode": mode}), trials)
+            ours = bench.run(for_regret_alone(plan, mode), trials)
             yield name, mode, *beside(final(ours), final(paper)), fraction(ours.syncs, paper.observations)
 
 
@@ -92,7 +100,7 @@ def slow(bench: Bench) -> Table:
         yield (
             name,
             mode,
-            *beside(final(bench.run(varied(plan, sync={"mode": mode}))), final(as_in_the_paper(bench, plan, mode))),
+            *beside(final(bench.run(for_regret_alone(plan, mode))), final(as_in_the_paper(bench, plan, mode))),
         )
 
 
