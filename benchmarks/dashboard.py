@@ -65,15 +65,15 @@ def measure(browser, server: ServerProcess, agents: int, arms: int) -> str:
     )
 
 
-def idle(browser, server: ServerProcess, agents: int = 500, seconds: float = 130.0) -> str:
-    """Nobody touches the page. At first no agent syncs, and then each does so once a minute."""
+def idle(browser, server: ServerProcess, agents: int = 500, seconds: float = 150.0) -> str:
+    """Nobody touches the page. After its first minutes no agent syncs, and then each does so once a minute."""
     path, random, found = "/v1/experiments/idle", np.random.default_rng(0), []
     server.http.put(path, json={"arms": 10, "sync": {"interval": 600}}).raise_for_status()
     syncs = (divmod(number, agents) for number in count())
 
     def report() -> None:
         seq, agent = next(syncs)
-        body = {"seq": seq, "counts": [50 * (seq + 1)] * 10, "means": random.random(10).tolist()}
+        body = {"seq": seq, "counts": [50 * (seq + 1)] * 10, "means": random.normal(np.arange(10), 0.2).tolist()}
         server.http.post(f"{path}/agents/{agent}/sync", json=body).raise_for_status()
 
     for _ in range(2 * agents):
@@ -81,6 +81,7 @@ def idle(browser, server: ServerProcess, agents: int = 500, seconds: float = 130
     with Proxy(server.port) as proxy, browser.new_context() as context:
         (tab := Tab(context)).go(f"http://127.0.0.1:{proxy.port}/#/idle")
         tab.series("syncs")
+        tab.page.wait_for_timeout(150_000)
         for syncing in (False, True):
             began, before = time.monotonic(), len(proxy.down)
             while (passed := time.monotonic() - began) < seconds:

@@ -49,7 +49,7 @@ def test_a_stall_brings_a_banner_within_five_seconds_and_polling_resumes_as_it_e
     eventually(lambda: timed_tab.run("true") and held)[0].continue_()
     expect(timed_tab["#trouble"]).to_be_hidden()
     shop.report("lima", [4000, 1000], [0.5, 0.25])
-    clock.run_for(2000)
+    clock.run_for(2500)
     expect(timed_tab["#totals .figure"].first).to_have_text("5,000")
 
 

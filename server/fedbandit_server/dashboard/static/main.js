@@ -13,6 +13,8 @@ const PAGES = ["loading", "token", "missing", "list", "experiment"];
 const [SHORTEST_PAUSE, LONGEST_PAUSE] = [1500, 15_000];
 /** The pause is this many times what an update usually takes, so a large experiment costs its server little. */
 const SPARING = 8;
+/** And at least this part of the time since the reader last did anything. */
+const IDLING = 1 / 10;
 /** An update that takes longer gets a banner. With the pause before it, that is within 5 s of the last figures. */
 const STALLED = 3000;
 
@@ -25,11 +27,13 @@ let showing = null;
 let [opened, updated] = [null, null];
 /** What the last few updates took. The quickest counts as usual, so that one stall slows no later update. */
 let durations = [];
+let touched = 0;
 
 /** Figures never stay under an address that is not theirs, even if the server does not answer for the new one. */
 function navigate() {
   const { name, period } = address();
   leavePosition();
+  touched = performance.now();
   if (name !== opened?.name || showing?.page === "token") {
     [updated, durations] = [null, [0, 0, 0]];
     fill(find("#updated"));
@@ -74,7 +78,7 @@ async function refresh() {
   } finally {
     clearTimeout(stall);
   }
-  const pause = Math.min(LONGEST_PAUSE, Math.max(SHORTEST_PAUSE, SPARING * Math.min(...durations)));
+  const pause = Math.min(LONGEST_PAUSE, Math.max(SHORTEST_PAUSE, SPARING * Math.min(...durations), IDLING * (performance.now() - touched)));
   if (!signal.aborted && !document.hidden) timer = setTimeout(refresh, pause);
 }
 
@@ -127,6 +131,7 @@ find("#forget").addEventListener("click", () => {
   askForToken(null);
 });
 addEventListener("hashchange", navigate);
+for (const type of ["pointermove", "pointerdown", "keydown", "scroll"]) addEventListener(type, () => (touched = performance.now()));
 document.addEventListener("visibilitychange", () => {
   if (document.hidden) clearTimeout(timer);
   else if (showing.page !== "token") refresh();
