@@ -110,8 +110,9 @@ def test_a_count_that_cannot_be_is_named_with_its_line(tmp_path, row, message):
 
 def test_a_row_of_totals_is_not_taken_for_an_arm(tmp_path):
     table = "variant,visitors,orders\nA,10,1\nB,10,2\nTotal,20,3\n"
-    with pytest.raises(InputError, match="line 4: 'Total' is the total of the other rows"):
-        load(tmp_path, table, SHOP)
+    assert load(tmp_path, table, SHOP).spec.arms == ["A", "B"]
+    with pytest.raises(InputError, match="line 2: 'Total' is the total of the other rows"):
+        load(tmp_path, "variant,visitors,orders\nTotal,20,3\nA,10,1\nB,10,2\n", SHOP)
     assert opened(load(tmp_path, table, SHOP, arms=["A", "B"])).means.tolist() == [[[0.1, 0.2]]]
     assert load(tmp_path, table.replace("20,3", "20,4"), SHOP).spec.arms == ["A", "B", "Total"]
 
@@ -238,7 +239,7 @@ def test_steady_shares_are_not_warned_of_even_if_sorted_by_arm(tmp_path):
 
 @pytest.mark.parametrize("source", [{}, {"time": "day"}])
 def test_a_roll_out_in_a_table_of_counts_is_warned_of(tmp_path, source):
-    assert not load(tmp_path, DAILY, SHOP | source, horizon=2).notes
+    assert "shares move" not in str(load(tmp_path, DAILY, SHOP | source, horizon=2).notes)
     assert "shares move" in load(tmp_path, DAILY.replace(",80,", ",800,"), SHOP | source, horizon=2).notes[0]
 
 

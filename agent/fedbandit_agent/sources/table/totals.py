@@ -6,10 +6,10 @@ import numpy as np
 
 from fedbandit_protocol.arrays import Array
 
-from ...tables.cells import RowError, folded
+from ...tables.cells import RowError
+from .names import reads_as_a_total
 
 _ROUNDING = 0.02
-_NAMES = ("total", "totals", "grand total", "sum")
 
 
 class RowOfTotals:
@@ -24,8 +24,8 @@ class RowOfTotals:
             raise RowError(self._line, "the row has a reward but no arm")
         rows, total = self._rows + len(rewards) - 1, self._sum + float(rewards[:-1].sum())
         self._rows, self._sum = rows + 1, total + float(rewards[-1])
-        name = folded("".join(cells[-1] for cells in arms))
-        figures = [total] if name in _NAMES and rows > 1 else [total, total / rows] if rows and not name else []
+        name = "".join(cells[-1].strip() for cells in arms)
+        figures = [total] if reads_as_a_total(name) and rows > 1 else [total, total / rows] if rows and not name else []
         if np.isclose(rewards[-1], figures, _ROUNDING, 0).any():
             self._line = int(lines[-1])
         return bool(self._line)
