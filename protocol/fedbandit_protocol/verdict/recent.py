@@ -17,6 +17,7 @@ _CHANGE = 3.5
 """In errors. A shorter span that differs from a longer one by this much shows that the longer one is out of date."""
 _LEAST_FOR_A_CHANGE = 20
 """Fewer rewards show none, however far off they are: one large order, or one rare failure, is no change."""
+_SMALL_FLEET = 100
 _BEYOND_CHANCE = 4.0
 """A squared difference counts as real by as much as it exceeds so many times its variance."""
 _FORGOTTEN = 0.01
@@ -115,7 +116,9 @@ def _lately(comparer: Comparer, marks: RecentMarks) -> tuple[Array, Array]:
         return left @ counts, left @ totals
     counts, totals, view = counts.cumsum(0), totals.cumsum(0), comparer.view
     # A short span may hold a single site's rewards, which lie apart from the rest unless it reports its offsets.
-    spreads = 0.0 if _has_offsets(view) else view["spreads"]
+    # One of N sites may lie √N spreads off; and √2 times that, as the spread of two arms is pooled.
+    furthest = max(1.0, 1.5 * np.sqrt(min(view.agents, _SMALL_FLEET)) / _CHANGE)
+    spreads = 0.0 if _has_offsets(view) else view["spreads"] * furthest
     for longer in range(1, len(counts)):
         newer, older = counts[:longer], counts[longer] - counts[:longer]
         moves = ratio(totals[:longer], newer) - ratio(totals[longer] - totals[:longer], older)

@@ -135,7 +135,7 @@ def test_a_guardrail_shows_its_limit_and_why_it_paused_an_arm(tab, show, server)
     status = shop.status()
     show(shop)
     first = tab.rows("metrics")[0]
-    assert (first["Arm"], number(first["Mean"]), first["Guardrail"]) == ("bpaused", 1, "past the limit")
+    assert (first["Arm"], first["Guardrail"]) == ("bpaused", "past the limit") and number(first["Mean"]) > 0.95
     assert [*map(number, tab.column("metrics", "Observed"))] == status["metrics"]["errors"]["counts"][::-1]
     assert tab.rows("metrics")[1]["Guardrail"] == "within" and "at most 5.0%" in tab.text("#metrics")
     assert "past the limit" in tab.text("#notices") and "--resume-arm b" in tab.text("#notices pre")

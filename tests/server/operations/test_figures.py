@@ -101,3 +101,12 @@ def test_a_site_with_one_reward_has_no_best_arm_and_makes_no_other_arms_interval
     eu.reward(decision, 0), eu.reward(decision, 1, metric="slow"), eu.sync()
     status = replica.status()
     assert status["site_leaders"] == {"us": "a"} and status["metrics"]["slow"]["intervals"][0][0] == 0
+
+
+def test_one_odd_site_that_reports_last_is_no_change(replica, clock):
+    replica.create()
+    for site in range(13):
+        clock.now += 60
+        replica.sync(str(site), report(0, [200, 200], [100, 10 if site == 12 else 900], variances=[100, 100]))
+        recent = replica.status()["recent"]
+    assert recent["counts"] == [2600, 2600]
