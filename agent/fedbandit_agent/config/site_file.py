@@ -126,16 +126,16 @@ def experiment_of(file: SiteFile) -> Experiment:
             notes += make_policy(spec).check(spec)
         if file.source and spec.agents:
             (rewards := file.source.open(spec, Rows.of(spec, [0], [0]))).close()
-            if (
-                rewards.change_rounds
-                and spec.policy_name == DEFAULT_POLICY
-                and not spec.half_life
-                and not spec.reward.half_life
-            ):
-                notes.append(
-                    'the means change, and in lockstep thompson never forgets; see [reward] half_life = "auto"'
-                )
+            if rewards.change_rounds and _never_forgets_by_default(spec):
+                notes.append(_NEVER_FORGETS)
     return Experiment(file, spec, notes, one_pass)
+
+
+_NEVER_FORGETS = 'the means change, and in lockstep thompson never forgets; see [reward] half_life = "auto"'
+
+
+def _never_forgets_by_default(spec: Spec) -> bool:
+    return spec.policy_name == DEFAULT_POLICY and spec.half_life is None and spec.reward.half_life is None
 
 
 def _limits_without_a_goal(spec: Spec) -> Iterator[str]:

@@ -163,7 +163,8 @@ def plans_for(
 def _plan(base: Plan, experiment: Experiment, contender: _Contender, objective: str | None) -> Plan:
     settings = dict(contender.settings)
     sync = _sync_table(experiment, {key: settings.pop(key) for key in _SYNC_KEYS if key in settings})
-    reward = experiment.spec.document()["reward"]
+    document = experiment.spec.document()
+    reward = document["reward"]
     if settings.get("name") != DEFAULT_POLICY:
         reward.pop("half_life", None)
     elif "half_life" in settings:
@@ -172,9 +173,7 @@ def _plan(base: Plan, experiment: Experiment, contender: _Contender, objective: 
     policy = (experiment.spec.policy if is_the_files else {}) | settings
     keys = {"objective": objective or experiment.spec.objective, "policy": policy, "sync": sync, "reward": reward}
     own = contender.policy_class or (base.policy_class if is_the_files else None)
-    return _without_needless_extras(
-        replace(base, spec=parse(Spec, experiment.spec.document() | keys), policy_class=own)
-    )
+    return _without_needless_extras(replace(base, spec=parse(Spec, document | keys), policy_class=own))
 
 
 def _contenders(policies: Sequence[object], experiment: Experiment) -> list[_Contender]:

@@ -18,6 +18,7 @@ _CHANGE = 3.5
 _LEAST_FOR_A_CHANGE = 20
 """Fewer rewards show none, however far off they are: one large order, or one rare failure, is no change."""
 _SMALL_FLEET = 100
+"""The allowance for one odd site grows up to so many sites. Beyond, it would hide true changes."""
 _BEYOND_CHANCE = 4.0
 """A squared difference counts as real by as much as it exceeds so many times its variance."""
 _FORGOTTEN = 0.01

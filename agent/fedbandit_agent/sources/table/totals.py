@@ -25,10 +25,16 @@ class RowOfTotals:
         rows, total = self._rows + len(rewards) - 1, self._sum + float(rewards[:-1].sum())
         self._rows, self._sum = rows + 1, total + float(rewards[-1])
         name = "".join(cells[-1].strip() for cells in arms)
-        figures = [total] if reads_as_a_total(name) and rows > 1 else [total, total / rows] if rows and not name else []
-        if np.isclose(rewards[-1], figures, _ROUNDING, 0).any():
+        if np.isclose(rewards[-1], _figures_of(name, total, rows), _ROUNDING, 0).any():
             self._line = int(lines[-1])
         return bool(self._line)
 
     def remarks(self) -> list[tuple[int, str]]:
         return [(self._line, "skipped the last row, which holds the totals")] if self._line else []
+
+
+def _figures_of(name: str, total: float, rows: int) -> list[float]:
+    """What a row of totals with that name could hold. A name might be a true arm's, so it takes more to be sure."""
+    if not name:
+        return [total, total / rows] if rows else []
+    return [total] if reads_as_a_total(name) and rows > 1 else []

@@ -15,7 +15,7 @@ const [SHORTEST_PAUSE, LONGEST_PAUSE] = [1500, 15_000];
 const SPARING = 8;
 /** And at least this part of the time since the reader last did anything. */
 const IDLING = 1 / 10;
-/** An update that takes longer gets a banner. With the pause before it, that is within 5 s of the last figures. */
+/** An update that takes longer gets a banner. With the shortest pause before it, that is within 5 s of the last figures. */
 const STALLED = 3000;
 
 const experimentPage = new ExperimentPage(refresh);
