@@ -110,6 +110,7 @@ def test_an_overturned_winner_is_called_so_and_recent_estimates_stand_beside_lif
     shop = Experiment(server, arms=["a", "b"], **keys)
     with Agent(shop.server, shop.name, "lima") as site:
         for rates, outcome in (({"a": 0.8, "b": 0.3}, "winner"), ({"a": 0.1, "b": 0.7}, "changed")):
+            server.clock.now += 1200  # After twenty half-lives, no earlier reward is recent.
             for _ in range(100):
                 server.clock.now += 30
                 play(site, 50 if outcome == "changed" else 1000, rates)
@@ -121,7 +122,7 @@ def test_an_overturned_winner_is_called_so_and_recent_estimates_stand_beside_lif
         for title, values in (("Recent", status["recent"]["estimates"]), ("Lifetime", status["view"]["estimates"])):
             assert [*map(number, tab.column("arms", title))] == pytest.approx(values[::-1], abs=ROUNDING)
         recent, lifetime = (tab.series(card)["a"][-1] for card in ("recent", "estimates"))
-        assert recent == status["recent"]["estimates"][0] < lifetime - 0.01
+        assert recent == status["recent"]["estimates"][0] < 0.4 and lifetime > 0.6
 
 
 def test_a_guardrail_shows_its_limit_and_why_it_paused_an_arm(tab, show, server):
