@@ -43,7 +43,7 @@ def withdrawals(plan, trials, broken_at):
     """For each trial: whether the first arm had won when it broke; and the decisions until that was withdrawn."""
 
     def look(simulation, seen):
-        changes, sites = simulation.server._changes, len(plan.spec.agents)
+        changes, sites = simulation.server._notes.changes, len(plan.spec.agents)
         if simulation.t == broken_at:
             seen["had won"] = np.broadcast_to(changes.winner == 0, len(simulation.server.playing)).copy()
             seen["decisions"], seen["before"] = np.full(len(seen["had won"]), np.inf), changes.restarts.number

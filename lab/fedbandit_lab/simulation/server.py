@@ -13,8 +13,8 @@ from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import CONTENDING, FIELDS, LEADING, SUSPECTED, View
 from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.statistics.tally import Tally
-from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
+from fedbandit_protocol.verdict.notes import ReviewNotes
 from fedbandit_protocol.verdict.review import contenders, review, suspected
 from fedbandit_protocol.verdict.standing import Standing, naming_leader
 
@@ -34,7 +34,7 @@ class SimulatedServer:
         """Each trial's arms that are neither retired nor paused."""
         self._suspected, self._contenders = np.zeros((2, *self.playing.shape), bool)
         self._view: View | None = None
-        self._sites, self._changes = [names[i] for i in in_name_order], ChangeDetector()
+        self._sites, self._notes = [names[i] for i in in_name_order], ReviewNotes()
 
     def store(self, positions: Array, reports: ReportArrays, t: int) -> None:
         slots: Any = self._slots[positions]
@@ -71,14 +71,15 @@ class SimulatedServer:
         return self._with_restarts(replace(view, fields={name: view[name] for name in fields}))
 
     def _with_restarts(self, view: View) -> View:
-        return replace(view, restarts=np.broadcast_to(self._changes.restarts.number, self._leader.shape)[:, None])
+        restarts = np.broadcast_to(self._notes.changes.restarts.number, self._leader.shape)
+        return replace(view, restarts=restarts[:, None])
 
     def comparer(self) -> Comparer:
-        changes = self._changes
-        return Comparer(self.spec, self.view(), self.reports, self._permitted, changes.restarts, changes.guardrails)
+        restarts, marks = self._notes.changes.restarts, self._notes.guardrails
+        return Comparer(self.spec, self.view(), self.reports, self._permitted, restarts, marks)
 
     def review(self) -> Standing:
-        found = review(comparer := self.comparer(), self._changes, self._sites, self.playing)
+        found = review(comparer := self.comparer(), self._notes, self._sites, self.playing)
         if self.spec.retries_arms:
             self._retry(comparer, found.pauses)
         for paused in found.pauses.values():
@@ -89,7 +90,7 @@ class SimulatedServer:
 
     def _retry(self, comparer: Comparer, pauses: dict[str, Array]) -> None:
         """An arm's return revises the spec, so a batch then has a single trial."""
-        spec, trips, [playing] = self.spec, self._changes.trips, self.playing
+        spec, trips, [playing] = self.spec, self._notes.trips, self.playing
         paused = [arm for arm, plays in zip(spec.arms, playing, strict=True) if not plays]
         trips.forget(trips.mended(spec, comparer.guardrails.tallies, paused))
         trips.note(spec, {name: marked[0] for name, marked in pauses.items()}, self._now)

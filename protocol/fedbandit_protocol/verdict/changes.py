@@ -15,12 +15,8 @@ import numpy as np
 from ..arrays import NO_ARM, Array, widened
 from ..statistics.pairs import PairSums
 from .comparisons import Comparer, Restarts, SiteSums
-from .failures import Failing
-from .guardrails import GuardrailMarks
 from .marks import with_mark
-from .recent import RecentMarks
 from .standing import Standing, best_among, larger_is_better
-from .trips import Trip, Trips
 
 _MOST_GROUPS, _MOST_CELLS = 32, 1000
 """Sites are followed one by one, so that a shift of traffic among them is no change. Further ones share groups."""
@@ -39,16 +35,6 @@ class ChangeDetector:
     """Those with a group of their own."""
     marks: dict[float, Array] = field(default_factory=dict)
     """By the rewards at the time: each group's `PairSums`, (..., groups, 4, arms). NaN from before the winner."""
-    guardrails: GuardrailMarks = field(default_factory=GuardrailMarks)
-    """The marks by which a guardrail notices that an arm has broken lately. They are saved with the others."""
-    recent: RecentMarks = field(default_factory=RecentMarks)
-    """On a server, those that the recent estimates go by."""
-    contenders: list[int] = field(default_factory=list)
-    """On a server, the arms that views mark as `contending`."""
-    trips: Trips = field(default_factory=Trips)
-    failing: Failing = field(default_factory=dict)
-    told: dict[str, float] = field(default_factory=dict)
-    """On a server, the matters that an event has told of and that still hold, each with its degree."""
 
     def look(self, comparer: Comparer, standing: Standing, sites: Sequence[str]) -> bool:
         """Take the verdict as it stands now. False if there was nothing to note."""
@@ -111,30 +97,9 @@ class ChangeDetector:
     def document(self) -> dict[str, Any]:
         """Of one experiment."""
         marks = [{"rewards": at, "sums": mark.tolist()} for at, mark in self.marks.items()]
-        own = {"restarts": [*map(int, self.restarts)], "winner": int(self.winner), "sites": self.sites, "marks": marks}
-        further = {
-            "guardrails": self.guardrails.document(),
-            "recent": self.recent.document(),
-            "contenders": self.contenders,
-            "trips": {arm: list(trip) for arm, trip in self.trips.by_arm.items()},
-            "failing": self.failing,
-            "told": self.told,
-        }
-        return own | {name: each for name, each in further.items() if each}
+        return {"restarts": [*map(int, self.restarts)], "winner": int(self.winner), "sites": self.sites, "marks": marks}
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:
         marks = {mark["rewards"]: np.array(mark["sums"], dtype=float) for mark in document["marks"]}
-        guardrails = GuardrailMarks.from_document(document.get("guardrails", []))
-        return cls(
-            Restarts(*document["restarts"]),
-            document["winner"],
-            document["sites"],
-            marks,
-            guardrails,
-            RecentMarks.from_document(document.get("recent", [])),
-            document.get("contenders", []),
-            Trips({arm: Trip(*trip) for arm, trip in document.get("trips", {}).items()}),
-            document.get("failing", {}),
-            document.get("told", {}),
-        )
+        return cls(Restarts(*document["restarts"]), document["winner"], document["sites"], marks)

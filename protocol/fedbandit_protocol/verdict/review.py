@@ -8,8 +8,8 @@ import numpy as np
 from ..arrays import NO_ARM, Array
 from ..experiment.spec import Spec
 from ..statistics.evidence import Evidence
-from .changes import ChangeDetector
 from .comparisons import Comparer
+from .notes import ReviewNotes
 from .standing import Standing, better_than_control, larger_is_better, standing
 
 _MARGIN = 0.1
@@ -25,7 +25,7 @@ class Review(NamedTuple):
     pauses: dict[str, Array]
     """By metric, a mask of the arms that its guardrail pauses now."""
     noted: bool
-    """Whether the change detector has something new to save."""
+    """Whether the notes have something new to save."""
 
 
 def can_act(spec: Spec) -> bool:
@@ -33,19 +33,19 @@ def can_act(spec: Spec) -> bool:
     return Evidence.needed(spec) or bool(spec.metrics) or spec.floor_ends
 
 
-def review(comparer: Comparer, changes: ChangeDetector, sites: Sequence[str], playing: Array) -> Review:
-    """Find who leads, let `changes` look for an overturned winner, and apply the guardrails.
+def review(comparer: Comparer, notes: ReviewNotes, sites: Sequence[str], playing: Array) -> Review:
+    """Find who leads, look for an overturned winner, and apply the guardrails.
 
     `sites` names the reports' rows, and `playing` marks the arms that are neither retired nor paused.
     """
-    found = standing(comparer)
+    found, changes = standing(comparer), notes.changes
     noted = changes.look(comparer, found, sites)
     if np.any(changes.restarts.number != comparer.restarts.number):
         parts = comparer.spec, comparer.view, comparer.reports, comparer.permitted
         found = standing(Comparer(*parts, changes.restarts, comparer.marks, comparer.present))
     guardrails = comparer.guardrails
     if marks := guardrails.next_marks(found.leader):
-        changes.guardrails, noted = marks, True
+        notes.guardrails, noted = marks, True
     pauses = guardrails.pauses(found.leader, playing) if comparer.spec.sync.mode == "live" else {}
     return Review(found, pauses, noted)
 

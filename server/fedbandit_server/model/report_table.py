@@ -19,9 +19,9 @@ from fedbandit_protocol.messages.view import CONTENDING, FIELDS, LEADING, SUSPEC
 from fedbandit_protocol.reports.report_arrays import ReportArrays, decision_rate
 from fedbandit_protocol.reports.sites import by_site
 from fedbandit_protocol.statistics.evidence import Evidence
-from fedbandit_protocol.verdict.changes import ChangeDetector
 from fedbandit_protocol.verdict.comparisons import Comparer
 from fedbandit_protocol.verdict.failures import FailureDetector
+from fedbandit_protocol.verdict.notes import ReviewNotes
 from fedbandit_protocol.verdict.recent import RecentEstimates, recent_estimates
 from fedbandit_protocol.verdict.review import can_act, contenders, review, suspected
 from fedbandit_protocol.verdict.standing import Standing, naming_leader, standing
@@ -62,9 +62,9 @@ class ReportTable:
         self._judged: tuple[Comparer, Standing | None] | None = None
         self._leader, self._leader_rewards, self._leader_lifetime = np.array(NO_ARM), 0.0, Timer()
         self._suspected, self._suspected_lifetime = np.zeros(0, bool), Timer()
-        self._changes = ChangeDetector()
+        self._notes = ReviewNotes()
         self._failures = FailureDetector()
-        self.changes_unsaved = False
+        self.notes_unsaved = False
 
     @property
     def size(self) -> int:
@@ -163,11 +163,9 @@ class ReportTable:
                 reports, permitted = self._by_site()
                 self._view = self._view or aggregate(spec, reports, FIELDS, float(reports.at.max()))
             present = np.array([[site not in self._gone] for site in self.compared_names()]) if self._gone else True
-            view = replace(self._view, restarts=int(self._changes.restarts.number))
-            self._judged = (
-                Comparer(spec, view, reports, permitted, self._changes.restarts, self._changes.guardrails, present),
-                None,
-            )
+            restarts = self._notes.changes.restarts
+            view = replace(self._view, restarts=int(restarts.number))
+            self._judged = Comparer(spec, view, reports, permitted, restarts, self._notes.guardrails, present), None
         return self._judged[0]
 
     def _by_site(self) -> tuple[ReportArrays, Array]:
@@ -195,47 +193,47 @@ class ReportTable:
         return self.comparer().view
 
     @property
-    def changes(self) -> ChangeDetector:
-        return self._changes
+    def notes(self) -> ReviewNotes:
+        return self._notes
 
-    @changes.setter
-    def changes(self, changes: ChangeDetector) -> None:
-        self._changes, self._judged = changes, None
+    @notes.setter
+    def notes(self, notes: ReviewNotes) -> None:
+        self._notes, self._judged = notes, None
 
     def review(self) -> dict[str, Array]:
         """Look for an overturned winner. It gives, by metric, a mask of the arms to pause."""
         if not can_act(self._spec):
             return {}
         comparer = self.comparer()
-        found = review(comparer, self._changes, self.compared_names(), self._spec.in_play)
-        self._judged, self.changes_unsaved = (comparer, found.standing), self.changes_unsaved or found.noted
-        if self._changes.restarts != comparer.restarts:
+        found = review(comparer, self._notes, self.compared_names(), self._spec.in_play)
+        self._judged, self.notes_unsaved = (comparer, found.standing), self.notes_unsaved or found.noted
+        if self._notes.changes.restarts != comparer.restarts:
             self._judged, self._leader_lifetime = None, Timer()
         self._suspected = suspected(comparer, self._spec.in_play)
         self._note_for_replicas(comparer, found.standing)
         return found.pauses
 
     def look_for_failures(self) -> None:
-        failing = self._failures.look(self.comparer(), self.compared_names(), self._changes.failing)
-        if failing != self._changes.failing:
-            self._changes.failing, self.changes_unsaved = failing, True
+        failing = self._failures.look(self.comparer(), self.compared_names(), self._notes.failing)
+        if failing != self._notes.failing:
+            self._notes.failing, self.notes_unsaved = failing, True
 
     def trouble(self) -> Trouble:
-        return Trouble(self.comparer(), self._changes.trips, self._changes.failing)
+        return Trouble(self.comparer(), self._notes.trips, self._notes.failing)
 
     def _note_for_replicas(self, comparer: Comparer, found: Standing) -> None:
-        spec, changes = self._spec, self._changes
+        spec, notes = self._spec, self._notes
         arms = np.flatnonzero(contenders(comparer, found)).tolist() if spec.floor_ends else []
-        marks = changes.recent.with_view(comparer.view, float(comparer.reports.at.max())) if spec.half_life else None
-        if marks or arms != changes.contenders:
-            changes.contenders, changes.recent, self.changes_unsaved = arms, marks or changes.recent, True
+        marks = notes.recent.with_view(comparer.view, float(comparer.reports.at.max())) if spec.half_life else None
+        if marks or arms != notes.contenders:
+            notes.contenders, notes.recent, self.notes_unsaved = arms, marks or notes.recent, True
 
     def recent(self) -> RecentEstimates | None:
-        return recent_estimates(self.comparer(), self.standing().leader, self._changes.recent)
+        return recent_estimates(self.comparer(), self.standing().leader, self._notes.recent)
 
     def _marking_contenders(self, view: View) -> View:
         """As of the last review, which may have been another replica's."""
-        return view.marking(CONTENDING, np.isin(np.arange(len(self._spec.arms)), self._changes.contenders))
+        return view.marking(CONTENDING, np.isin(np.arange(len(self._spec.arms)), self._notes.contenders))
 
     def meeting_view(self) -> View:
         """The exact view, which also names the leader if agents need that."""
@@ -261,7 +259,7 @@ class ReportTable:
             view = self._marking_contenders(view)
         if SUSPECTED in fields:
             view = view.marking(SUSPECTED, self._recently_suspected(now))
-        return replace(view, restarts=restarts) if (restarts := int(self._changes.restarts.number)) else view
+        return replace(view, restarts=restarts) if (restarts := int(self._notes.changes.restarts.number)) else view
 
     def own_site(self, site: str) -> dict[str, Any] | None:
         """The lists of `OWN_SITE`, to go with a `running_view` that has just been made."""

@@ -53,12 +53,12 @@ def add_within_limits(transaction: Transaction, matters: list[Matter]) -> list[M
 def tell_of_news(transaction: Transaction, holding: Iterable[Matter]) -> bool:
     """Add an event for each of the matters that hold now, unless one has told of it. False if some must wait."""
     reports, by_subject = transaction.experiment.reports, {matter.subject: matter for matter in holding}
-    before = reports.changes.told
+    before = reports.notes.told
     news = [matter for subject, matter in by_subject.items() if matter.degree > before.get(subject, -1.0)]
     waiting = {matter.subject for matter in add_within_limits(transaction, news)}
     told = {subject: matter.degree for subject, matter in by_subject.items() if subject not in waiting}
     if told != before:
-        reports.changes.told, reports.changes_unsaved = told, True
+        reports.notes.told, reports.notes_unsaved = told, True
     return not waiting
 
 

@@ -55,7 +55,7 @@ def revise(transaction: Transaction, change: revisions.Change, notes: dict[str, 
     by_guardrail = "reason" in (notes or {})
     if not by_guardrail:  # An operator's pause lasts, and after an operator's resumption no trip is in a row.
         arms = [*change.pause_arms, *change.resume_arms, *change.retire_arms]
-        experiment.reports.changes_unsaved |= experiment.reports.changes.trips.forget(arms)
+        experiment.reports.notes_unsaved |= experiment.reports.notes.trips.forget(arms)
     if spec is experiment.spec:
         return experiment.identity()
     readmitted = len(experiment.removed.difference(spec.removed)) + len(returning)

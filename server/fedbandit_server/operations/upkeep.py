@@ -68,8 +68,8 @@ def review(transaction: Transaction) -> None:
 
 def _pause(transaction: Transaction, pauses: dict[str, Array]) -> None:
     spec, reports = transaction.experiment.spec, transaction.experiment.reports
-    guardrails, trips = reports.comparer().guardrails, reports.changes.trips
-    reports.changes_unsaved |= trips.forget(trips.mended(spec, guardrails.tallies, spec.paused))
+    guardrails, trips = reports.comparer().guardrails, reports.notes.trips
+    reports.notes_unsaved |= trips.forget(trips.mended(spec, guardrails.tallies, spec.paused))
 
     def reason(arm: str) -> str:
         metric = spec.metrics[name := trips.by_arm[arm].metrics[0]]
@@ -81,13 +81,13 @@ def _pause(transaction: Transaction, pauses: dict[str, Array]) -> None:
         )
 
     if arms := trips.note(spec, pauses, transaction.now):
-        reports.changes_unsaved = True
+        reports.notes_unsaved = True
         change = parse(Change, {"pause_arms": arms})
         experiments.revise(transaction, change, {"reason": "; ".join(map(reason, arms[:20]))})
 
 
 def _retry_times(experiment: ExperimentState) -> dict[str, float]:
-    return experiment.reports.changes.trips.retry_times(experiment.spec, experiment.spec.paused)
+    return experiment.reports.notes.trips.retry_times(experiment.spec, experiment.spec.paused)
 
 
 def _retry(transaction: Transaction) -> None:
@@ -123,5 +123,5 @@ def _absences(experiment: ExperimentState, members: list[Member], now: float, ma
         return f"{count} absent: {listed(latest)}. What they have reported stays in, and the verdict does not wait."
 
     matter = Matter("agents_absent", wording, degree=max(heard.values()))
-    told = experiment.reports.changes.told.get(matter.subject)
+    told = experiment.reports.notes.told.get(matter.subject)
     return [matter] if may_tell else [] if told is None else [matter._replace(degree=told)]

@@ -77,7 +77,7 @@ agents = Table(
     Index("agents_by_version", "experiment", "version"),
 )
 
-# What `ChangeDetector` has noted.
+# Each experiment's `ReviewNotes`.
 changes = Table("changes", metadata, _experiment(), Column("state", LargeBinary, nullable=False))
 
 meetings = Table(

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, select
 from fedbandit_protocol.experiment.parsing import encode, parse_reply
 from fedbandit_protocol.experiment.spec import Spec
 from fedbandit_protocol.messages.view import View
-from fedbandit_protocol.verdict.changes import ChangeDetector
+from fedbandit_protocol.verdict.notes import ReviewNotes
 
 from ..model.experiment import ExperimentState, Revisions
 from ..model.member import Member
@@ -80,7 +80,7 @@ def refreshed(connection: Connection, row: Any, experiment: ExperimentState | No
             experiment.revise(found)
     if experiment.version != row.version:
         if state := connection.scalar(select(changes.c.state).where(changes.c.experiment == row.key)):
-            experiment.reports.changes = ChangeDetector.from_document(json.loads(state))
+            experiment.reports.notes = ReviewNotes.from_document(json.loads(state))
         experiment.version = row.version
     if experiment.notices_seen != row.notices:  # Agents now come for the news, so their views must not lag.
         experiment.notices_seen, experiment.catching_up = row.notices, Timer()
@@ -157,8 +157,8 @@ def save(connection: Connection, experiment: ExperimentState) -> bool:
     """Write what has changed in the experiment, and say whether anything had."""
     views, reports = experiment.meetings.views if experiment.meetings else {}, experiment.reports
     closed, members = [seq for seq in views if seq > experiment.saved_meeting], [*experiment.unsaved.values()]
-    changed = bool(members or closed or reports.changes_unsaved)
-    if reports.changes_unsaved or (changed and (connection.dialect.name == "sqlite" or experiment.meetings)):
+    changed = bool(members or closed or reports.notes_unsaved)
+    if reports.notes_unsaved or (changed and (connection.dialect.name == "sqlite" or experiment.meetings)):
         bump_version(connection, experiment)
     if members:
         arrays = reports.packed(experiment.unsaved) if _lags(connection, experiment) else {}
@@ -168,11 +168,11 @@ def save(connection: Connection, experiment: ExperimentState) -> bool:
         connection.execute(_ADD_MEETINGS, rows)
         connection.execute(_DROP_MEETINGS, {"owner": experiment.key, "low": min(views)})
         experiment.saved_meeting = max(closed)
-    if reports.changes_unsaved:
-        row = {"experiment": experiment.key, "state": encode(reports.changes.document())}
+    if reports.notes_unsaved:
+        row = {"experiment": experiment.key, "state": encode(reports.notes.document())}
         connection.execute(upsert(connection.dialect.name, changes), row)
     _unload(experiment, experiment.loaded)
-    experiment.unsaved, experiment.loaded, reports.changes_unsaved = {}, set(), False
+    experiment.unsaved, experiment.loaded, reports.notes_unsaved = {}, set(), False
     return changed
 
 
