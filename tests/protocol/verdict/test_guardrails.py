@@ -54,6 +54,20 @@ def test_the_arm_with_the_best_figure_is_never_paused_and_cannot_win(server):
     assert any("unable to win: 'a'" in warning for warning in status["warnings"])
 
 
+@pytest.mark.parametrize("sends_zeros", [False, True])
+def test_a_guardrail_that_is_sent_only_the_errors_asks_for_a_default(server, sends_zeros):
+    server.create(metrics=ERRORS, policy={"name": "fixed"})
+    site = ReportingSite(server, "x")
+
+    def rewards(arm, visitor):
+        failed = site.random.random() < 0.3
+        return {None: site.random.normal()} | ({"errors": failed} if failed or sends_zeros else {})
+
+    site.serve([None] * 1000, rewards)
+    [warning] = [each for each in server.status()["warnings"] if "unable to win" in each]
+    assert ("the metric needs `default = 0`" in warning) == (not sends_zeros)
+
+
 def test_a_metric_with_no_limit_is_only_watched(server):
     server.create(metrics={"errors": {"kind": "binary", "goal": "min"}}, policy={"floor": 0.3})
     serve(server, ReportingSite(server, "x"), {"a": 0.9, "b": 0.0})

@@ -53,6 +53,29 @@ def test_a_stall_brings_a_banner_within_five_seconds_and_polling_resumes_as_it_e
     expect(timed_tab["#totals .figure"].first).to_have_text("5,000")
 
 
+def test_an_untouched_page_updates_every_15_seconds_and_speeds_up_once_it_is_touched(timed_tab, server):
+    page, updated = timed_tab.page, timed_tab["#updated"]
+    page.add_init_script("const ask = fetch; window.asked = 0; window.fetch = (...all) => (asked++, ask(...all))")
+
+    def updates_after(milliseconds):
+        text, asked = updated.inner_text(), timed_tab.run("asked")
+        page.clock.run_for(milliseconds - 1)
+        assert timed_tab.run("asked") == asked
+        page.clock.run_for(1)
+        expect(updated).not_to_have_text(text)
+
+    timed_tab.without_charts()
+    timed_tab.go(running(server).page)
+    expect(updated).to_contain_text("Updated")
+    first = updated.inner_text()
+    page.clock.fast_forward(600_000)
+    expect(updated).not_to_have_text(first)
+    updates_after(15_000)
+    page.keyboard.press("Shift")
+    updates_after(15_000)
+    updates_after(1500)
+
+
 def test_the_address_and_the_page_agree_during_an_outage(tab, show, server):
     first, second = running(server), running(server)
     show(first)
