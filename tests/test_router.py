@@ -23,10 +23,11 @@ class Shop:
     def status(self):
         return self.server.http.get("/v1/experiments/pay").json()
 
-    def pay(self, batches, slow=(), dead=()):
+    def pay(self, batches, slow=(), dead=(), sites=SITES):
         """A payment that fails is tried once more. It gives each site's first attempts, by provider."""
         first = {site: Counter() for site in SITES}
-        for _, (site, pod) in itertools.product(range(batches), self.pods):
+        pods = [(site, pod) for site, pod in self.pods if site in sites]
+        for _, (site, pod) in itertools.product(range(batches), pods):
             wanted = [{"key": f"order-{next(self._orders)}"} for _ in range(BATCH)]
             made = self._attempt(pod, wanted, slow, lambda arm: (site, arm) in dead)  # noqa: B023
             first[site].update(arm for arm, _ in made)
@@ -67,13 +68,13 @@ def test_a_router_keeps_its_bounds_through_a_blip_an_outage_and_new_pods(tmp_pat
             options = "--name", f"{site}-{number}", "--site", site, "--server", server.url
             return site, stack.enter_context(Sidecar(tmp_path, file, *options))
 
-        def keeps_bounds(first):
+        def check_bounds(first):
             everywhere = sum(first.values(), Counter())
-            return [share(everywhere, arm) for arm in RATES] == pytest.approx([0.3, 0.6, 0.1], abs=0.03)
+            assert [share(everywhere, arm) for arm in RATES] == pytest.approx([0.3, 0.6, 0.1], abs=0.03)
 
         shop = Shop(server, [pod(site, number) for site in SITES for number in (0, 1)])
         shop.pay(30)
-        assert keeps_bounds(shop.pay(30))
+        check_bounds(shop.pay(30))
 
         eventually(
             lambda: shop.pay(1, slow=("adyen", "worldpay")) and len(shop.status()["spec"].get("paused", ())) == 2
@@ -82,7 +83,7 @@ def test_a_router_keeps_its_bounds_through_a_blip_an_outage_and_new_pods(tmp_pat
         receiver.status = 200
         eventually(lambda: all(each.status()["revision"] == shop.status()["spec"]["revision"] for _, each in shop.pods))
         shop.pay(10)
-        assert keeps_bounds(shop.pay(30))
+        check_bounds(shop.pay(30))
 
         outage = {("eu", "adyen")}
         during = shop.pay(40, dead=outage)
@@ -90,8 +91,10 @@ def test_a_router_keeps_its_bounds_through_a_blip_an_outage_and_new_pods(tmp_pat
         for _, old in shop.pods[::2]:
             assert old.stop() == 0
         shop.pods[::2] = [pod(site, 2) for site in SITES]
-        after = shop.pay(20, dead=outage)
-        assert share(after["eu"], "adyen") < 0.1 and share(after["eu"], "stripe") < 0.3 + 0.03
+        after = shop.pay(20, dead=outage)["eu"]
+        assert share(after, "adyen") < 0.1
+        after += shop.pay(70, dead=outage, sites=["eu"])["eu"]  # Of 4,500 draws, 3 points are over four errors.
+        assert share(after, "stripe") < 0.3 + 0.03
 
         eventually(lambda: shop.status()["view"]["counts"] == [shop.rewards[arm] for arm in RATES])
         eventually(lambda: any(event["type"] == "agents_absent" for event in receiver.events()))
