@@ -122,9 +122,10 @@ def test_a_scrape_of_a_large_experiment_takes_little_memory(file, tmp_path):
     with ServerProcess(tmp_path, write_file(file, name="e", arms=4000)) as server:
         for agent in range(250):
             sync(server, agent, arms=4000).raise_for_status()
+        server.http.get(f"{E}/events").raise_for_status()  # It brings the review, which comes with or without a scrape.
         before = peak_megabytes(server.process)
         assert 'fedbandit_agents{experiment="e"} 250' in server.http.get("/metrics").text
-        assert peak_megabytes(server.process) - before < 60
+        assert peak_megabytes(server.process) - before < 40
 
 
 def test_a_body_of_countless_unknown_keys_is_refused_cheaply(file, tmp_path):

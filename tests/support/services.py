@@ -1,8 +1,12 @@
 """The server's real logic in the test's own process: without HTTP (`Replica`), or on a thread (`serving`)."""
 
+import hashlib
 import json
+import os
 import socket
 import threading
+import time
+from collections import Counter
 from contextlib import contextmanager
 
 import httpx
@@ -17,6 +21,18 @@ from fedbandit_server.operations import experiments, status, syncing
 from fedbandit_server.serving import HttpServer
 from fedbandit_server.settings import Settings
 from fedbandit_server.storage.database import open_database
+
+_ids_given = Counter()
+
+
+def seeded_id():
+    """An experiment's id enters its agents' draws. These depend only on the running test, so that it draws the same
+    each time. Set TEST_SEED to try it on other draws."""
+    test = os.environ.get("PYTEST_CURRENT_TEST")
+    _ids_given[test] += 1
+    return hashlib.blake2b(
+        f"{os.environ.get('TEST_SEED')} {test} {_ids_given[test]}".encode(), digest_size=8
+    ).hexdigest()
 
 
 class Clock:
@@ -33,6 +49,9 @@ def report(seq, counts=(1, 1), means=(0.5, 0.25), **keys):
 
 class Replica(Service):
     """A service with short ways to work on the experiment "e"."""
+
+    def __init__(self, engine, clock=time.time, new_id=seeded_id):
+        super().__init__(engine, clock, new_id)
 
     def create(self, **keys):
         spec = parse(Spec, {"name": "e", "arms": ["a", "b"]} | keys)
@@ -61,7 +80,7 @@ class Replica(Service):
 def serving(db="sqlite://", clock=None, **settings):
     """A client, with the admin's token, of a server on a thread. Its `app` is the server's."""
     with open_database(db) as engine, socket.create_server(("127.0.0.1", 0)) as listener:
-        app = create_app(Service(engine, clock) if clock else Service(engine), Settings(**settings))
+        app = create_app(Service(engine, clock or time.time, seeded_id), Settings(**settings))
         listening = threading.Event()
         server = HttpServer(app)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

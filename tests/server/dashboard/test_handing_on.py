@@ -49,7 +49,16 @@ def test_it_leads_with_the_decision_the_lift_metrics_groups_and_delivery(tab, sh
     assert lifts == pytest.approx({c["arm"]: c["relative"]["value"] for c in status["comparisons"]}, abs=ROUNDING)
     assert {*tab.column("groups", "Group")} == {"site eu", "site us", "device phone", "device desktop"}
     assert sum(map(number, tab.column("delivery", "Too late"))) == 12
-    assert "at most 5.0" in tab.text("#metrics") and status["estimates_note"] in tab.text("#arms")
+    assert "at most 5.0" in tab.text("#metrics")
+
+
+def test_a_line_says_why_an_estimate_is_not_the_plain_mean(tab, show, server):
+    shop = Experiment(server, arms=["a", "b"], reward=BINARY, objective="sites")
+    shop.report("lima", [1000, 1000], [0.5, 0.25])
+    show(shop)
+    assert "plain mean" not in tab.text("#arms")
+    shop.report("oslo", [9000, 1000], [0.9, 0.25])
+    expect(tab["#arms"]).to_contain_text("The plain mean of 'a' is 86%")
 
 
 def test_it_prints_on_one_or_two_sheets_with_nothing_to_press(new_tab, shop):

@@ -138,7 +138,8 @@ def test_a_guardrail_shows_its_limit_and_why_it_paused_an_arm(tab, show, server)
     first = tab.rows("metrics")[0]
     assert (first["Arm"], first["Guardrail"]) == ("bpaused", "past the limit") and number(first["Mean"]) > 0.95
     assert [*map(number, tab.column("metrics", "Observed"))] == status["metrics"]["errors"]["counts"][::-1]
-    assert tab.rows("metrics")[1]["Guardrail"] == "within" and "at most 5.0%" in tab.text("#metrics")
+    decimals = len(first["Mean"].removesuffix("%").partition(".")[2])  # They depend on the table's smallest figure.
+    assert tab.rows("metrics")[1]["Guardrail"] == "within" and f"at most {0.05:.{decimals}%}" in tab.text("#metrics")
     assert "past the limit" in tab.text("#notices") and "--resume-arm b" in tab.text("#notices pre")
     assert tab.column("revisions", "Change")[0].startswith("Paused b. 'b' is past the guardrail 'errors'")
 
