@@ -125,7 +125,7 @@ def test_a_scrape_of_a_large_experiment_takes_little_memory(file, tmp_path):
         server.http.get(f"{E}/events").raise_for_status()  # It brings the review, which comes with or without a scrape.
         before = peak_megabytes(server.process)
         assert 'fedbandit_agents{experiment="e"} 250' in server.http.get("/metrics").text
-        assert peak_megabytes(server.process) - before < 40
+        assert peak_megabytes(server.process) - before < 16  # The reports take 24.
 
 
 def test_a_body_of_countless_unknown_keys_is_refused_cheaply(file, tmp_path):
