@@ -23,7 +23,8 @@ def example(name, *arguments):
 def test_traffic_leaves_the_fastest_mirror_while_it_is_down_and_the_broken_one_counts_as_the_slowest(tmp_path):
     favourites = re.findall(r"(?m)^Requests .*: (\w+)", example("mirrors", "--out", tmp_path))
     assert favourites[0] == favourites[2] == "near" != favourites[1]
-    assert read_result(tmp_path)["estimates"][3] == pytest.approx(0.5, abs=0.05)
+    *working, broken = read_result(tmp_path)["estimates"]
+    assert max(working) < broken == pytest.approx(0.5, abs=0.15)  # Its standard error is about 0.025.
 
 
 def test_the_shop_goes_from_a_plan_to_offers_that_beat_the_control():
