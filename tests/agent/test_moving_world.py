@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_identical_arms_give_no_winner(world, shared_server, new_name):
-    """Each run may name one with a chance of 5%, though the measured chance is under 1%."""
+    """Each run may name one with a chance of at most 5%, so one of the three is allowed to."""
     assert sum(names_a_winner(shared_server, new_name(), world, seed, 30_000) for seed in range(3)) <= 1
 
 
